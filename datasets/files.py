@@ -1,0 +1,59 @@
+"""Writes that happen completely or not at all."""
+
+import errno
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def user_cache() -> Path:
+    """Where downloads and derived figures are kept between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trackpolicy"
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a draft to write, which replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    with atomic_file(path) as draft:
+        draft.write_text(json.dumps(content, indent=indent) + "\n")
+
+
+def commit_folder(draft: Path, path: Path) -> bool:
+    """Flush the folder `draft` and rename it to `path`. False if another writer got there first.
+
+    A rename onto a folder that holds anything fails on every POSIX file system, NFS included,
+    so this needs no lock.
+    """
+    for entry in [*draft.rglob("*"), draft]:
+        _sync(entry)
+    try:
+        draft.rename(path)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            return False
+        raise
+    _sync(path.parent)
+    return True
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
