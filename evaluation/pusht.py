@@ -1,0 +1,92 @@
+"""Push-T in gym-pusht, with the start states and observations of Diffusion Policy's benchmark."""
+
+import os
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from trackpolicy.datasets.errors import InputError
+
+MAX_STEPS = 300
+
+# The data set's nine points on the T, in the block's own frame.
+_KEYPOINTS = np.array(
+    [
+        (9.270, 90.041),
+        (-60.983, -1.187),
+        (60.913, -1.393),
+        (-0.271, 25.544),
+        (-14.065, 122.816),
+        (39.003, 32.857),
+        (-39.966, 32.730),
+        (-16.824, 62.863),
+        (23.541, -1.700),
+    ]
+)
+
+Observation = dict[str, np.ndarray]
+
+
+class PushT(gymnasium.Env):
+    """Push a T-shaped block onto its outline. Positions are in units of the 512-wide arena.
+
+    The reward is the outline's coverage divided by 0.95, at most 1; reaching 1 is a success.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def __init__(self) -> None:
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        try:
+            from gym_pusht.envs import PushTEnv
+        except ImportError as error:
+            raise InputError(
+                f"Push-T rollouts need gym-pusht, which failed to import ({error}). "
+                "Run pip install '.[pusht]' in the checkout, or skip them with eval.episodes=0."
+            ) from error
+        self._simulator = PushTEnv(obs_type="pixels_agent_pos")
+        self.action_space = spaces.Box(0, 512, (2,), np.float32)
+        self.observation_space = spaces.Dict(
+            image=spaces.Box(0, 255, (96, 96, 3), np.uint8),
+            agent_pos=spaces.Box(-np.inf, np.inf, (2,), np.float32),
+            keypoints=spaces.Box(-np.inf, np.inf, _KEYPOINTS.shape, np.float32),
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """Seed k gives the start of the data set's episode k; gym-pusht's own seeds do not."""
+        super().reset(seed=seed)
+        draw = np.random.RandomState(self.np_random.integers(2**32) if seed is None else seed)
+        agent, block = draw.randint(50, 450, size=2), draw.randint(100, 400, size=2)
+        start = np.array([*agent, *block, draw.randn() * 2 * np.pi - np.pi])
+        seen, _ = self._simulator.reset(options={"reset_to_state": start})
+        self._steps = 0
+        return self._observe(seen), {"is_success": False}
+
+    def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        seen, reward, success, _, info = self._simulator.step(np.asarray(action, np.float64))
+        self._steps += 1
+        truncated = not success and self._steps >= MAX_STEPS
+        outcome = {"is_success": bool(success), "coverage": float(info["coverage"])}
+        return self._observe(seen), float(reward), bool(success), truncated, outcome
+
+    def render(self) -> Any:
+        """A large picture with the last action marked, for people rather than policies."""
+        return self._simulator.render()
+
+    def close(self) -> None:
+        self._simulator.close()
+
+    def _observe(self, seen: Observation) -> Observation:
+        block = self._simulator.block
+        cos, sin = np.cos(block.angle), np.sin(block.angle)
+        keypoints = _KEYPOINTS @ np.array([[cos, sin], [-sin, cos]]) + np.array(block.position)
+        return {
+            "image": seen["pixels"],
+            "agent_pos": seen["agent_pos"].astype(np.float32),
+            "keypoints": keypoints.astype(np.float32),
+        }
