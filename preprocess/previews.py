@@ -1,0 +1,153 @@
+"""Short videos of tracked episodes, to judge a track set by eye."""
+
+import logging
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from trackpolicy.datasets.drawing import (
+    WHITE,
+    Canvas,
+    Color,
+    draw_text,
+    group_colors,
+    legible_height,
+    text_width,
+)
+from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.datasets.store import Episode, EpisodeStore
+from trackpolicy.datasets.video.write import write_video
+from trackpolicy.preprocess.queries.base import known_tracks
+from trackpolicy.preprocess.trackers.base import Frames
+
+_log = logging.getLogger(__name__)
+
+_TRAIL = 6  # frames
+_MAX_HEIGHT = 360
+_LINE_HEIGHT = 16
+_MARGIN = 4
+_FPS_IF_UNKNOWN = 10
+_CHUNK = 16  # frames decoded at a time
+
+
+def write_previews(store: EpisodeStore, name: str, folder: Path, budget: int = 20) -> list[Path]:
+    """Videos of the track set `name` for `budget` episodes, spread evenly over those that have it.
+
+    Returns their paths. Videos that exist are kept, and one that fails is only a warning.
+    """
+    paths = []
+    for episode in _spread(store, name, budget):
+        path = folder / _file_name(episode, name)
+        try:
+            if not path.exists():
+                write_video(path, _render(episode, name), episode.fps or _FPS_IF_UNKNOWN)
+        except Exception as error:
+            _log.warning("No preview of episode %s, whose tracks are kept: %s", episode.id, error)
+        else:
+            paths.append(path)
+    return paths
+
+
+def _spread(store: EpisodeStore, name: str, budget: int) -> Iterator[Episode]:
+    """The first tracked episode in each of `budget` equal stretches of the store."""
+    bounds = np.linspace(0, len(store), max(0, min(budget, len(store))) + 1).round().astype(int)
+    for start, stop in pairwise(bounds.tolist()):
+        for index in range(start, stop):
+            if _tracked_cameras(episode := store[index], name):
+                yield episode
+                break
+
+
+def _tracked_cameras(episode: Episode, name: str) -> list[str]:
+    cameras = episode.cameras if name in episode.track_sets else []
+    return [camera for camera in cameras if episode.segments(camera, name)]
+
+
+def _file_name(episode: Episode, name: str) -> str:
+    readable = re.sub(r"[^\w.-]+", "_", episode.id, flags=re.ASCII)[-80:].strip("._")
+    return f"{readable}-{stable_hash(episode.id, name)[:6]}.mp4"
+
+
+def _render(episode: Episode, name: str) -> Iterator[np.ndarray]:
+    panels = [_Panel(episode, camera, name) for camera in _tracked_cameras(episode, name)]
+    colors = group_colors(group for panel in panels for group in panel.groups)
+    height = max(panel.height for panel in panels)
+    footer = None
+    for step, row in enumerate(zip(*(panel.draw(height, colors) for panel in panels), strict=True)):
+        picture = np.hstack(row)
+        if footer is None:
+            rings = list(dict.fromkeys(group for panel in panels for group in panel.known))
+            footer = _footer(picture.shape[1], _caption(episode, name), colors, rings)
+        draw_text(picture, f"frame {step} of {len(episode)}", (_MARGIN, height - _MARGIN - 1))
+        yield np.vstack([picture, footer])
+
+
+class _Panel:
+    """One camera, with its tracks and the known points that they started from."""
+
+    def __init__(self, episode: Episode, camera: str, name: str) -> None:
+        self._camera = camera
+        self._clip = episode.clip(camera)
+        self._segments = episode.segments(camera, name)
+        self.height = min(_MAX_HEIGHT, legible_height(self._clip.shape[1]))
+        self.groups = dict.fromkeys(str(group) for part in self._segments for group in part.groups)
+        sets = {group: known_tracks(episode, camera, group) for group in self.groups}
+        self.known = {group: tracks for group, tracks in sets.items() if tracks is not None}
+
+    def draw(self, height: int, colors: dict[str, Color]) -> Iterator[np.ndarray]:
+        inks = [np.array([colors[group] for group in part.groups]) for part in self._segments]
+        for step, frame in enumerate(_stream(self._clip)):
+            canvas = Canvas(frame, height)
+            for segment, ink in zip(self._segments, inks, strict=True):
+                if 0 <= (now := step - segment.start) < len(segment):
+                    trail = slice(max(0, now - _TRAIL), now + 1)
+                    canvas.tracks(segment.xy[trail], segment.visible[trail], ink)
+            for tracks in self.known.values():
+                canvas.rings(tracks.xy[step], tracks.visible[step])
+            draw_text(canvas.image, self._camera, (_MARGIN, _LINE_HEIGHT - 2))
+            yield canvas.image
+
+
+def _stream(clip: Frames) -> Iterator[np.ndarray]:
+    for start in range(0, len(clip), _CHUNK):
+        yield from clip[start : start + _CHUNK]
+
+
+def _caption(episode: Episode, name: str) -> str:
+    parts = [episode.id, f"tracks: {name}", episode.instruction]
+    if not episode.fps:
+        parts.append(f"rate unknown, shown at {_FPS_IF_UNKNOWN} fps")
+    return " | ".join(part for part in parts if part)
+
+
+def _footer(width: int, caption: str, dots: dict[str, Color], rings: list[str]) -> np.ndarray:
+    """The legend and then the caption, wrapped to `width`."""
+    legend = [(group, color, cv2.FILLED) for group, color in dots.items()]
+    legend += [(f"known {group}", WHITE, 1) for group in rings]
+    symbol = 12
+    entries = _flow([symbol + text_width(label) + 6 for label, _, _ in legend], width, first_line=1)
+    words = caption.split()
+    places = _flow([text_width(word) for word in words], width, first_line=entries[-1][1] + 1)
+
+    footer = np.full((places[-1][1] * _LINE_HEIGHT + 6, width, 3), 24, np.uint8)
+    for (label, color, thickness), (x, line) in zip(legend, entries, strict=True):
+        cv2.circle(footer, (x + 4, line * _LINE_HEIGHT - 4), 4, color, thickness, cv2.LINE_AA)
+        draw_text(footer, label, (x + symbol, line * _LINE_HEIGHT))
+    for word, (x, line) in zip(words, places, strict=True):
+        draw_text(footer, word, (x, line * _LINE_HEIGHT))
+    return footer
+
+
+def _flow(widths: list[int], limit: int, first_line: int) -> list[tuple[int, int]]:
+    """The x and the line of each item, when items of `widths` fill lines of `limit` pixels."""
+    x, line, places = _MARGIN, first_line, []
+    for width in widths:
+        if x > _MARGIN and x + width > limit:
+            x, line = _MARGIN, line + 1
+        places.append((x, line))
+        x += width + _MARGIN
+    return places
