@@ -1,0 +1,38 @@
+"""The `trackpolicy` command. This package only wires the others together."""
+
+import sys
+from importlib import import_module
+
+# Each verb is a module of this package with `main(argv) -> exit code`, imported when used.
+_VERBS = {
+    "train": "prepare what the store lacks, train, export and evaluate",
+    "preprocess": "ingest a source into a store and add point tracks",
+    "eval": "run an exported policy in its task's environment",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    verb, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if verb in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if verb == "--version":
+        from importlib.metadata import version
+
+        print("trackpolicy", version("trackpolicy"))
+        return 0
+    if verb not in _VERBS:
+        print(f"error: there is no command {verb!r}.\n\n{_usage()}", file=sys.stderr)
+        return 2
+    from trackpolicy.cli.console import guarded
+
+    return guarded(lambda: import_module(f"trackpolicy.cli.{verb}").main(arguments))
+
+
+def _usage() -> str:
+    verbs = "\n".join(f"  {verb:<12}{purpose}" for verb, purpose in _VERBS.items())
+    return (
+        f"usage: trackpolicy COMMAND [ARGUMENTS]\n\n{verbs}\n\n"
+        "train, preprocess and eval take Hydra overrides, such as task=custom source=PATH.\n"
+        "Every command has --help."
+    )

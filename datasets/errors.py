@@ -16,3 +16,8 @@ class SkipEpisode(Exception):
         super().__init__(f"{reason}: {detail}" if detail else reason)
         self.reason = reason
         self.detail = detail
+
+
+def describe(error: BaseException) -> str:
+    """One message for an error, with its type unless it was written for the user."""
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -15,6 +15,12 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trackpolicy"
 
 
+def is_storage_error(error: BaseException) -> bool:
+    """Whether the disk refused a write, which no other episode would fare better with."""
+    refusals = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+    return isinstance(error, OSError) and error.errno in refusals
+
+
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a draft to write, which replaces `path` if the block succeeds."""

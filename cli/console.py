@@ -1,0 +1,83 @@
+"""What the terminal shows, and what a command's exit code means."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.files import is_storage_error
+
+BAD_INPUT = 2
+EPISODES_FAILED = 3
+INTERRUPTED = 130
+
+
+def is_first_rank() -> bool:
+    in_step = "SLURM_STEP_NUM_TASKS" in os.environ
+    return os.environ.get("RANK", os.environ.get("SLURM_PROCID") if in_step else "0") == "0"
+
+
+def guarded(command: Callable[[], int]) -> int:
+    """Run a command, and turn what the user caused into a message and an exit code."""
+    set_up_logging()
+    _follow_torchrun()
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
+    try:
+        return command()
+    except InputError as error:
+        return _complain(f"error: {error}", BAD_INPUT)
+    except KeyboardInterrupt:
+        return _complain("\nInterrupted. The same command resumes.", INTERRUPTED)
+    except BrokenPipeError:  # as in `trackpolicy inspect PATH | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        if not (is_storage_error(error) or isinstance(error, PermissionError | NotADirectoryError)):
+            raise
+        return _complain(f"error: {error}. Check the path, its permissions and space.", BAD_INPUT)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _complain(message: str, code: int) -> int:
+    if not is_first_rank() and code == BAD_INPUT:
+        time.sleep(5)  # rank 0 usually has the same to say, and then torchrun ends this one
+    print(message, file=sys.stderr, flush=True)
+    return code
+
+
+class _Terminal(logging.Handler):
+    """Results go to stdout and warnings to stderr, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        is_warning = record.levelno >= logging.WARNING
+        stream = sys.stderr if is_warning else sys.stdout
+        tqdm.write(("warning: " if is_warning else "") + self.format(record), stream)
+        stream.flush()
+
+
+def set_up_logging() -> None:
+    logger = logging.getLogger("trackpolicy")
+    logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
+    if not any(isinstance(handler, _Terminal) for handler in logger.handlers):
+        logger.addHandler(_Terminal())
+
+
+def _follow_torchrun() -> None:
+    """End with torchrun. Its ranks have sessions of their own, so `kill -9` leaves them behind."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.05)
+        os._exit(INTERRUPTED)
+
+    threading.Thread(target=watch, daemon=True).start()

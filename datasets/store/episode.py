@@ -1,0 +1,191 @@
+"""One stored episode."""
+
+import copy
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.images import Size
+from trackpolicy.datasets.store.digest import Digest
+from trackpolicy.datasets.store.index import Record
+from trackpolicy.datasets.store.part import Part
+from trackpolicy.datasets.tracks import Segment, Tracks
+
+Indices = Sequence[int] | np.ndarray | slice
+
+
+def only_track_set(names: Collection[str]) -> str:
+    """The set that is meant where none is named, out of the tracker-made sets `names`."""
+    if len(names) == 1:
+        return next(iter(names))
+    if not names:
+        raise InputError("No tracker has run on this store. Prepare it with tracker=klt.")
+    raise InputError(
+        f"The store has several track sets: {', '.join(names)}. "
+        "Name one, with tracks.name=NAME or the `name` argument."
+    )
+
+
+class Episode:
+    """A demonstration of T steps, read on demand."""
+
+    def __init__(self, record: Record, part: Part, tracker_sets: Collection[str]) -> None:
+        self.id = record.id
+        self.instruction = record.instruction
+        self.fps = record.fps
+        self.split = record.split
+        self._record = record
+        self._part = part
+        self._tracker_sets = tracker_sets
+
+    def __len__(self) -> int:
+        return self._record.length
+
+    def __repr__(self) -> str:
+        return f"Episode({self.id!r}, {len(self)} steps, cameras={self.cameras}, keys={self.keys})"
+
+    @property
+    def cameras(self) -> list[str]:
+        return list(self._part.schema.cameras)
+
+    @property
+    def keys(self) -> list[str]:
+        """The names that `array` takes."""
+        return list(self._part.schema.arrays)
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """Names along the last axis, for the arrays that have them."""
+        arrays = self._part.schema.arrays
+        return {key: list(array.columns) for key, array in arrays.items() if array.columns}
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return copy.deepcopy(self._part.metadata[self.id])
+
+    @property
+    def timestamps(self) -> np.ndarray | None:
+        """Seconds (T,): the source's, else steps over `fps`, else None."""
+        if self._part.schema.timestamps:
+            return self._part.timestamps.rows(*self._rows)
+        return np.arange(len(self)) / self.fps if self.fps else None
+
+    @property
+    def known_track_sets(self) -> list[str]:
+        """The sets that came with the source, such as a projected gripper."""
+        return list(self._part.schema.known_tracks)
+
+    @property
+    def track_sets(self) -> list[str]:
+        """The sets that this episode has: those from its source, then those from trackers."""
+        made = [n for n in self._tracker_sets if self._rows[0] in self._part.tracks(n).metrics]
+        return self._part.schema.known_tracks + made
+
+    def array(self, key: str) -> np.ndarray:
+        """(T, ...)"""
+        self._require("array", key, self.keys)
+        return self._part.array(key).rows(*self._rows)
+
+    def frame_size(self, camera: str) -> Size:
+        """Height and width."""
+        self._require("camera", camera, self.cameras)
+        return self._part.schema.cameras[camera].size
+
+    def frames(self, camera: str, indices: Indices | None = None) -> np.ndarray:
+        """uint8 RGB (T, H, W, 3), or the frames at `indices`."""
+        size = self.frame_size(camera)
+        steps = np.arange(*self._rows)
+        try:
+            chosen = indices if isinstance(indices, slice | np.ndarray | None) else list(indices)
+            rows = steps if chosen is None else steps[chosen]
+        except IndexError as error:
+            raise IndexError(f"Episode {self.id} has {len(self)} steps: {error}") from None
+        reader = self._part.camera(camera)
+        out = np.empty((len(rows), *size, 3), np.uint8)
+        for frame, row in zip(out, rows.tolist(), strict=True):
+            reader.decode_into(frame, row)
+        return out
+
+    def clip(self, camera: str) -> "Clip":
+        """The frames as a sequence that decodes only what is indexed."""
+        return Clip(self, camera)
+
+    def segments(self, camera: str, name: str | None = None) -> list[Segment]:
+        """A track set's segments, which are none if the set leaves this camera out."""
+        self._require("camera", camera, self.cameras)
+        reader = self._part.tracks(self._track_set(name)).camera(self._rows[0], camera)
+        return [reader.segment(row) for row in reader.rows(self._rows[0])] if reader else []
+
+    def tracks(self, camera: str, name: str | None = None) -> Tracks:
+        """A set of one segment, over all T steps. Before a late start, no point is visible."""
+        segments = self.segments(camera, name)
+        if len(segments) != 1:
+            raise InputError(
+                f"Episode {self.id} has {len(segments)} segments of tracks for camera {camera!r}, "
+                "and tracks() needs exactly one. Use segments()."
+            )
+        (segment,) = segments
+        margins = (segment.start, len(self) - segment.start - len(segment))
+        if margins == (0, 0):
+            return segment
+        xy = np.pad(segment.xy, (margins, (0, 0), (0, 0)), mode="edge")
+        return Tracks(xy, np.pad(segment.visible, (margins, (0, 0))))
+
+    def track_metrics(self, name: str | None = None) -> dict[str, float]:
+        """What was recorded while tracking, such as the distance from known points."""
+        return dict(self._part.tracks(self._track_set(name)).metrics[self._rows[0]])
+
+    def verify(self) -> None:
+        """Raise InputError unless the frames and arrays are what ingest wrote."""
+        record, schema = self._record, self._part.schema
+        digest = Digest(schema, self.instruction, self.fps, self.split, self.metadata)
+        digest.add_arrays([self.array(key) for key in self.keys])
+        digest.add_arrays([self._part.timestamps.rows(*self._rows)] if schema.timestamps else [])
+        for name in schema.known_tracks:
+            digest.add_tracks({camera: self.segments(camera, name) for camera in self.cameras})
+        for camera in self.cameras:
+            for row in range(*self._rows):
+                digest.add_frame(self._part.camera(camera).encoded(row))
+        if digest.text() != record.digest:
+            raise InputError(
+                f"Episode {self.id} differs from what was written. Delete {self._part.path} "
+                "and run the preparation again."
+            )
+
+    @property
+    def _rows(self) -> tuple[int, int]:
+        return self._record.start, self._record.start + self._record.length
+
+    def _track_set(self, name: str | None) -> str:
+        name = name or only_track_set(self._tracker_sets)
+        if failure := self._part.tracks(name).failures.get(self._rows[0]):
+            raise InputError(
+                f"Tracking failed on episode {self.id} ({failure}). Run the preparation again."
+            )
+        self._require("track set", name, self.track_sets)
+        return name
+
+    def _require(self, kind: str, name: str, names: list[str]) -> None:
+        if name not in names:
+            raise InputError(
+                f"Episode {self.id} has no {kind} {name!r}. It has: {', '.join(names) or 'none'}."
+            )
+
+
+class Clip:
+    """One camera of an episode, indexed like an array of uint8 RGB (T, H, W, 3)."""
+
+    def __init__(self, episode: Episode, camera: str) -> None:
+        self.shape = (len(episode), *episode.frame_size(camera), 3)
+        self._episode = episode
+        self._camera = camera
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: int | Indices) -> np.ndarray:
+        if isinstance(index, int | np.integer):
+            return self._episode.frames(self._camera, [int(index)])[0]
+        return self._episode.frames(self._camera, index)

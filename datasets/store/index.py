@@ -1,0 +1,121 @@
+"""Which episodes a store holds, in which order, and where.
+
+The parts are the truth and the index is their cache. Loading it reads any part that it does not
+know yet, so it is right after a kill and needs no lock when several jobs write.
+"""
+
+import logging
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store.schema import Schema
+
+log = logging.getLogger(__name__)
+
+STORED, SKIPPED, FAILED = "stored", "skipped", "failed"
+
+
+class Record(NamedTuple):
+    """The outcome for one episode of the source."""
+
+    id: str
+    position: int  # in the source's order
+    stamp: str  # the source's stamp when the episode was last judged
+    generation: int = 0  # a higher one supersedes a lower
+    outcome: str = STORED
+    reason: str = ""  # why it was skipped or failed
+    detail: str = ""
+    # The last stored copy. It outlives a skip, so that a readmitted episode keeps its tracks.
+    part: str = ""
+    start: int = 0  # first row in the part
+    length: int = 0
+    digest: str = ""  # of the stored content
+    split: str | None = None
+    fps: float | None = None
+    instruction: str | None = None
+
+    @property
+    def precedence(self) -> tuple[int, bool, str, str]:
+        return self.generation, self.outcome == STORED, self.part, self.stamp
+
+
+@dataclass
+class Index:
+    records: dict[str, Record] = field(default_factory=dict)  # by id, in order
+    schemas: list[Schema] = field(default_factory=list)
+    parts: dict[str, tuple[int | None, int]] = field(default_factory=dict)  # schema number, rows
+    is_saved: bool = False
+
+    @classmethod
+    def load(cls, root: Path, accept_lost_parts: bool = False) -> "Index":
+        # The index first: whatever it names was committed before the listing that follows.
+        index = cls._read(root)
+        folder = root / "parts"
+        names = set(os.listdir(folder)) if folder.is_dir() else set()  # noqa: PTH208
+        names = {name for name in names if name[0].isdigit()}
+        if lost := sorted(index.parts.keys() - names):
+            if not accept_lost_parts:
+                raise InputError(
+                    f"The store {root} lacks {len(lost)} of its parts, such as parts/{lost[0]}. "
+                    "Finish copying it, or run the preparation with its source to make them again."
+                )
+            index = cls()
+        if unknown := sorted(names - index.parts.keys()):
+            for name in unknown:
+                index._merge(folder / name)
+            index.is_saved = False
+            orphans = [r for r in index.records.values() if r.part and r.part not in names]
+            for record in orphans:  # its data went with a lost part, so it must be read again
+                index.records[record.id] = Record(
+                    record.id, record.position, "", record.generation, FAILED, "part lost"
+                )
+            ordered = sorted(index.records.values(), key=lambda r: (r.position, r.id))
+            index.records = {record.id: record for record in ordered}
+        return index
+
+    def save(self, root: Path) -> None:
+        if not self.is_saved:
+            attributes = {
+                "fields": Record._fields,
+                "episodes": list(self.records.values()),
+                "schemas": [asdict(schema) for schema in self.schemas],
+                "parts": self.parts,
+            }
+            layout.write_group(root / "index", attributes)
+            self.is_saved = True
+
+    @classmethod
+    def _read(cls, root: Path) -> "Index":
+        if not (root / "index" / "zarr.json").exists():
+            return cls()
+        try:
+            saved = layout.read_attributes(root / "index")
+            return cls(
+                {row[0]: Record._make(row) for row in saved["episodes"]},
+                [Schema.from_json(schema) for schema in saved["schemas"]],
+                {name: (schema, rows) for name, (schema, rows) in saved["parts"].items()},
+                is_saved=True,
+            )
+        except (ValueError, LookupError, TypeError, AttributeError):
+            log.warning("The index of %s is unreadable, so its parts are read instead.", root)
+            return cls()
+
+    def _merge(self, part: Path) -> None:
+        attributes: dict[str, Any] = layout.read_attributes(part)
+        try:
+            schema = attributes["schema"] and Schema.from_json(attributes["schema"])
+            records = [Record(**record) for record in attributes["records"]]
+            rows = int(attributes["rows"])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise layout.damaged(part / "zarr.json", repr(error)) from error
+        if schema and schema not in self.schemas:
+            self.schemas.append(schema)
+        self.parts[part.name] = (self.schemas.index(schema) if schema else None, rows)
+        for record in records:
+            known = self.records.get(record.id)
+            if known is None or record.precedence > known.precedence:
+                self.records[record.id] = record

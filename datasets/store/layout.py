@@ -1,0 +1,177 @@
+"""Zarr v3 groups and arrays, laid out so that a plain `pread` reaches any row.
+
+Every array is one file of uncompressed rows. A large one is declared as a shard of small chunks,
+so that stock zarr-python also reads a few rows without loading the rest.
+"""
+
+import json
+import math
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.files import write_json
+
+CHUNK_BYTES = 64 * 1024
+RAW = {"name": "bytes", "configuration": {"endian": "little"}}
+_MAX_OPEN_FILES = 96  # leaves room under `ulimit -n 256`
+
+
+def escape(name: str) -> str:
+    """A source's name as one path component that Zarr does not reserve."""
+    safe = quote(name, safe="")
+    reserved = safe.startswith((".", "__")) or safe == "zarr.json"
+    return f"%{ord(safe[0]):02X}{safe[1:]}" if reserved else safe
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(
+        f"The store is damaged at {path}: {cause}. Restore that from a copy, or delete the "
+        "folder that holds it under parts/ and run the preparation again."
+    )
+
+
+def write_group(path: Path, attributes: dict[str, Any] | None = None) -> None:
+    """Create the group, or replace its attributes atomically."""
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
+    write_json(path / "zarr.json", group, indent=None)
+
+
+def read_attributes(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"])
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path / "zarr.json", repr(error)) from error
+
+
+def data_file(path: Path, dimensions: int) -> Path:
+    """The only chunk of the array at `path`."""
+    return path / ("c" + ".0" * dimensions)
+
+
+def declare_array(
+    path: Path, dtype: str, shape: tuple[int, ...], codec: dict[str, Any], rows: int | None = None
+) -> None:
+    """Describe an array whose only chunk has `rows` rows (by default, as many as the array)."""
+    chunk = [max(side, 1) for side in (rows or shape[0], *shape[1:])]
+    fill = {"bool": False, "string": ""}.get(dtype, 0)
+    metadata = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": shape,
+        "data_type": dtype,
+        "fill_value": fill,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "codecs": [codec],
+    }
+    (path / "zarr.json").write_text(json.dumps(metadata))
+
+
+def sharding(chunk: tuple[int, ...], codecs: list[dict[str, Any]]) -> dict[str, Any]:
+    """The codec for a file of chunks followed by their `shard_index`."""
+    configuration = {"chunk_shape": chunk, "codecs": codecs, "index_codecs": [RAW]}
+    return {"name": "sharding_indexed", "configuration": configuration | {"index_location": "end"}}
+
+
+def shard_index(offsets: np.ndarray) -> bytes:
+    """Offset and size of each chunk, from the K + 1 byte offsets around K chunks."""
+    return np.column_stack([offsets[:-1], np.diff(offsets)]).astype("<u8").tobytes()
+
+
+def append_rows(path: Path, rows: np.ndarray) -> None:
+    """Add numeric rows to an array that `finish_array` has yet to close."""
+    path.mkdir(parents=True, exist_ok=True)
+    with data_file(path, rows.ndim).open("ab") as file:
+        file.write(rows.astype(rows.dtype.newbyteorder("<"), copy=False).tobytes())
+
+
+def finish_array(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> None:
+    """Make a Zarr array of the rows in the data file."""
+    row_bytes = dtype.itemsize * math.prod(shape[1:])
+    if shape[0] * row_bytes <= CHUNK_BYTES:
+        declare_array(path, dtype.name, shape, RAW)
+        return
+    chunk_rows = max(1, CHUNK_BYTES // row_bytes)
+    chunks = math.ceil(shape[0] / chunk_rows)
+    with data_file(path, len(shape)).open("ab") as file:
+        file.write(bytes((chunks * chunk_rows - shape[0]) * row_bytes))
+        file.write(shard_index(np.arange(chunks + 1) * chunk_rows * row_bytes))
+    codec = sharding((chunk_rows, *shape[1:]), [RAW])
+    declare_array(path, dtype.name, shape, codec, rows=chunks * chunk_rows)
+
+
+def write_array(path: Path, values: np.ndarray) -> None:
+    """Write a whole array of numbers or text."""
+    if values.dtype.kind != "U":
+        append_rows(path, values)
+        finish_array(path, values.dtype, values.shape)
+        return
+    from numcodecs import VLenUTF8
+
+    path.mkdir(parents=True)
+    data_file(path, values.ndim).write_bytes(VLenUTF8().encode(values.astype(object).ravel()))
+    declare_array(path, "string", values.shape, {"name": "vlen-utf8", "configuration": {}})
+
+
+class ArrayFile:
+    """Reads an array's data file. Safe across threads, forks and pickling."""
+
+    def __init__(self, path: Path, dtype: str, row_shape: tuple[int, ...] = ()) -> None:
+        self.path = data_file(path, 1 + len(row_shape))
+        self.dtype = np.dtype(dtype)
+        self.row_shape = row_shape
+        self.row_bytes = self.dtype.itemsize * math.prod(row_shape)
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        if self.dtype.kind == "U":
+            return self._text()[start:stop].astype(str)
+        out = np.empty((stop - start, *self.row_shape), self.dtype)
+        self.read_into(out, start)
+        return out
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        """Fill the contiguous array `out` with rows from `start` on."""
+        file = _open(self)
+        if out.size and os.preadv(file.number, [out.data], start * self.row_bytes) != out.nbytes:
+            raise damaged(self.path, "the file is shorter than declared")
+
+    def bytes_at(self, offset: int, size: int) -> bytes:
+        """`size` bytes from `offset`, which counts from the end if negative."""
+        file = _open(self)
+        offset = offset + file.size if offset < 0 else offset
+        if offset < 0 or size < 0 or offset + size > file.size:
+            raise damaged(self.path, "the file is shorter than declared")
+        return os.pread(file.number, size, offset)
+
+    def whole(self) -> bytes:
+        return self.bytes_at(0, _open(self).size)
+
+    def _text(self) -> np.ndarray:
+        from numcodecs import VLenUTF8
+
+        return VLenUTF8().decode(self.whole()).reshape(-1, *self.row_shape)
+
+
+class _OpenFile:
+    """Closes once neither the cache nor a reader holds it."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.size = os.fstat(number).st_size
+
+    def __del__(self, close: Any = os.close) -> None:  # bound early: `os` is gone at exit
+        close(self.number)
+
+
+@lru_cache(maxsize=_MAX_OPEN_FILES)
+def _open(array: ArrayFile) -> _OpenFile:
+    try:
+        return _OpenFile(os.open(array.path, os.O_RDONLY))
+    except FileNotFoundError as error:
+        raise damaged(array.path, "the file is missing") from error

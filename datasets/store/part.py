@@ -1,0 +1,55 @@
+"""Reading a part: some episodes of one schema, end to end."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store.frames import FrameReader
+from trackpolicy.datasets.store.schema import Schema
+from trackpolicy.datasets.store.track_sets import PartTracks
+
+
+class Part:
+    """Touches the disk only when asked for data."""
+
+    def __init__(self, path: Path, schema: Schema, rows: int) -> None:
+        self.path = path
+        self.schema = schema
+        self.rows = rows
+        self._arrays: dict[str, layout.ArrayFile] = {}
+        self._cameras: dict[str, FrameReader] = {}
+        self._tracks: dict[str, PartTracks] = {}
+
+    @classmethod
+    def open(cls, path: Path) -> "Part":
+        """For a part that no index knows yet."""
+        attributes = layout.read_attributes(path)
+        return cls(path, Schema.from_json(attributes["schema"]), attributes["rows"])
+
+    def array(self, key: str) -> layout.ArrayFile:
+        if key not in self._arrays:
+            array = self.schema.arrays[key]
+            path = self.path / "arrays" / layout.escape(key)
+            self._arrays[key] = layout.ArrayFile(path, array.dtype, array.shape)
+        return self._arrays[key]
+
+    def camera(self, name: str) -> FrameReader:
+        if name not in self._cameras:
+            path = self.path / "cameras" / layout.escape(name)
+            self._cameras[name] = FrameReader(path, self.schema.cameras[name], self.rows)
+        return self._cameras[name]
+
+    def tracks(self, name: str) -> PartTracks:
+        if name not in self._tracks:
+            self._tracks[name] = PartTracks(self.path, name)
+        return self._tracks[name]
+
+    @cached_property
+    def timestamps(self) -> layout.ArrayFile:
+        return layout.ArrayFile(self.path / "timestamps", "float64")
+
+    @cached_property
+    def metadata(self) -> dict[str, dict[str, Any]]:
+        """By episode id."""
+        return layout.read_attributes(self.path)["metadata"]

@@ -1,0 +1,96 @@
+"""Reading a store."""
+
+import json
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.exclusions import read_exclusions
+from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store.episode import Episode
+from trackpolicy.datasets.store.index import STORED, Index, Record
+from trackpolicy.datasets.store.part import Part
+
+FORMAT_VERSION = 1
+
+
+def is_store(path: str | PathLike[str]) -> bool:
+    try:
+        root = json.loads((Path(path).expanduser() / "zarr.json").read_bytes())
+        return bool(root["attributes"]["format"] == "trackpolicy")
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def recorded_ingest(path: Path) -> dict[str, Any] | None:
+    """The `settings` and `source` that the store at `path` was made with, if there is one."""
+    return layout.read_attributes(path / "ingest") if (path / "ingest").is_dir() else None
+
+
+def require_store(path: Path) -> None:
+    """Raise InputError unless this version can open `path`."""
+    if not is_store(path):
+        cause = "is not a trackpolicy store" if path.exists() else "does not exist"
+        raise InputError(
+            f"{path} {cause}. Check the path, or make a store with "
+            "`trackpolicy preprocess task=custom source=PATH store=DIR`."
+        )
+    version = layout.read_attributes(path).get("format_version")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"The store {path} has format version {version}, but this trackpolicy reads "
+            f"version {FORMAT_VERSION}. Upgrade trackpolicy."
+        )
+
+
+class EpisodeStore:
+    """The episodes that were committed when it was opened, in the source's order.
+
+    Skipped, failed and excluded episodes are left out. It can be pickled and forked.
+    """
+
+    def __init__(self, path: str | PathLike[str], *, with_excluded: bool = False) -> None:
+        self.path = Path(path).expanduser().resolve()
+        require_store(self.path)
+        self.excluded = read_exclusions(self.path)  # reasons by episode id
+        self.index = Index.load(self.path)
+        hidden = {} if with_excluded else self.excluded
+        self.records = [
+            record
+            for record in self.index.records.values()
+            if record.outcome == STORED and record.id not in hidden
+        ]
+        # The settings of each tracker-made set, by name.
+        self.track_sets: dict[str, dict[str, Any]] = {
+            unquote(group.parent.name): layout.read_attributes(group.parent)
+            for group in sorted(self.path.glob("track_sets/*/zarr.json"))
+        }
+        self._parts: dict[str, Part] = {}
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, position: int) -> Episode:
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"There is no episode {position} in a store of {len(self)}.")
+        return self.episode(self.records[position])
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(self.episode, self.records)
+
+    def __repr__(self) -> str:
+        return f"EpisodeStore({str(self.path)!r}, {len(self)} episodes)"
+
+    def episode(self, record: Record) -> Episode:
+        return Episode(record, self.part(record.part), self.track_sets)
+
+    def part(self, name: str) -> Part:
+        if name not in self._parts:
+            number, rows = self.index.parts[name]
+            if number is None:
+                raise layout.damaged(self.path / "parts" / name, "the part has no schema")
+            self._parts[name] = Part(self.path / "parts" / name, self.index.schemas[number], rows)
+        return self._parts[name]

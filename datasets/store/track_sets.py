@@ -1,0 +1,144 @@
+"""A part's tracks under one name.
+
+They are committed beside the frames by a rename of their own. Episodes whose tracking failed are
+tried again into `name@1`, `name@2` and so on, so nothing committed ever changes.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.tracks import Segment, Tracks
+
+# Data type and row shape. `xy` and `visible` have a row for each point of each frame.
+_ARRAYS = {
+    "xy": ("float32", (2,)),
+    "visible": ("bool", ()),
+    "queries": ("float32", (3,)),
+    "groups": ("uint16", ()),
+}
+
+
+@dataclass
+class EpisodeTracks:
+    """The outcome of tracking one episode."""
+
+    cameras: dict[str, list[Segment]] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    failure: str | None = None
+
+
+class SegmentRow(NamedTuple):
+    """A row of a camera's `segments` array."""
+
+    episode: int  # the episode's first row in the part
+    start: int  # the segment's first frame in the episode
+    length: int
+    points: int
+    first_xy: int  # row of `xy` and `visible`
+    first_query: int  # row of `queries` and `groups`
+
+
+def attempt_folder(part: Path, name: str, attempt: int) -> Path:
+    return part / "tracks" / (layout.escape(name) + (f"@{attempt}" if attempt else ""))
+
+
+def write_track_set(path: Path, episodes: Iterable[tuple[int, EpisodeTracks]]) -> None:
+    """Write the tracks of `episodes`, each given with its first row in the part."""
+    outcomes = {}
+    tables: dict[str, list[SegmentRow]] = {}
+    groups: dict[str, int] = {}
+    for row, tracked in episodes:
+        outcomes[row] = {"metrics": tracked.metrics, "failure": tracked.failure}
+        for camera, segments in tracked.cameras.items():
+            for segment in segments:
+                table = tables.setdefault(camera, [])
+                table.append(SegmentRow(row, segment.start, *segment.visible.shape, *_ends(table)))
+                codes = [groups.setdefault(str(group), len(groups)) for group in segment.groups]
+                values = (segment.xy, segment.visible, segment.queries, codes)
+                for (key, (dtype, shape)), value in zip(_ARRAYS.items(), values, strict=True):
+                    rows = np.asarray(value, dtype).reshape(-1, *shape)
+                    layout.append_rows(path / layout.escape(camera) / key, rows)
+    for camera, table in tables.items():
+        folder = path / layout.escape(camera)
+        positions, points = _ends(table)
+        counts = (positions, positions, points, points)
+        for (key, (dtype, shape)), count in zip(_ARRAYS.items(), counts, strict=True):
+            layout.finish_array(folder / key, np.dtype(dtype), (count, *shape))
+        layout.write_array(folder / "segments", np.array(table, np.int64))
+        layout.write_group(folder, {"segment_fields": SegmentRow._fields})
+    cameras = {camera: len(table) for camera, table in tables.items()}
+    layout.write_group(path, {"episodes": outcomes, "cameras": cameras, "groups": list(groups)})
+
+
+def _ends(table: list[SegmentRow]) -> tuple[int, int]:
+    if not table:
+        return 0, 0
+    last = table[-1]
+    return last.first_xy + last.length * last.points, last.first_query + last.points
+
+
+class CameraTracks:
+    """Reads one camera's segments out of one attempt."""
+
+    def __init__(self, path: Path, segments: int, groups: list[str]) -> None:
+        self._files = {key: layout.ArrayFile(path / key, *kind) for key, kind in _ARRAYS.items()}
+        table = layout.ArrayFile(path / "segments", "int64", (len(SegmentRow._fields),))
+        self._table = table.rows(0, segments)
+        self._groups = np.array(groups, str)
+
+    def rows(self, episode: int) -> list[SegmentRow]:
+        return [SegmentRow(*row) for row in self._table[self._table[:, 0] == episode].tolist()]
+
+    def span(self, row: SegmentRow, start: int, stop: int) -> Tracks:
+        """Frames `start` to `stop` of a segment, counted from its own first frame."""
+        rows = row.first_xy + start * row.points, row.first_xy + stop * row.points
+        shape = stop - start, row.points
+        xy, visible = self._files["xy"].rows(*rows), self._files["visible"].rows(*rows)
+        return Tracks(xy.reshape(*shape, 2), visible.reshape(shape))
+
+    def segment(self, row: SegmentRow) -> Segment:
+        tracks = self.span(row, 0, row.length)
+        points = row.first_query, row.first_query + row.points
+        queries = self._files["queries"].rows(*points)
+        groups = self._groups[self._files["groups"].rows(*points)]
+        return Segment(tracks.xy, tracks.visible, row.start, queries, groups)
+
+
+class PartTracks:
+    """All attempts at one set in one part. Episodes go by their first row in the part."""
+
+    def __init__(self, part: Path, name: str) -> None:
+        self.failures: dict[int, str] = {}
+        self.metrics: dict[int, dict[str, float]] = {}  # of every tracked episode
+        self._attempt_of: dict[int, tuple[Path, dict[str, Any]]] = {}
+        self._readers: dict[tuple[Path, str], CameraTracks] = {}
+        self.attempts = 0
+        while (path := attempt_folder(part, name, self.attempts)).exists():
+            self.attempts += 1
+            attributes = layout.read_attributes(path)
+            for key, outcome in attributes.pop("episodes").items():
+                if (episode := int(key)) in self.metrics:
+                    continue
+                if outcome["failure"]:
+                    self.failures[episode] = outcome["failure"]
+                else:
+                    self.failures.pop(episode, None)
+                    self.metrics[episode] = outcome["metrics"]
+                    self._attempt_of[episode] = path, attributes
+
+    def camera(self, episode: int, camera: str) -> CameraTracks | None:
+        if episode not in self._attempt_of:
+            return None
+        path, attributes = self._attempt_of[episode]
+        if camera not in attributes["cameras"]:
+            return None
+        if (path, camera) not in self._readers:
+            self._readers[path, camera] = CameraTracks(
+                path / layout.escape(camera), attributes["cameras"][camera], attributes["groups"]
+            )
+        return self._readers[path, camera]

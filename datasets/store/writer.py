@@ -1,0 +1,128 @@
+"""Writing to a store. Any number of processes may do so at once, with no lock."""
+
+import os
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.files import commit_folder
+from trackpolicy.datasets.settings import differences
+from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store.index import Record
+from trackpolicy.datasets.store.part_writer import PartDraft, part_name
+from trackpolicy.datasets.store.store import FORMAT_VERSION, is_store, require_store
+from trackpolicy.datasets.store.track_sets import EpisodeTracks, attempt_folder, write_track_set
+
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+class StoreWriter:
+    """Everything is built under `staging/`, flushed, and renamed into place."""
+
+    def __init__(self, path: Path) -> None:
+        """Opens the store at `path`, or starts one if there is no folder or an empty one."""
+        self.path = path
+        occupied = path.is_file() or any(p.name[0] != "." for p in path.glob("*"))
+        if not occupied:
+            layout.write_group(path, {"format": "trackpolicy", "format_version": FORMAT_VERSION})
+        elif not is_store(path):
+            raise InputError(
+                f"store={path} holds something other than a trackpolicy store. "
+                "Give a new or empty folder."
+            )
+        require_store(path)
+        for group in ("parts", "track_sets", "staging"):
+            if not (path / group / "zarr.json").exists():
+                layout.write_group(path / group)
+
+    def fix_ingest_settings(self, settings: dict[str, Any], source: str) -> str:
+        """Record the settings, or check them against the record. Returns the recorded source."""
+        recorded = self._first_wins(self.path / "ingest", {"settings": settings, "source": source})
+        if changes := differences(recorded["settings"], settings):
+            raise InputError(
+                f"The store {self.path} was made with other settings ({changes}). Restore them, "
+                "give a new store=, or read it as it is with task=custom and no source=."
+            )
+        return recorded["source"]
+
+    def fix_track_settings(self, name: str, settings: dict[str, Any]) -> None:
+        """Record a track set's settings, or check them against the record."""
+        recorded = self._first_wins(self.path / "track_sets" / layout.escape(name), settings)
+        if changes := differences(recorded, settings):
+            raise InputError(
+                f"The track set {name!r} in {self.path} was made with other settings ({changes}). "
+                "Restore them, or add a set with tracks.name=NEW_NAME."
+            )
+
+    def forget_track_settings(self, name: str) -> None:
+        """Free the name of a set that has no tracks."""
+        shutil.rmtree(self.path / "track_sets" / layout.escape(name), ignore_errors=True)
+
+    def progress_folder(self, part: str, name: str) -> Path:
+        """Where finished episodes wait for the rest of their part. It outlives a kill."""
+        return self.path / "staging" / f"tracks+{part}+{layout.escape(name)}"
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A private folder on the store's file system, removed afterwards."""
+        owner = f"draft+{socket.gethostname()}+{os.getpid()}+"
+        folder = Path(tempfile.mkdtemp(prefix=owner, dir=self.path / "staging"))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def commit_part(self, draft: PartDraft) -> None:
+        name = draft.finish()
+        commit_folder(draft.path, self.path / "parts" / name)
+
+    def commit_records(self, records: list[Record]) -> None:
+        """Commit outcomes that bring no data: skips, failures, and episodes found unchanged."""
+        if records:
+            attributes = {"schema": None, "rows": 0, "records": [r._asdict() for r in records]}
+            self._commit_group(self.path / "parts" / part_name(records), attributes)
+
+    def commit_tracks(
+        self, part: str, name: str, attempt: int, episodes: Iterable[tuple[int, EpisodeTracks]]
+    ) -> None:
+        """Add tracks to a part. `episodes` go by their first row in it."""
+        target = attempt_folder(self.path / "parts" / part, name, attempt)
+        with self.draft() as draft:
+            write_track_set(draft / "tracks", episodes)
+            commit_folder(draft / "tracks", target)
+
+    def remove_abandoned_drafts(self) -> None:
+        for draft in (self.path / "staging").glob("draft+*"):
+            with suppress(FileNotFoundError):  # its owner has just finished
+                if _is_abandoned(draft):
+                    shutil.rmtree(draft, ignore_errors=True)
+
+    def _first_wins(self, group: Path, attributes: dict[str, Any]) -> dict[str, Any]:
+        if not group.exists():
+            self._commit_group(group, attributes)
+        return layout.read_attributes(group)
+
+    def _commit_group(self, group: Path, attributes: dict[str, Any]) -> None:
+        with self.draft() as draft:
+            layout.write_group(draft / "group", attributes)
+            commit_folder(draft / "group", group)
+
+
+def _is_abandoned(draft: Path) -> bool:
+    _, host, pid, _ = draft.name.split("+")
+    if host != socket.gethostname():
+        last_write = max(path.stat().st_mtime for path in [draft, *draft.rglob("*")])
+        return time.time() - last_write > _ABANDONED_AFTER_SECONDS
+    try:
+        os.kill(int(pid), 0)  # signal 0 only asks whether the process exists
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return False

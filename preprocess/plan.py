@@ -1,0 +1,109 @@
+"""Deciding what a store lacks, as jobs that any rank can do."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.sources.base import EpisodeRef
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
+
+_WANTED_JOBS = 64  # so that a small source still feeds every rank
+_MAX_BLOCK = 128  # so that all of DROID needs about 100,000 inodes
+
+
+@dataclass
+class Job:
+    """The work for one block of consecutive episodes."""
+
+    ingest: list[Record] = field(default_factory=list)  # to read, and then to track
+    track: list[Record] = field(default_factory=list)  # stored, but without tracks
+
+    def __len__(self) -> int:
+        return len(self.ingest) + len(self.track)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` independent shares of the work."""
+
+    number: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: object) -> "Shard":
+        if text is None:
+            return cls()
+        number, _, count = str(text).partition("/")
+        if not (number.isdecimal() and count.isdecimal() and int(number) < int(count)):
+            raise InputError(f"shard={text} is not I/N with I from 0 to N - 1, such as shard=0/4.")
+        return cls(int(number), int(count))
+
+
+@dataclass
+class Plan:
+    jobs: list[Job]
+    notes: list[Record]  # outcomes that need no reading: new positions and exclusions
+
+
+def block_size(episodes: int) -> int:
+    """How many episodes share a part. It depends on the source alone, never on the ranks."""
+    size = 1
+    while size < _MAX_BLOCK and size * _WANTED_JOBS < episodes:
+        size *= 2
+    return size
+
+
+def make_plan(
+    store: EpisodeStore,
+    listing: list[EpisodeRef],
+    track_set: str | None,
+    shard: Shard,
+    dropped: dict[str, str],
+    ignored: Collection[str],
+) -> Plan:
+    """`dropped` episodes are recorded as skipped, with their reasons; `ignored` are left alone."""
+    to_read, notes = _compare(store, listing, dropped, ignored)
+    busy = {record.id for record in to_read} | dropped.keys()
+    settled = (r for r in store.records if r.id not in busy and r.id not in ignored)
+    size = block_size(len(listing) or len(store.index.records))
+    jobs: dict[int, Job] = defaultdict(Job)
+    for record in to_read:
+        jobs[record.position // size].ingest.append(record)
+    for record in untracked(store, settled, track_set):
+        first_position = int(record.part.partition("-")[0])  # keeps a part's episodes together
+        jobs[first_position // size].track.append(record)
+    ours = [jobs[block] for block in sorted(jobs) if block % shard.count == shard.number]
+    return Plan(ours, notes)
+
+
+def untracked(store: EpisodeStore, records: Iterable[Record], name: str | None) -> list[Record]:
+    if name is None:
+        return []
+    return [r for r in records if r.start not in store.part(r.part).tracks(name).metrics]
+
+
+def _compare(
+    store: EpisodeStore,
+    listing: list[EpisodeRef],
+    dropped: dict[str, str],
+    ignored: Collection[str],
+) -> tuple[list[Record], list[Record]]:
+    """The next generation of each record that differs from the listing: to read, and to note."""
+    to_read, notes = [], []
+    for position, ref in enumerate(listing):
+        known = store.index.records.get(ref.id) or Record(ref.id, position, "", -1, FAILED)
+        changed = known.stamp != ref.stamp or known.outcome == FAILED
+        if not changed and known.position == position and ref.id not in dropped:
+            continue
+        new = known._replace(position=position, generation=known.generation + 1)
+        if ref.id in dropped:
+            if (known.stamp, known.position) != ("excluded", position):
+                new = new._replace(outcome=SKIPPED, reason="excluded", detail=dropped[ref.id])
+                notes.append(new._replace(stamp="excluded"))
+        elif not changed:
+            notes.append(new)
+        elif ref.id not in ignored:
+            to_read.append(new._replace(stamp=ref.stamp, outcome=STORED, reason="", detail=""))
+    return to_read, notes
