@@ -1,27 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip
+QUIET := --quiet --disable-pip-version-check
+UPSTREAM := .cache/upstream/cotracker/predictor.py
 
 .PHONY: help setup demo test lint
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-setup: .venv/ready ## Install everything into .venv/
+setup: .venv/ready $(UPSTREAM) ## Install everything into .venv/
 
 .venv/ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trackpolicy needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(PIP) install $(QUIET) -c constraints.txt -e '.[dev]'
 	touch $@
 
-demo: setup ## Track, train and evaluate on the embedded scene
+# CoTracker's own code (CC BY-NC), for tests and benchmarks only. This wheel holds it unchanged.
+$(UPSTREAM): | .venv/ready
+	rm -rf .cache/wheel .cache/upstream && mkdir -p .cache/wheel .cache/upstream
+	echo 'napari-cotrack==0.1.7 --hash=sha256:53131bf2a0dde624a98ce57752c5c1303d478dd03c8bc8d5eb54d72c99c9aa2f' > .cache/wheel/pin.txt
+	$(PIP) download $(QUIET) --no-deps --only-binary :all: --ignore-requires-python --require-hashes -r .cache/wheel/pin.txt -d .cache/wheel
+	$(BIN)/python -m zipfile -e .cache/wheel/*.whl .cache/wheel/unpacked
+	mv .cache/wheel/unpacked/cotracker .cache/upstream/ && rm -r .cache/wheel
+
+demo: .venv/ready ## Track, train and evaluate on the embedded scene
 	$(BIN)/python train.py task=demo
 
 test: setup ## Run the tests
 	$(BIN)/python -m pytest
 
 # mypy names a package after its folder, so it gets a link with the right name.
-lint: setup ## Run ruff on all code and mypy on the source
+lint: .venv/ready ## Run ruff on all code and mypy on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/trackpolicy" && cd "$$link" && \

@@ -53,10 +53,18 @@ def _complain(message: str, code: int) -> int:
 class _Terminal(logging.Handler):
     """Results go to stdout and warnings to stderr, above any progress bar."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()  # a source is opened more than once, but warns once
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
         is_warning = record.levelno >= logging.WARNING
+        if is_warning:
+            if record.getMessage() in self.warned:
+                return
+            self.warned.add(record.getMessage())
         stream = sys.stderr if is_warning else sys.stdout
         tqdm.write(("warning: " if is_warning else "") + self.format(record), stream)
         stream.flush()
@@ -65,8 +73,8 @@ class _Terminal(logging.Handler):
 def set_up_logging() -> None:
     logger = logging.getLogger("trackpolicy")
     logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
-    if not any(isinstance(handler, _Terminal) for handler in logger.handlers):
-        logger.addHandler(_Terminal())
+    others = [handler for handler in logger.handlers if not isinstance(handler, _Terminal)]
+    logger.handlers = [*others, _Terminal()]
 
 
 def _follow_torchrun() -> None:

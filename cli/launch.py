@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from trackpolicy.cli.config import plain
 from trackpolicy.cli.console import INTERRUPTED, guarded, is_first_rank
 from trackpolicy.datasets.errors import InputError
+from trackpolicy.preprocess.team import launched_ranks
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -47,6 +48,11 @@ def launch(stage: str, cfg: DictConfig, ranks: int) -> int:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
         return int((folder / "result").read_text())
+
+
+def is_launched() -> bool:
+    """Whether this process is already a rank."""
+    return "RANK" in os.environ or launched_ranks() > 1
 
 
 def usable_cores() -> int:

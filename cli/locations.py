@@ -7,7 +7,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from trackpolicy.cli.config import as_path, plain
+from trackpolicy.cli.config import as_path
+from trackpolicy.cli.source import has_source, open_ingester
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.files import user_cache
 from trackpolicy.datasets.hashing import stable_hash
@@ -15,11 +16,6 @@ from trackpolicy.datasets.store.store import recorded_ingest
 
 _OUTPUTS = Path("outputs")
 _MAX_LABEL = 60
-
-
-def has_source(cfg: DictConfig) -> bool:
-    """False when `store=` is all there is."""
-    return cfg.source is not None or cfg.task.embedded
 
 
 def settle_data(cfg: DictConfig, adds_tracks: bool) -> None:
@@ -55,7 +51,8 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> None:
         cfg.tracks.name = hydra.runtime.choices["tracker"]
 
 
-def settle_run_dir(cfg: DictConfig) -> None:
+def settle_run(cfg: DictConfig) -> None:
+    """Fill in `run_dir`, and give the jobs of a sweep one W&B group."""
     hydra = HydraConfig.get()
     overrides = sorted(o for o in hydra.overrides.task if not o.startswith("run_dir="))
     words = [o for o in overrides if "/" not in o and not o.startswith("task=")]
@@ -66,6 +63,8 @@ def settle_run_dir(cfg: DictConfig) -> None:
     elif hydra.mode == RunMode.MULTIRUN:
         cfg.run_dir = f"{cfg.run_dir}/{name}"
     cfg.run_dir = str(as_path(cfg.run_dir))
+    if hydra.mode == RunMode.MULTIRUN and cfg.logger.kind == "wandb" and not cfg.logger.group:
+        cfg.logger.group = f"{cfg.task.name}-{Path(hydra.runtime.output_dir).parent.name}"
 
 
 def _is_foreign_store(store: object) -> bool:
@@ -75,8 +74,7 @@ def _is_foreign_store(store: object) -> bool:
 
 
 def _default_store(cfg: DictConfig) -> Path:
-    source = cfg.source and as_path(cfg.source)
-    reader = {key: value for key, value in plain(cfg.reader).items() if key != "path"}
-    identity = stable_hash(source, reader, plain(cfg.mapping), plain(cfg.ingest))
-    name = re.sub(r"[^\w.]+", "-", source.stem if source else cfg.task.name)
+    ingester = open_ingester(cfg)
+    identity = stable_hash(ingester.location, ingester.settings())
+    name = re.sub(r"[^\w.]+", "-", Path(ingester.location).name)
     return _OUTPUTS / "stores" / f"{name}-{identity[:8]}"

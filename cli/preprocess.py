@@ -4,21 +4,20 @@ import logging
 import os
 from pathlib import Path
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from trackpolicy.cli.config import as_path, build, plain, run_with_hydra
 from trackpolicy.cli.console import EPISODES_FAILED, guarded, is_first_rank
-from trackpolicy.cli.launch import launch
-from trackpolicy.cli.locations import has_source, settle_data
+from trackpolicy.cli.launch import is_launched, launch
+from trackpolicy.cli.locations import settle_data
+from trackpolicy.cli.source import excluded_by_config, has_source, open_ingester
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.exclusions import read_exclusion_file, read_exclusions
-from trackpolicy.datasets.sources import apply_mapping
-from trackpolicy.datasets.store.frames import FrameEncoder
+from trackpolicy.datasets.exclusions import read_exclusions
 from trackpolicy.preprocess.dry_run import dry_run
-from trackpolicy.preprocess.ingest import Ingester
+from trackpolicy.preprocess.manifest import manifest_path
 from trackpolicy.preprocess.plan import Shard
 from trackpolicy.preprocess.prepare import Preparation, preview_folder
-from trackpolicy.preprocess.team import join_team, launched_ranks
+from trackpolicy.preprocess.team import join_team
 from trackpolicy.preprocess.tracking import EpisodeTracker
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ def prepare(cfg: DictConfig) -> int:
             excluded = preparation.ignored | preparation.dropped.keys()
             log.info(dry_run(preparation.ingester, plain(cfg.mapping), excluded))
         return 0
-    ranks = 0 if "RANK" in os.environ or launched_ranks() > 1 else _ranks_to_start(cfg)
+    ranks = 0 if is_launched() else _ranks_to_start(cfg)
     if ranks and preparation.plan():  # with nothing to do, no ranks are started
         return launch(f"{__name__}:prepare", cfg, ranks)
     if threads := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]:
@@ -57,30 +56,19 @@ def prepare(cfg: DictConfig) -> int:
         from trackpolicy.cli.loggers import log_preparation
 
         previews = sorted(preview_folder(preparation.store, cfg.tracks.name or "").glob("*.mp4"))
-        log_preparation(cfg, preparation.manifest, previews)
+        counts = preparation.manifest["counts"] + preparation.manifest["counts_by_reason"]
+        log_preparation(cfg, manifest_path(preparation.store), counts, previews)
     return failed
 
 
-def excluded_by_config(cfg: DictConfig) -> set[str]:
-    return set(read_exclusion_file(as_path(cfg.exclude))) if cfg.exclude else set()
-
-
 def _preparation(cfg: DictConfig) -> Preparation:
-    ingester = tracker = None
-    if has_source(cfg):
-        reader = cfg.reader
-        if cfg.task.embedded:
-            reader = OmegaConf.masked_copy(reader, [key for key in reader if key != "path"])
-        mapping = {key: value for key, value in plain(cfg.mapping).items() if value is not None}
-        source = apply_mapping(build(reader), **mapping)
-        location = str(as_path(cfg.source)) if cfg.source else cfg.task.name
-        ingester = Ingester(source, FrameEncoder(**plain(cfg.ingest)), location)
+    tracker = None
     if cfg.tracker._target_:
         cameras = plain(cfg.tracks.cameras)
         tracker = EpisodeTracker(build(cfg.tracker), build(cfg.queries), cameras, cfg.tracks.seed)
     return Preparation(
         store=as_path(cfg.store),
-        ingester=ingester,
+        ingester=open_ingester(cfg) if has_source(cfg) else None,
         tracker=tracker,
         track_set=cfg.tracks.name if tracker else None,
         shard=Shard.parse(cfg.shard),

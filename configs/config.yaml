@@ -70,6 +70,55 @@ preprocess:
   allow_failed: false # let train.py go on without the episodes that failed
   wandb: false # also log the manifest and the previews to W&B
 
+data:
+  batch_size: 64 # windows for each rank
+  workers: null # loading processes for each rank; by default none on a CPU
+  n_obs_steps: 2
+  horizon: 16 # actions in a window, from its first observed step
+  pad_before: null # by default every step of an episode is "now" in one window
+  pad_after: null
+  n_latency_steps: 0
+  stride: 1
+  fps: null # the rate to thin every store to
+  image_size: auto # at most 128x128 pixels in area; or null, [height, width], or these by camera
+  aliases: {} # stored names by the names that the policy uses
+  image_points: {} # arrays that are points on a camera: {KEY: {camera: NAME, extent: [X, Y]}}
+  mix: [] # more stores: [{store: DIR, weight: 1.0, aliases: {}, tracks: NAME}]
+  augment_on_device: null # by default on a GPU
+  val_batches: 8
+  split:
+    seed: 42
+    val_ratio: 0.02
+    max_train_episodes: null
+    from_source: null # by default, if the source has validation episodes
+    action_episodes: null # the others lend only their video
+    per_task: false
+  actions:
+    mode: absolute # or delta, relative
+    state: null # the input that they count from
+    state_columns: null
+    absolute: [] # dimensions that stay absolute, by number or name
+    angles: [] # dimensions that wrap at pi
+  tracks:
+    points: 16
+    horizon: 8
+    moving_weight: 4.0
+
+optimizer:
+  lr: 1.0e-3
+  weight_decay: 1.0e-4
+  warmup_steps: 100
+  ema_decay: 0.999
+
+checkpoint:
+  every_n_steps: 500
+
+eval:
+  episodes: 50 # 0 turns rollouts off
+  first_seed: 100000
+  batch_size: 50
+  videos: 4
+
 hydra:
   output_subdir: null
   run:

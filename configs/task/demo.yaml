@@ -9,3 +9,19 @@ task:
 reader:
   _target_: trackpolicy.demo.source.DemoSource
   episodes: 200
+
+data:
+  horizon: 8
+  image_size: 48
+  actions: {mode: relative, state: agent_pos}
+
+policy:
+  n_action_steps: 4
+  head: {width: 256, depth: 2}
+
+optimizer:
+  lr: 2.0e-3
+
+trainer:
+  max_steps: 2000
+  val_check_interval: 500

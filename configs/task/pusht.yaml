@@ -16,3 +16,28 @@ mapping:
     keypoints: keypoint
     action: {from: action, names: [x, y]}
   fps: 10
+
+# The data set's keypoints teach a detector. A rollout sees only the image and the agent.
+inputs: [image, agent_pos]
+
+data:
+  batch_size: 256
+  image_points:
+    keypoints: {camera: image, extent: [512, 512]}
+  actions: {mode: relative, state: agent_pos}
+  tracks: {points: 8}
+
+policy:
+  encoder: null
+  detect: [keypoints]
+  origin: agent_pos
+  head: {draws: 1}
+
+optimizer:
+  lr: 2.0e-3
+
+trainer:
+  max_steps: 12000
+
+eval:
+  episodes: 100

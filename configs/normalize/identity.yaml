@@ -1,0 +1,3 @@
+defaults: [min_max, _self_]
+
+mode: identity

@@ -1,0 +1,161 @@
+"""Statistics of what a model sees, over the training episodes, in bounded memory."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+
+import numpy as np
+
+from trackpolicy.datasets.action_space import ActionSpace
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.fields import ACTION
+from trackpolicy.datasets.files import user_cache, write_json
+from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.datasets.store.index import Record
+from trackpolicy.datasets.store.part import Part
+from trackpolicy.datasets.windows import WindowDataset
+
+# By key, then by name (min, max, mean, std, median, q01, q99), one value for each last-axis column.
+Statistics = dict[str, dict[str, list[float]]]
+
+_QUANTILE_VALUES = 2_000_000  # quantiles are exact up to here, and from a seeded sample beyond
+_WINDOWS_AT_ONCE = 20_000
+
+
+def cached_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistics:
+    """`compute_statistics`, remembered under the content of the episodes."""
+    content = "".join(r.digest + "-+"[r.id in windows.action_free] for r in windows.records)
+    steps = windows.locate(range(min(1, len(windows))))[1].tolist(), windows.n_obs_steps
+    fields = windows.fields.arrays, windows.fields.action_size, windows.aliases
+    key = stable_hash(
+        content, steps, windows.n_latency_steps, len(windows), fields, asdict(actions)
+    )
+    file = user_cache() / "statistics" / f"{key}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(file.read_bytes())
+    statistics = compute_statistics(windows, actions)
+    with suppress(OSError):  # a read-only home costs only the time to compute them again
+        write_json(file, statistics)
+    return statistics
+
+
+def compute_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistics:
+    """Each step counts once. A relative action counts once for each window that holds it."""
+    summaries: dict[str, _Summary] = {}
+    for key, values in _values(windows, actions):
+        if len(values):
+            summaries.setdefault(key, _Summary(values.shape[1])).add(values)
+    return {key: summary.result() for key, summary in summaries.items()}
+
+
+def _values(windows: WindowDataset, actions: ActionSpace) -> Iterator[tuple[str, np.ndarray]]:
+    """Blocks of float64 (rows, columns), a run of episodes from one part at a time."""
+    fields = windows.fields
+    for name, run in itertools.groupby(enumerate(windows.records), lambda pair: pair[1].part):
+        numbers, records = map(list, zip(*run, strict=True))
+        part = windows.store.part(name)
+        arrays = {}
+        for key, shape in fields.arrays.items():
+            if windows.stored_name(key) in part.schema.arrays:
+                arrays[key] = _read(part, windows.stored_name(key), shape, records)
+                columns = shape[-1] if shape else 1
+                yield key, arrays[key][_rows(records)].reshape(-1, columns)
+        acting = [record for record in records if record.id not in windows.action_free]
+        if not acting or windows.stored_name(ACTION) not in part.schema.arrays:
+            continue
+        action = _read(part, windows.stored_name(ACTION), (fields.action_size,), acting)
+        if actions.mode != "absolute" and actions.state not in arrays:
+            raise InputError(
+                f"Episode {acting[0].id} has no {actions.state!r} to count its actions from. "
+                "Exclude it, or use data.actions.mode=absolute."
+            )
+        state = arrays.get(actions.state or "")
+        if actions.mode == "relative" and state is not None:
+            yield from _relative(windows, actions, numbers, action, state)
+        else:
+            rows = _rows(acting)
+            starts = np.repeat([r.start for r in acting], [r.length for r in acting])
+            previous = action[np.maximum(rows - windows.stride, starts)]
+            yield ACTION, actions.encode(action[rows, None], previous, state)[:, 0]
+
+
+def _relative(
+    windows: WindowDataset,
+    actions: ActionSpace,
+    numbers: list[int],
+    action: np.ndarray,
+    state: np.ndarray,
+) -> Iterator[tuple[str, np.ndarray]]:
+    records = windows.records[numbers[0] : numbers[-1] + 1]
+    table = np.array([(r.start, r.length, r.id not in windows.action_free) for r in records])
+    first, stop = windows.first_window[[numbers[0], numbers[-1] + 1]]
+    for begin in range(first, stop, _WINDOWS_AT_ONCE):
+        episodes, steps = windows.locate(np.arange(begin, min(begin + _WINDOWS_AT_ONCE, stop)))
+        start, length, acts = table[episodes - numbers[0]].T[..., None]
+        rows = start + np.clip(steps, 0, length - 1)
+        chunk = slice(1 + windows.n_latency_steps, None)
+        now = state[rows[:, windows.n_obs_steps]]
+        encoded = actions.encode(action[rows[:, chunk]], action[rows[:, 0]], now)
+        yield ACTION, encoded[((steps >= 0) & (steps < length) & (acts > 0))[:, chunk]]
+
+
+def _rows(records: list[Record]) -> np.ndarray:
+    lengths = np.array([record.length for record in records])
+    shifts = np.array([record.start for record in records]) - (np.cumsum(lengths) - lengths)
+    return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+
+
+def _read(part: Part, key: str, shape: tuple[int, ...], records: list[Record]) -> np.ndarray:
+    """All of a part's rows as float64 (rows, *shape), checked to be finite in `records`."""
+    stored = part.array(key).rows(0, part.rows).reshape(part.rows, -1)
+    values = np.zeros((part.rows, int(np.prod(shape))))
+    values[:, : stored.shape[1]] = stored
+    if not np.isfinite(values).all():
+        for record in records:
+            if len(bad := np.argwhere(~np.isfinite(values[record.start :][: record.length]))):
+                raise InputError(
+                    f"{key!r} is NaN or infinite at step {bad[0, 0]} of episode {record.id}. "
+                    "Exclude the episode with `trackpolicy clean`, or drop the key from `inputs`."
+                )
+    return values.reshape(part.rows, *shape)
+
+
+class _Summary:
+    """Running moments, and a uniform sample that thins out as it fills."""
+
+    def __init__(self, columns: int) -> None:
+        self._count = 0
+        self._mean, self._squares = np.zeros(columns), np.zeros(columns)
+        self._min, self._max = np.full(columns, np.inf), np.full(columns, -np.inf)
+        self._sample: list[np.ndarray] = []
+        self._sampled = 0
+        self._share = 1.0
+        self._rng = np.random.default_rng(0)
+
+    def add(self, values: np.ndarray) -> None:
+        count, mean = self._count + len(values), values.mean(axis=0)
+        gap = mean - self._mean  # Chan's update, which stays exact far from zero
+        self._squares += ((values - mean) ** 2).sum(axis=0)
+        self._squares += gap**2 * self._count * len(values) / count
+        self._mean += gap * len(values) / count
+        self._count = count
+        self._min = np.minimum(self._min, values.min(axis=0))
+        self._max = np.maximum(self._max, values.max(axis=0))
+        self._sample.append(self._thinned(values, self._share))
+        self._sampled += self._sample[-1].size
+        while self._sampled > max(_QUANTILE_VALUES, 1000 * values.shape[1]):
+            self._share /= 2
+            self._sample = [self._thinned(np.concatenate(self._sample), 0.5)]
+            self._sampled = self._sample[0].size
+
+    def result(self) -> dict[str, list[float]]:
+        q01, median, q99 = np.quantile(np.concatenate(self._sample), [0.01, 0.5, 0.99], axis=0)
+        std = np.sqrt(self._squares / self._count)
+        names = ("min", "max", "mean", "std", "median", "q01", "q99")
+        values = (self._min, self._max, self._mean, std, median, q01, q99)
+        return {name: value.tolist() for name, value in zip(names, values, strict=True)}
+
+    def _thinned(self, values: np.ndarray, share: float) -> np.ndarray:
+        return values if share == 1 else values[self._rng.random(len(values)) < share]

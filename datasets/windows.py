@@ -1,0 +1,209 @@
+"""Fixed-length windows over a store's episodes, padded at both ends."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.fields import ACTION, Fields, schemas_of
+from trackpolicy.datasets.future_tracks import FutureTracks, TrackRequest
+from trackpolicy.datasets.images import Size, resize
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.index import Record
+from trackpolicy.datasets.store.part import Part
+
+Batch = dict[str, Any]  # arrays and dictionaries of arrays, each with the batch first
+
+
+class WindowDataset:
+    """A window is `horizon` steps, and the last of its first `n_obs_steps` is "now".
+
+    Steps outside the episode repeat its first or last one. An item holds:
+
+        obs              by key: uint8 (n_obs_steps, H, W, 3) or float32 (n_obs_steps, ...)
+        obs_mask         bool (n_obs_steps,): False in padding
+        present          by key, bool: False, with zeros in `obs`, where the episode lacks the key
+        action           float32 (horizon, A), from the window's step `n_latency_steps` on
+        action_mask      bool (horizon,): False in padding, and for episodes without actions
+        action_dims      bool (A,): False for dimensions that the episode lacks
+        previous_action  float32 (A,): the step before `action`
+        tracks           by camera, with `tracks=`: see FutureTracks
+    """
+
+    def __init__(
+        self,
+        store: EpisodeStore,
+        n_obs_steps: int = 2,
+        horizon: int = 16,
+        *,
+        pad_before: int | None = None,
+        pad_after: int | None = None,
+        n_latency_steps: int = 0,
+        stride: int = 1,
+        inputs: Sequence[str] | Fields | None = None,
+        image_size: Any = None,
+        aliases: Mapping[str, str] | None = None,
+        episodes: Sequence[str] | None = None,
+        action_free: Collection[str] = (),
+        tracks: FutureTracks | None = None,
+    ) -> None:
+        """By default each step is "now" in one window, and `inputs` are all that are numeric.
+
+        `stride` is the distance between a window's steps. `aliases` gives stored names by the
+        names to use. `episodes` and `action_free`, whose actions are withheld, are ids.
+        """
+        if not 1 <= n_obs_steps <= horizon or n_latency_steps < 0 or stride < 1:
+            raise InputError(
+                "Windows need 1 <= n_obs_steps <= horizon, n_latency_steps >= 0 and stride >= 1, "
+                f"not {n_obs_steps}, {horizon}, {n_latency_steps} and {stride}."
+            )
+        self.store = store
+        self.n_obs_steps, self.horizon = n_obs_steps, horizon
+        self.n_latency_steps, self.stride = n_latency_steps, stride
+        self.tracks = tracks
+        self.aliases = dict(aliases or {})
+        self.action_free = frozenset(action_free)
+        self.records = store.records if episodes is None else _records(store, episodes)
+        if isinstance(inputs, Fields):
+            self.fields = inputs
+        else:
+            self.fields = Fields.of(schemas_of(store, aliases), inputs, image_size)
+
+        span = horizon + n_latency_steps
+        pads = (
+            n_obs_steps - 1 if pad_before is None else pad_before,
+            span - n_obs_steps if pad_after is None else pad_after,
+        )
+        self._pad_before, after = (min(max(pad, 0), span - 1) * stride for pad in pads)
+        self._lengths = np.array([record.length for record in self.records], np.int64)
+        counts = self._lengths - (span - 1) * stride + self._pad_before + after
+        # Episode e owns windows first_window[e] to first_window[e + 1].
+        self.first_window = np.concatenate([[0], np.cumsum(np.maximum(counts, 0))])
+
+    def __len__(self) -> int:
+        return int(self.first_window[-1])
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
+        batch = self.batch(indices)
+        return [_item(batch, number) for number in range(len(indices))]
+
+    def batch(
+        self, indices: Sequence[int] | np.ndarray, rng: np.random.Generator | None = None
+    ) -> Batch:
+        """The windows at `indices`, decoded straight into stacked arrays.
+
+        `rng` picks the tracked points; without it the choice follows from `indices`.
+        """
+        numbers, steps = self.locate(indices)
+        lengths = self._lengths[numbers, None]
+        real = (steps >= 0) & (steps < lengths)
+        steps = np.clip(steps, 0, lengths - 1)
+        records = [self.records[number] for number in numbers.tolist()]
+        parts = [self.store.part(record.part) for record in records]
+        rows = steps + np.array([record.start for record in records], np.int64)[:, None]
+
+        observed = slice(1, 1 + self.n_obs_steps)
+        batch: Batch = {"obs": {}, "obs_mask": real[:, observed], "present": {}}
+        for key, size in self.fields.cameras.items():
+            read = _read_frames(parts, self.stored_name(key), rows[:, observed], size)
+            batch["obs"][key], batch["present"][key] = read
+        for key, shape in self.fields.arrays.items():
+            values, sizes = _read_rows(parts, self.stored_name(key), rows[:, observed], shape)
+            batch["obs"][key], batch["present"][key] = values, sizes > 0
+        if size := self.fields.action_size:
+            acting = [
+                None if record.id in self.action_free else part
+                for record, part in zip(records, parts, strict=True)
+            ]
+            first = self.n_latency_steps
+            actions, sizes = _read_rows(acting, self.stored_name(ACTION), rows[:, first:], (size,))
+            batch["action"], batch["previous_action"] = actions[:, 1:], actions[:, 0]
+            batch["action_mask"] = real[:, 1 + first :] & (sizes > 0)[:, None]
+            batch["action_dims"] = np.arange(size) < sizes[:, None]
+        if self.tracks:
+            rng = rng or np.random.default_rng(np.asarray(indices) % len(self))
+            now = steps[:, self.n_obs_steps].tolist()
+            requests = [TrackRequest(*each) for each in zip(parts, records, now, strict=True)]
+            batch["tracks"] = {
+                key: self.tracks.read(requests, self.stored_name(key), size, self.stride, rng)
+                for key, size in self.fields.cameras.items()
+            }
+        return batch
+
+    def locate(self, indices: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For B windows: positions in `records` (B,), and steps before clamping (B, 1 + span).
+
+        The steps begin with the one before the window, which delta actions need.
+        """
+        windows = np.asarray(indices, np.int64)
+        if ((windows < -len(self)) | (windows >= len(self))).any():
+            raise IndexError(f"There are {len(self)} windows, and {indices} is out of range.")
+        windows = np.where(windows < 0, windows + len(self), windows)
+        numbers = np.searchsorted(self.first_window, windows, side="right") - 1
+        starts = windows - self.first_window[numbers] - self._pad_before
+        offsets = np.arange(-1, self.horizon + self.n_latency_steps) * self.stride
+        return numbers, starts[:, None] + offsets
+
+    def stored_name(self, key: str) -> str:
+        return self.aliases.get(key, key)
+
+
+def _records(store: EpisodeStore, ids: Sequence[str]) -> list[Record]:
+    by_id = {record.id: record for record in store.records}
+    if missing := [episode for episode in ids if episode not in by_id]:
+        raise InputError(
+            f"{len(missing)} episodes, such as {missing[0]}, are not in {store.path} or have been "
+            "excluded. Bring them back, or start a new run_dir."
+        )
+    return [by_id[episode] for episode in ids]
+
+
+def _read_frames(
+    parts: list[Part], camera: str, rows: np.ndarray, size: Size
+) -> tuple[np.ndarray, np.ndarray]:
+    """uint8 (B, T, H, W, 3) for `rows` (B, T), and which of the B parts have the camera."""
+    clips = np.empty((*rows.shape, *size, 3), np.uint8)
+    present = np.array([camera in part.schema.cameras for part in parts], bool)
+    clips[~present] = 0
+    for clip, part, clip_rows in zip(clips, parts, rows.tolist(), strict=True):
+        if camera not in part.schema.cameras:
+            continue
+        reader = part.camera(camera)
+        for step, row in enumerate(clip_rows):
+            if step and row == clip_rows[step - 1]:
+                clip[step] = clip[step - 1]
+            elif reader.shape[:2] == size:
+                reader.decode_into(clip[step], row)
+            else:
+                stored = np.empty(reader.shape, np.uint8)
+                reader.decode_into(stored, row)
+                clip[step] = resize(stored, size)
+    return clips, present
+
+
+def _read_rows(
+    parts: Sequence[Part | None], key: str, rows: np.ndarray, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """float32 (B, T, *shape) for ascending `rows` (B, T), and how many numbers a step has (B,)."""
+    values = np.zeros((*rows.shape, int(np.prod(shape))), np.float32)
+    sizes = np.zeros(len(rows), np.int64)
+    offsets = rows - rows[:, :1]
+    bounds = zip(parts, rows[:, 0].tolist(), rows[:, -1].tolist(), strict=True)
+    for number, (part, first, last) in enumerate(bounds):
+        if part is None or key not in part.schema.arrays:
+            continue
+        block = part.array(key).rows(first, last + 1).reshape(last + 1 - first, -1)
+        sizes[number] = size = block.shape[1]
+        values[number, :, :size] = block.take(offsets[number], axis=0)
+    return values.reshape(*rows.shape, *shape), sizes
+
+
+def _item(batch: Batch, number: int) -> Batch:
+    return {
+        key: _item(value, number) if isinstance(value, dict) else value[number]
+        for key, value in batch.items()
+    }

@@ -1,0 +1,1 @@
+"""Action heads: modules with `loss` and `sample` over chunks of normalized actions."""

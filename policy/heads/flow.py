@@ -1,0 +1,52 @@
+"""Flow matching (Lipman et al. 2023) over a chunk of actions."""
+
+import torch
+from torch import Tensor, nn
+
+from trackpolicy.policy.layers import ExactLinear, ResidualMlp, fourier_features, masked_mean
+
+_OCTAVES = 6
+
+
+class FlowHead(nn.Module):
+    """Learns the velocity that carries noise along a straight line to the demonstrated chunk."""
+
+    def __init__(
+        self,
+        context_width: int,
+        horizon: int,
+        action_size: int,
+        width: int = 384,
+        depth: int = 3,
+        steps: int = 10,
+        draws: int = 1,
+    ) -> None:
+        """`steps` Euler steps sample a chunk. `draws` noises share each encoded observation."""
+        super().__init__()
+        self.chunk_shape = (horizon, action_size)
+        self.steps, self.draws = steps, draws
+        self.embed_context = nn.Linear(context_width, width)
+        self.embed_chunk = ExactLinear(horizon * action_size + 2 * _OCTAVES, width)
+        self.body = ResidualMlp(width, depth)
+        self.velocity = ExactLinear(width, horizon * action_size)
+
+    def loss(self, context: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
+        """`context` is (B, C); `actions` and their `mask` are (B, horizon, A)."""
+        noise = torch.randn(self.draws, *actions.shape, device=actions.device)
+        time = torch.rand(self.draws, len(actions), 1, device=actions.device)
+        noisy = torch.lerp(noise, actions, time[..., None])
+        velocity = self._velocity(self.embed_context(context), noisy, time)
+        return masked_mean((velocity - (actions - noise)).square(), mask)
+
+    def sample(self, context: Tensor, generator: torch.Generator) -> Tensor:
+        """One chunk (B, horizon, A) for each context. `generator` is on the CPU."""
+        embedded = self.embed_context(context)
+        chunk = torch.randn(len(context), *self.chunk_shape, generator=generator).to(context.device)
+        for step in range(self.steps):
+            time = chunk.new_full((len(chunk), 1), step / self.steps)
+            chunk = chunk + self._velocity(embedded, chunk, time) / self.steps
+        return chunk
+
+    def _velocity(self, embedded: Tensor, chunk: Tensor, time: Tensor) -> Tensor:
+        features = torch.cat([chunk.flatten(-2), fourier_features(time, _OCTAVES)], dim=-1)
+        return self.velocity(self.body(self.embed_chunk(features) + embedded)).view(chunk.shape)

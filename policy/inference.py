@@ -1,0 +1,189 @@
+"""Using an exported policy on raw observations."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_convert
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.fields import ACTION
+from trackpolicy.datasets.images import resize
+from trackpolicy.datasets.windows import Batch
+from trackpolicy.policy.export import read_policy
+from trackpolicy.policy.network import PolicyNetwork
+
+
+def load_policy(
+    path: str | PathLike[str],
+    device: str | torch.device = "cpu",
+    *,
+    robot: int = 0,
+    allow_targets: Collection[str] = (),
+) -> "Policy":
+    """Load `RUN_DIR/policy`. It needs no store.
+
+    `robot` picks one store of a mix, by position. Classes from outside trackpolicy are imported
+    only if `allow_targets` names them.
+    """
+    with torch.random.fork_rng(devices=[]):  # initial weights would use up the caller's numbers
+        network, n_action_steps = read_policy(Path(path).expanduser(), allow_targets)
+    if robot not in range(len(network.spec.robots)):
+        raise InputError(f"robot={robot}, but the policy knows {len(network.spec.robots)}, from 0.")
+    return Policy(network.to(device).eval(), n_action_steps, robot)
+
+
+class Policy:
+    """Takes observations as the source had them, and gives actions in the source's units.
+
+    inputs    the shape of each observation, without the batch
+    columns   names along the last axis, for the inputs and the "action" that have them
+    fps       how many times a second `act` expects to be called; None if the data did not say
+    """
+
+    def __init__(self, network: PolicyNetwork, n_action_steps: int, robot: int = 0) -> None:
+        self._network, self._spec, self._robot = network, network.spec, robot
+        self._schema = schema = self._spec.robots[robot].schema
+        shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
+        shapes |= {key: array.shape for key, array in schema.arrays.items()}
+        self.inputs = {key: shapes[key] for key in self._spec.inputs if key in shapes}
+        self.columns = {
+            key: list(array.columns)
+            for key, array in schema.arrays.items()
+            if array.columns and key in (*self.inputs, ACTION)
+        }
+        self.fps = self._spec.fps
+        self.n_obs_steps = self._spec.n_obs_steps
+        self.n_action_steps = n_action_steps
+        self._action_size = int(np.prod(shapes.get(ACTION, self._spec.fields.action_size)))
+        self.reset()
+
+    def reset(self, seed: int = 0) -> None:
+        """Begin new episodes. Equal seeds and observations give equal actions."""
+        self._history: deque[dict[str, np.ndarray]] = deque(maxlen=self.n_obs_steps)
+        self._planned: deque[np.ndarray] = deque()
+        self._last_action: np.ndarray | None = None
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def act(self, observation: Mapping[str, Any]) -> np.ndarray:
+        """From one step (B, ...) of each input, the next action (B, A)."""
+        step = self._checked(observation, ("batch",))
+        if self._history and (was := _batch_size(self._history[0])) != _batch_size(step):
+            raise InputError(f"The batch changed from {was} to {_batch_size(step)}. Call reset().")
+        # An episode's first step also stands for those before it, as it does in training.
+        self._history.extend([step] * (1 if self._history else self.n_obs_steps))
+        if not self._planned:
+            history = {key: np.stack([s[key] for s in self._history], axis=1) for key in step}
+            chunk = self._chunk(history, self._last_action, self._generator)
+            self._planned.extend(chunk.swapaxes(0, 1)[: self.n_action_steps])
+        self._last_action = self._planned.popleft()
+        return self._last_action[:, : self._action_size].copy()
+
+    def predict(
+        self, history: Mapping[str, Any], *, previous_action: Any = None, seed: int = 0
+    ) -> np.ndarray:
+        """From the last steps (B, n_obs_steps, ...) of each input, the actions (B, T, A) from now.
+
+        It keeps no state. A policy of delta actions counts from `previous_action` (B, A), and
+        without one from the robot's state.
+        """
+        steps = self._checked(history, ("batch", self.n_obs_steps))
+        if previous_action is not None:
+            shape = ("batch", self._action_size)
+            previous_action = _checked_array("previous_action", previous_action, shape)
+            previous_action = _padded(previous_action, self._spec.fields.action_size)
+        chunk = self._chunk(steps, previous_action, torch.Generator().manual_seed(seed))
+        return chunk[..., : self._action_size]
+
+    def _chunk(
+        self,
+        history: dict[str, np.ndarray],
+        previous: np.ndarray | None,
+        generator: torch.Generator,
+    ) -> np.ndarray:
+        actions = self._spec.actions
+        state = history[actions.state][:, -1] if actions.state in history else None
+        if state is not None:
+            state = _padded(state.reshape(len(state), -1), self._spec.fields.arrays[actions.state])
+        device = next(self._network.parameters()).device
+        with torch.inference_mode():
+            batch = _to(default_convert(self._batch(history)), device)
+            encoded = self._network.sample(batch, generator).cpu().numpy()
+        return actions.decode(encoded[:, self.n_obs_steps - 1 :], previous, state)
+
+    def _batch(self, history: dict[str, np.ndarray]) -> Batch:
+        """What `Batches` would make of the same steps for validation."""
+        spec, size = self._spec, _batch_size(history)
+        steps = (size, self.n_obs_steps)
+        obs = {}
+        for camera, loaded in spec.fields.cameras.items():
+            obs[camera] = np.zeros((*steps, *loaded, 3), np.uint8)
+            for index in np.ndindex(steps) if camera in history else ():
+                ingested = self._schema.cameras[camera].transform(history[camera][index])
+                obs[camera][index] = resize(ingested, loaded)
+        for key, shape in spec.fields.arrays.items():
+            values = history[key].reshape(*steps, -1) if key in history else np.zeros((*steps, 0))
+            obs[key] = _padded(values, shape).reshape(*steps, *shape)
+        known = {*self._schema.cameras, *self._schema.arrays}
+        present = {key: np.full(size, key in known) for key in obs}
+        batch = {"obs": obs, "present": present, "robot": np.full(size, self._robot)}
+        spec.augmentation(batch, spec.fields.cameras, spec.point_scales(self._robot), rng=None)
+        return batch
+
+    def _checked(self, given: Mapping[str, Any], axes: tuple[Any, ...]) -> dict[str, np.ndarray]:
+        """Copies, since a caller may reuse its buffers."""
+        if missing := [key for key in self.inputs if key not in given]:
+            raise InputError(f"The observation lacks {missing}. The policy reads {self.inputs}.")
+        checked = {}
+        for key, shape in self.inputs.items():
+            if camera := self._schema.cameras.get(key):
+                # A camera that ingest resized may have had frames of several sizes.
+                frame = ("height", "width", 3) if camera.transform.size else shape
+                checked[key] = _checked_frames(key, given[key], (*axes, *frame))
+            else:
+                checked[key] = _checked_array(key, given[key], (*axes, *shape))
+        if len(sizes := {len(values) for values in checked.values()}) > 1:
+            raise InputError(f"The inputs have different batch sizes: {sorted(sizes)}.")
+        return checked
+
+
+def _shaped(key: str, values: Any, shape: tuple[Any, ...]) -> np.ndarray:
+    """Sides of `shape` that are words may have any length."""
+    array = np.array(values, order="C")
+    sides = zip(shape, array.shape, strict=False)
+    if array.ndim != len(shape) or any(not isinstance(a, str) and a != b for a, b in sides):
+        raise InputError(f"{key!r} has shape {array.shape}, not ({', '.join(map(str, shape))}).")
+    return array
+
+
+def _checked_frames(key: str, values: Any, shape: tuple[Any, ...]) -> np.ndarray:
+    frames = _shaped(key, values, shape)
+    if frames.dtype != np.uint8:
+        raise InputError(f"{key!r} is {frames.dtype}. Give frames as uint8 in 0..255.")
+    return frames
+
+
+def _checked_array(key: str, values: Any, shape: tuple[Any, ...]) -> np.ndarray:
+    array = _shaped(key, values, shape)
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise InputError(f"{key!r} holds NaN, infinity or something other than numbers.")
+    return array.astype(np.float32)
+
+
+def _padded(values: np.ndarray, shape: int | tuple[int, ...]) -> np.ndarray:
+    """Zeros after the last axis, up to the size that the largest robot of a mix has."""
+    padded = np.zeros((*values.shape[:-1], int(np.prod(shape))), np.float32)
+    padded[..., : values.shape[-1]] = values
+    return padded
+
+
+def _batch_size(observation: dict[str, np.ndarray]) -> int:
+    return len(next(iter(observation.values())))
+
+
+def _to(batch: Batch, device: torch.device) -> Batch:
+    return {k: _to(v, device) if isinstance(v, dict) else v.to(device) for k, v in batch.items()}

@@ -1,0 +1,88 @@
+"""The training step that every policy shares."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from trackpolicy.datasets.windows import Batch
+from trackpolicy.policy.layers import masked_mean
+from trackpolicy.policy.network import PolicyNetwork
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """AdamW, with a linear warm-up and then a cosine down to zero at the last step."""
+
+    lr: float = 1e-3
+    weight_decay: float = 1e-4
+    warmup_steps: int = 100
+    ema_decay: float = 0.999
+
+    def lr_factor(self, step: int, max_steps: int) -> float:
+        if step < self.warmup_steps:
+            return (step + 1) / self.warmup_steps
+        progress = (step - self.warmup_steps) / max(1, max_steps - self.warmup_steps)
+        return (1 + math.cos(math.pi * progress)) / 2
+
+
+class PolicyModule(LightningModule):
+    """Trains `network`, and keeps in `ema` the average of its weights, which is what gets used."""
+
+    def __init__(
+        self, network: PolicyNetwork, optimization: Optimization, loss_weights: dict[str, float]
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.ema = copy.deepcopy(network).requires_grad_(False).eval()
+        self._optimization = optimization
+        self._loss_weights = loss_weights
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings = self._optimization
+        return torch.optim.AdamW(
+            self.network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
+        )
+
+    def training_step(self, batch: Batch) -> dict[str, Tensor]:
+        self._seed_noise(batch)
+        return self._with_total(self.network(batch))
+
+    def validation_step(self, batch: Batch) -> dict[str, Tensor]:
+        self._seed_noise(batch)
+        metrics = self._with_total(self.ema(batch))
+        sampled = self.ema.sample(batch, torch.Generator().manual_seed(batch["seed"]))
+        mask = batch["action_mask"][..., None] & batch["action_dims"][:, None]
+        return metrics | {"action_error": masked_mean((sampled - batch["action"]).abs(), mask)}
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, *closure: Any) -> None:
+        # The rate and the average follow from the step, so a resumed run has no state to lose.
+        step, settings = self.global_step, self._optimization
+        for group in optimizer.param_groups:
+            group["lr"] = settings.lr * settings.lr_factor(step, self.trainer.max_steps)
+        super().optimizer_step(epoch, batch_idx, optimizer, *closure)
+        decay = min(settings.ema_decay, (1 + step) / (10 + step))
+        with torch.no_grad():
+            torch._foreach_lerp_([*self.ema.parameters()], [*self.network.parameters()], 1 - decay)
+            for average, buffer in zip(self.ema.buffers(), self.network.buffers(), strict=True):
+                average.copy_(buffer)
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, *_: Any, **__: Any
+    ) -> None:
+        if gradient_clip_val:  # Lightning declines to clip for a fused optimizer
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), gradient_clip_val)
+
+    def _seed_noise(self, batch: Batch) -> None:
+        torch.default_generator.manual_seed(batch["seed"])
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(batch["seed"])
+
+    def _with_total(self, losses: dict[str, Tensor]) -> dict[str, Tensor]:
+        total = sum(self._loss_weights.get(name, 1.0) * loss for name, loss in losses.items())
+        named = {f"{name}_loss": loss.detach() for name, loss in losses.items()}
+        return {"loss": torch.as_tensor(total), **named}
