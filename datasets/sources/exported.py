@@ -1,0 +1,144 @@
+"""Reading our own exports back as they were.
+
+Other formats rename keys and have no place for ids, splits or track segments. An export keeps
+those in one file beside its data, which other tools ignore.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.track_columns import from_columns, track_key
+
+log = logging.getLogger(__name__)
+
+NOTES = "trackpolicy.notes"  # Parquet, under a name that no loader takes for data
+NOTES_VERSION = 1
+NOTES_AT_ONCE = 16  # episodes in a row group
+
+
+@dataclass(frozen=True)
+class Renaming:
+    """What an export calls each camera and array, and the arrays that its format adds."""
+
+    names: dict[str, str]
+    added: list[str]
+
+
+def restored(source: Source, path: Path) -> Source:
+    """`source` under its original names if `path` is an unchanged export, and else as it is."""
+    folder = Path(getattr(source, "path", path))
+    if not (folder / NOTES).is_file():
+        return source
+    export = ExportedSource(source, folder / NOTES)
+    if export.fits():
+        return export
+    log.warning(
+        f"The episodes of {folder} have changed since it was exported, so {NOTES} is ignored: "
+        "keys keep their exported names, and tracks are read as plain arrays."
+    )
+    return source
+
+
+class ExportedSource(Source):
+    def __init__(self, source: Source, notes: Path) -> None:
+        self.source, self.format, self._notes = source, source.format, notes
+        with self._open() as file:
+            header = json.loads(file.schema_arrow.metadata[b"trackpolicy"])
+            if header.pop("version") != NOTES_VERSION:
+                raise InputError(f"{notes} is from another version of trackpolicy. Upgrade it.")
+            self._renaming = Renaming(**header)
+            listing = file.read(["id", "length"], use_threads=False).to_pydict()
+        self._rows = {episode_id: row for row, episode_id in enumerate(listing["id"])}
+        self._lengths = listing["length"]
+        self._refs = source.episodes()
+
+    def fits(self) -> bool:
+        return len(self._refs) == len(self._lengths) and all(
+            ref.length in (None, length)
+            for ref, length in zip(self._refs, self._lengths, strict=True)
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return self.source.settings()
+
+    def episodes(self) -> list[EpisodeRef]:
+        stamp = file_stamp(self._notes)
+        return [
+            EpisodeRef(episode_id, stable_hash(ref.stamp, stamp), ref.length)
+            for episode_id, ref in zip(self._rows, self._refs, strict=True)
+        ]
+
+    def load(self, episode_id: str) -> SourceEpisode:
+        if (row := self._rows.get(episode_id)) is None:
+            raise InputError(f"{self._notes.parent} has no episode {episode_id!r}.")
+        episode = self.source.load(self._refs[row].id)
+        if episode.length != self._lengths[row]:
+            raise InputError(
+                f"Episode {episode_id} has {episode.length} steps, but {self._lengths[row]} were "
+                f"exported. Copy the data set again, or delete {self._notes} if you edited it."
+            )
+        with self._open() as file:
+            group = file.read_row_group(row // NOTES_AT_ONCE, ["notes"], use_threads=False)
+            notes = json.loads(group["notes"][row % NOTES_AT_ONCE].as_py())
+
+        original = {exported: key for key, exported in self._renaming.names.items()}
+        arrays = {
+            original.get(key, key): values
+            for key, values in episode.arrays.items()
+            if key not in self._renaming.added
+        }
+        for key in arrays.keys() & notes["shapes"].keys():  # LeRobot makes (T,) of (T, 1)
+            if arrays[key][0].size == np.prod(notes["shapes"][key]):
+                arrays[key] = arrays[key].reshape(episode.length, *notes["shapes"][key])
+        times = notes["timestamps"]
+        return replace(
+            episode,
+            cameras={original.get(name, name): camera for name, camera in episode.cameras.items()},
+            tracks=self._take_tracks(arrays, notes["tracks"]),
+            arrays={key: arrays[key] for key in notes["shapes"] if key in arrays} | arrays,
+            columns={key: names for key, names in notes["columns"].items() if key in arrays},
+            # Where the format has a place for these two, the user may have edited them there.
+            instruction=episode.instruction or notes["instruction"],
+            fps=episode.fps or notes["fps"],
+            timestamps=None if times is None else np.array(times),
+            split=notes["split"],
+            metadata=notes["metadata"],
+        )
+
+    @staticmethod
+    def _take_tracks(arrays: dict[str, np.ndarray], sets: dict[str, dict[str, Any]]) -> dict:
+        tracks: dict[str, dict] = {}
+        for name, cameras in sets.items():
+            for camera, description in cameras.items():
+                keys = [track_key(name, camera, field) for field in ("xy", "visible", "point_id")]
+                xy, visible, _ = (arrays.pop(key, None) for key in keys)
+                if description and xy is not None and visible is not None:  # else `ignore`d
+                    segments = from_columns(xy, visible.reshape(xy.shape[:2]), description)
+                    tracks.setdefault(name, {})[camera] = segments
+        return tracks
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        try:
+            with pq.ParquetFile(self._notes) as file:
+                yield file
+        except InputError:
+            raise
+        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"{self._notes} is damaged ({error}). Copy it again, or delete it to read the "
+                "data set under its exported names."
+            ) from error
