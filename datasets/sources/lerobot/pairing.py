@@ -1,0 +1,71 @@
+"""The rule that gives each row of an episode its video frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.sources.lerobot.catalogue import Clip
+from trackpolicy.datasets.video import VideoInfo
+from trackpolicy.datasets.video.timing import nearest_frames
+
+MAX_DROPPED_ROWS = 2  # a recorder that stops its camera first loses a frame or two
+
+
+class Pairing(NamedTuple):
+    frames: np.ndarray  # the frame in the file for each row; the very last rows may have none
+    available: int  # the frames that the file holds for the episode
+    rule: str | None  # "order" or "time", where rows and frames disagree
+    finding: str
+
+
+def pair(clip: Clip, video: VideoInfo, row_times: np.ndarray, late_by: float = 0.0) -> Pairing:
+    """Pair in order where the counts agree, and otherwise by time.
+
+    `row_times` (T,) are seconds from the episode's start, on a clock that is `late_by` ahead.
+    """
+    rows, half_frame = len(row_times), 0.5 / video.fps
+    first, stop, origin = _locate(clip, video, rows)
+    times = video.times[first:stop] - origin
+    if video.truncated and stop == len(video) and (clip.stop is None or len(times) < rows):
+        raise video.truncation_error()
+    if len(times) == rows:
+        gap = np.abs(times - row_times).max()
+        finding = f"its frames and rows are up to {gap:.3g} s apart"
+        return Pairing(np.arange(first, stop), rows, "order" if gap > half_frame else None, finding)
+
+    finding = f"it has {len(times)} frames for {rows} rows"
+    nearest = np.full(rows, -1)
+    if len(times):
+        nearest = nearest_frames(times, row_times - late_by, half_frame)
+    if (nearest < 0).any():
+        row = int(np.argmin(nearest))
+        only_the_end = row > 0 and row_times[row] - late_by > times[-1]
+        if not only_the_end or rows - row > MAX_DROPPED_ROWS:
+            raise InputError(
+                f"{video.path} does not fit the episode: {finding}, and no frame for row {row} "
+                f"at {origin + row_times[row]:.3f} s. Copy it again, or exclude the episode."
+            )
+        nearest = nearest[:row]
+    return Pairing(first + nearest, len(times), "time", finding)
+
+
+def _locate(clip: Clip, video: VideoInfo, rows: int) -> tuple[int, int, float]:
+    """The episode's first frame, the one after its last, and the time at which it starts."""
+    if clip.start is None and clip.rows_in_file is None:
+        return 0, len(video), video.times[0]
+    if clip.start is None:
+        if video.truncated:
+            raise video.truncation_error()
+        if clip.rows_in_file != len(video):
+            raise InputError(
+                f"{video.path} has {len(video)} frames for the {clip.rows_in_file} rows of its "
+                "episodes, and meta/episodes has no from_timestamp to place them. Restore it."
+            )
+        return clip.rows_before, clip.rows_before + rows, video.times[clip.rows_before]
+    half_frame = 0.5 / video.fps
+    # LeRobot adds up durations from 0, also for a file whose own clock starts later.
+    offset = video.times[0] if clip.earliest_start < video.times[0] - half_frame else 0.0
+    end = clip.stop if clip.stop and clip.stop > clip.start else clip.start + rows / video.fps
+    first, stop = np.searchsorted(video.times, np.add([clip.start, end], offset - half_frame))
+    return int(first), int(stop), clip.start + offset
