@@ -1,6 +1,7 @@
 """The rule that an episode's action, where it has one, is the array `action`."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,12 +37,16 @@ def name_action(episode: SourceEpisode) -> SourceEpisode:
     for prefix in ("action/", "action.", "actions/", "actions."):
         leaves = [key for key in arrays if key.startswith(prefix) and is_numeric(arrays[key])]
         if leaves:
-            leaves.sort(key=_action_order)
-            arrays["action"], names = join(episode, leaves)
-            episode.columns["action"] = [name.removeprefix(prefix) for name in names]
-            episode.metadata["action_parts"] = leaves
+            join_action(episode, sorted(leaves, key=_action_order))
             break
     return episode
+
+
+def join_action(episode: SourceEpisode, leaves: Sequence[str]) -> None:
+    """Make `action` of these leaves, and record their order."""
+    episode.arrays["action"], names = join(episode, leaves)
+    episode.columns["action"] = [re.sub(r"^actions?[/.]", "", name) for name in names]
+    episode.metadata["action_parts"] = list(leaves)
 
 
 def join(episode: SourceEpisode, keys: Sequence[str]) -> tuple[np.ndarray, list[str]]:

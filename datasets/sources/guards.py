@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from trackpolicy.datasets.errors import InputError
 
 MAX_STEPS = 10_000_000  # of one episode: more than two days at 50 Hz
@@ -73,6 +75,16 @@ def check_length(steps: Any, where: object) -> int:
     return int(steps)
 
 
+def episode_bounds(ends: np.ndarray, where: object) -> list[int]:
+    """The first row of each episode and the end of the last, from the row after each one's last."""
+    bounds = np.concatenate([[0], ends if ends.dtype.kind in "iuf" else [np.nan]])
+    if not (np.isfinite(bounds).all() and (np.diff(bounds) >= 0).all() and (bounds % 1 == 0).all()):
+        raise InputError(
+            f"{where} must hold rising whole numbers: the row after each episode's last."
+        )
+    return [int(bound) for bound in bounds]
+
+
 def check_frame_size(height: int, width: int, where: object) -> None:
     if min(height, width) < 1 or int(height) * int(width) > MAX_FRAME_PIXELS:
         raise InputError(
@@ -102,7 +114,7 @@ def walk_files(
     """Files below `root` with one of `suffixes` in any case, lazily and in natural order.
 
     Links are followed, but no folder is entered twice, and a folder that really is below `root`
-    goes by its own name. Hidden entries are left out, as are folders that `prune` accepts.
+    goes by its own name. Hidden entries are left out, as are stores and what `prune` accepts.
     """
     endings = tuple(suffix.lower() for suffix in suffixes)
     real_root = root.resolve()
@@ -130,7 +142,8 @@ def walk_files(
             if real in seen or (entry.is_symlink() and is_listed_elsewhere(real)) or prune(path):
                 continue
             seen.add(real)
-            yield from visit(path)
+            if not is_store(path):  # whose previews would pass for demonstrations
+                yield from visit(path)
 
     return visit(root)
 
@@ -140,6 +153,14 @@ def find_files(root: Path, suffixes: Iterable[str]) -> list[Path]:
     if root.is_dir():
         return list(walk_files(root, suffixes))
     return [root] if root.name.lower().endswith(tuple(s.lower() for s in suffixes)) else []
+
+
+def is_store(folder: Path) -> bool:
+    try:
+        root = json.loads((folder / "zarr.json").read_bytes())
+        return bool(root["attributes"]["format"] == "trackpolicy")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _is_hidden(name: str) -> bool:
@@ -186,8 +207,8 @@ def suggest(name: object, known: Iterable[str]) -> str:
     names = list(known)
     if not names:
         return "There are none."
-    leaf = re.split(r"[/.]", str(name))[-1]
-    close = [other for other in names if re.split(r"[/.]", other)[-1] == leaf]
+    leaf = re.split(r"[/.]", str(name))[-1].casefold()
+    close = [other for other in names if re.split(r"[/.]", other)[-1].casefold() == leaf]
     close = close[:3] or difflib.get_close_matches(str(name), names, n=3)
     listing = ", ".join(names[:30]) + (f" and {len(names) - 30} more" if len(names) > 30 else "")
     guess = f"Did you mean {' or '.join(map(repr, close))}? " if close else ""

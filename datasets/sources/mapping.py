@@ -1,6 +1,7 @@
 """A source seen through a mapping: keys chosen and joined, frames resized, steps thinned."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,10 @@ import numpy as np
 
 from trackpolicy.datasets.errors import InputError, SkipEpisode
 from trackpolicy.datasets.hashing import stable_hash
-from trackpolicy.datasets.sources.actions import column_labels, flatten, is_numeric
+from trackpolicy.datasets.sources.array_rules import Misfit, build_array
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.sources.episode_filter import EpisodeFilter
-from trackpolicy.datasets.sources.guards import suggest
+from trackpolicy.datasets.sources.guards import matches, suggest
 from trackpolicy.datasets.sources.mapping_spec import (
     ArrayRule,
     CameraRule,
@@ -21,15 +22,14 @@ from trackpolicy.datasets.sources.mapping_spec import (
     Part,
     parse_mapping,
 )
+from trackpolicy.datasets.sources.shape_meta import parse_shape_meta, shape_rule
 from trackpolicy.datasets.sources.striding import strided
 
 log = logging.getLogger(__name__)
 
+Rule = CameraRule | ArrayRule
+
 _WITNESSES = 16  # episodes consulted before a mapping is declared wrong
-
-
-class _Misfit(Exception):
-    """A rule does not fit one episode. Whether the rule or the episode is at fault is open."""
 
 
 def apply_mapping(source: Source, /, **mapping: Any) -> Source:
@@ -38,9 +38,10 @@ def apply_mapping(source: Source, /, **mapping: Any) -> Source:
     A rule that fits none of a sample of episodes raises MappingError from `load`. If it fits
     some, the others fail one by one, with InputError.
     """
-    return MappedSource(
-        source, parse_mapping(mapping), EpisodeFilter.parse(mapping.get("episodes"))
-    )
+    spec = parse_mapping(mapping)
+    if mapping.get("shape_meta") is not None:
+        spec = replace(spec, shape_meta=parse_shape_meta(mapping["shape_meta"]))
+    return MappedSource(source, spec, EpisodeFilter.parse(mapping.get("episodes")))
 
 
 class MappedSource(Source):
@@ -54,13 +55,12 @@ class MappedSource(Source):
         return self.source.settings() | ({"mapping": content} if content else {})
 
     def episodes(self) -> list[EpisodeRef]:
-        self._listing = self.source.episodes()
-        self.__dict__.pop("_leading", None)
+        self._positions = _positions(listing := self.source.episodes())
         filters = asdict(self._wanted, dict_factory=_without_defaults)
         for key in ("first", "include", "exclude"):  # judged here, so others keep their stamps
             filters.pop(key, None)
         refs = []
-        for ref in self._listing:
+        for ref in listing:
             reasons = self._unwanted(ref.id) or filters
             stamp = stable_hash(ref.stamp, reasons) if reasons else ref.stamp
             length = ref.length and len(range(0, ref.length, self._spec.stride))
@@ -76,43 +76,62 @@ class MappedSource(Source):
         result = replace(
             episode,
             cameras={},
+            arrays={},
+            columns={},
             tracks={},
             fps=spec.fps or episode.fps,
             instruction=episode.instruction or spec.instruction,
         )
-        if spec.arrays is not None:
-            result.arrays, result.columns = {}, {}
-        cameras = spec.cameras
-        if cameras is None:
-            cameras = {name: CameraRule(name) for name in episode.cameras}
-        for name, rule in [*cameras.items(), *(spec.arrays or {}).items()]:
+        for name, rule in self._rules(episode):
             if rule.optional and not all(_has(episode, key) for key in rule.keys):
                 self._note_absence(name, rule)
                 continue
             try:
                 self._apply(name, rule, episode, result)
-            except _Misfit as misfit:
+            except Misfit as misfit:
                 raise self._blame(name, rule, misfit) from None
         if both := result.cameras.keys() & result.arrays.keys():
             raise MappingError(
                 f"The mapping makes {min(both)!r} a camera and an array. Rename one."
             )
+        if result.arrays.get("action") is not episode.arrays.get("action"):
+            result.metadata = {k: v for k, v in episode.metadata.items() if k != "action_parts"}
         return strided(result, spec.stride)
 
-    def _apply(
-        self, name: str, rule: ArrayRule | CameraRule, episode: SourceEpisode, result: SourceEpisode
-    ) -> None:
+    def _rules(self, episode: SourceEpisode) -> list[tuple[str, Rule]]:
+        """One rule for each camera and array that `episode` is to have."""
+        spec = self._spec
+        cameras = {key: CameraRule(key) for key in episode.cameras}
+        arrays = {key: ArrayRule([Part(key)]) for key in episode.arrays}
+        if spec.shape_meta is not None:
+            cameras, arrays = {}, {}
+            for name, entry in spec.shape_meta.items():
+                rule = shape_rule(name, entry, episode)
+                if isinstance(rule, ArrayRule):
+                    arrays[name] = rule
+                else:  # mapping.fit and the like outrank a shape_meta, and a camera's own do too
+                    own = (spec.cameras or {}).get(name, replace(rule, transform={}))
+                    key = rule.key if own.key == name else own.key
+                    transform = rule.transform | spec.transform | own.transform
+                    cameras[name] = replace(own, key=key, transform=transform)
+            cameras = _expanded(spec.cameras or {}, episode.cameras) | cameras
+            arrays |= _expanded(spec.arrays or {}, episode.arrays)
+        else:
+            cameras = cameras if spec.cameras is None else _expanded(spec.cameras, episode.cameras)
+            arrays = arrays if spec.arrays is None else _expanded(spec.arrays, episode.arrays)
+        return [*cameras.items(), *arrays.items()]
+
+    def _apply(self, name: str, rule: Rule, episode: SourceEpisode, result: SourceEpisode) -> None:
         if isinstance(rule, ArrayRule):
-            result.arrays[name], names = _build_array(rule, episode)
+            result.arrays[name], names = build_array(rule, episode)
             if names:
                 result.columns[name] = names
             return
+        if rule.key in episode.arrays and rule.key not in episode.cameras:
+            raise Misfit(f"{rule.key!r} is an array, not a camera. List it under `arrays`.")
         if rule.key not in episode.cameras:
-            if rule.key in episode.arrays:
-                raise _Misfit(f"{rule.key!r} is an array, not a camera. List it under `arrays`.")
-            raise _Misfit(
-                f"there is no camera {rule.key!r} with frames. {suggest(rule.key, episode.cameras)}"
-            )
+            hint = suggest(rule.key, episode.cameras)
+            raise Misfit(f"there is no camera {rule.key!r} with frames. {hint}")
         camera = episode.cameras[rule.key]
         transform = replace(camera.transform, **self._spec.transform | rule.transform)
         result.cameras[name] = replace(camera, transform=transform)
@@ -121,47 +140,65 @@ class MappedSource(Source):
                 result.tracks.setdefault(track_set, {})[name] = by_camera[rule.key]
 
     @cached_property
-    def _listing(self) -> list[EpisodeRef]:
-        return self.source.episodes()
-
-    @cached_property
-    def _leading(self) -> set[str]:
-        return {ref.id for ref in self._listing[: self._wanted.first]}
+    def _positions(self) -> dict[str, int]:
+        return _positions(self.source.episodes())
 
     def _unwanted(self, episode_id: str) -> str | None:
-        if self._wanted.first and episode_id not in self._leading:
+        if self._wanted.first and self._positions.get(episode_id, 0) >= self._wanted.first:
             return "beyond episodes.first"
         return self._wanted.reason_against(episode_id)
 
-    def _fits_somewhere(self, name: str, rule: ArrayRule | CameraRule) -> bool:
-        """Whether `rule` fits any of a sample of episodes. Every process draws the same one."""
-        if (label := _label(name, rule)) not in self._verdicts:
-            ids = [ref.id for ref in self._listing if not self._unwanted(ref.id)]
+    def _fits_somewhere(self, label: str) -> bool:
+        """Whether a rule fits any of a sample of episodes. Every process draws the same one."""
+        if label not in self._verdicts:
+            ids = [name for name in self._positions if not self._unwanted(name)]
             positions = np.linspace(0, len(ids) - 1, min(len(ids), _WITNESSES), dtype=int)
-            self._verdicts[label] = any(self._fits(name, rule, ids[at]) for at in positions)
+            self._verdicts[label] = any(self._fits(label, ids[at]) for at in positions)
         return self._verdicts[label]
 
-    def _fits(self, name: str, rule: ArrayRule | CameraRule, episode_id: str) -> bool:
+    def _fits(self, label: str, episode_id: str) -> bool:
         try:
-            self._apply(name, rule, self.source.load(episode_id), SourceEpisode(0))
-        except (_Misfit, InputError, SkipEpisode):
+            episode = self.source.load(episode_id)
+            for name, rule in self._rules(episode):  # a pattern that matches is not among them
+                if _label(name, rule) == label:
+                    self._apply(name, rule, episode, SourceEpisode(0))
+        except (Misfit, InputError, SkipEpisode):
             return False
         return True
 
-    def _blame(self, name: str, rule: ArrayRule | CameraRule, misfit: _Misfit) -> InputError:
-        if not self._fits_somewhere(name, rule):
-            return MappingError(f"{_label(name, rule)}: {misfit}")
+    def _blame(self, name: str, rule: Rule, misfit: Misfit) -> InputError:
+        if not self._fits_somewhere(label := _label(name, rule)):
+            return MappingError(f"{label}: {misfit}")
         return InputError(
-            f"{_label(name, rule)} fits other episodes, but in this one {misfit} To keep episodes "
-            "that lack a key, add `optional: true`; to skip them, use mapping.episodes.having."
+            f"{label} fits other episodes, but in this one {misfit} To keep episodes that lack a "
+            "key, add `optional: true`; to skip them, use mapping.episodes.having."
         )
 
-    def _note_absence(self, name: str, rule: ArrayRule | CameraRule) -> None:
-        if _label(name, rule) not in self._verdicts and not self._fits_somewhere(name, rule):
-            log.warning(f"{_label(name, rule)} is optional, and no sampled episode has it.")
+    def _note_absence(self, name: str, rule: Rule) -> None:
+        if (label := _label(name, rule)) not in self._verdicts and not self._fits_somewhere(label):
+            log.warning(f"{label} is optional, and no sampled episode has it.")
 
 
-def _label(name: str, rule: ArrayRule | CameraRule) -> str:
+def _expanded(rules: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """`rules` with each pattern replaced by the keys it matches that no other rule uses."""
+    used = {key for name, rule in rules.items() for key in (name, *rule.keys)}
+    expanded: dict[str, Any] = {}
+    for name, rule in rules.items():
+        matched = [key for key in keys if matches(key, [name])] if "*" in name else []
+        if not matched:
+            expanded[name] = rule
+        for key in (key for key in matched if key not in used):
+            is_camera = isinstance(rule, CameraRule)
+            origin = {"key": key} if is_camera else {"parts": [replace(rule.parts[0], key=key)]}
+            expanded.setdefault(key, replace(rule, **origin))
+    return expanded
+
+
+def _positions(listing: list[EpisodeRef]) -> dict[str, int]:
+    return {ref.id: position for position, ref in enumerate(listing)}
+
+
+def _label(name: str, rule: Rule) -> str:
     return f"mapping.{'arrays' if isinstance(rule, ArrayRule) else 'cameras'}.{name}"
 
 
@@ -173,57 +210,3 @@ def _without_defaults(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     """So that a setting added in a later version leaves existing stores valid."""
     defaults = {"transform": {}, "metadata": {}, "stride": 1, "optional": False}
     return {key: value for key, value in fields if value != defaults.get(key)}
-
-
-def _build_array(rule: ArrayRule, episode: SourceEpisode) -> tuple[np.ndarray, list[str] | None]:
-    if len(rule.parts) == 1:
-        array, names = _read_part(rule.parts[0], episode)
-    else:
-        arrays = [_read_part(part, episode)[0] for part in rule.parts]
-        if not all(map(is_numeric, arrays)):
-            raise _Misfit(f"only numbers can be joined, and one of {rule.keys} holds text.")
-        array = np.concatenate([flatten(array) for array in arrays], axis=1)
-        names = [label for part in rule.parts for label in _part_labels(part, episode)]
-    array, names = _pick(array, names, rule.columns)
-    if rule.names is not None:
-        width = array.shape[-1] if array.ndim > 1 else 1
-        if len(rule.names) != width:
-            raise _Misfit(f"there are {len(rule.names)} names for {width} columns.")
-        array, names = (array if array.ndim > 1 else array[:, None]), rule.names
-    return array, names
-
-
-def _read_part(part: Part, episode: SourceEpisode) -> tuple[np.ndarray, list[str] | None]:
-    if part.key in episode.cameras:
-        raise _Misfit(f"{part.key!r} is a camera, not an array. List it under `cameras`.")
-    if part.key not in episode.arrays:
-        raise _Misfit(f"there is no array {part.key!r}. {suggest(part.key, episode.arrays)}")
-    return _pick(episode.arrays[part.key], episode.columns.get(part.key), part.columns)
-
-
-def _part_labels(part: Part, episode: SourceEpisode) -> list[str]:
-    labels = np.reshape(column_labels(episode, part.key), (1, *episode.arrays[part.key].shape[1:]))
-    return _pick(labels, episode.columns.get(part.key), part.columns)[0].ravel().tolist()
-
-
-def _pick(
-    array: np.ndarray, names: list[str] | None, columns: list[int | str] | None
-) -> tuple[np.ndarray, list[str] | None]:
-    """Choose along the last axis, by position or name."""
-    if columns is None:
-        return array, names
-    array = array if array.ndim > 1 else array[:, None]
-    width = array.shape[-1]
-    names = names if names and len(names) == width else None
-    positions = []
-    for column in columns:
-        if isinstance(column, str):
-            if not names:
-                raise _Misfit(f"the columns have no names, so give {column!r} by its position.")
-            if column not in names:
-                raise _Misfit(f"there is no column {column!r}. {suggest(column, names)}")
-            column = names.index(column)
-        if not -width <= column < width:
-            raise _Misfit(f"there is no column {column}; they run from 0 to {width - 1}.")
-        positions.append(column)
-    return array[..., positions], names and [names[position] for position in positions]

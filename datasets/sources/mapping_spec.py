@@ -56,10 +56,12 @@ class MappingSpec:
     stride: int = 1
     fps: float | None = None
     instruction: str | None = None
+    shape_meta: dict[str, dict[str, Any]] | None = None
 
 
 def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
-    known = ("cameras", "arrays", *_TRANSFORM, "stride", "fps", "instruction", "episodes")
+    known: tuple[str, ...] = ("cameras", "arrays", *_TRANSFORM, "stride", "fps", "instruction")
+    known += ("episodes", "shape_meta")  # read elsewhere
     given = section(mapping, known, "mapping")
     cameras = _rules(given.get("cameras"), _camera, "mapping.cameras")
     arrays = _rules(given.get("arrays"), _array, "mapping.arrays")
@@ -70,7 +72,7 @@ def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
     if instruction is not None and not isinstance(instruction, str):
         raise wrong("mapping.instruction", instruction, "text in quotes")
     stride = count(given.get("stride", 1), "mapping.stride")
-    transform = _transform(given, "mapping")
+    transform = parse_transform(given, "mapping")
     return MappingSpec(cameras, arrays, transform, stride, fps and float(fps), instruction)
 
 
@@ -100,7 +102,7 @@ def flag(given: Mapping[str, Any], key: str, where: str) -> bool:
     return value
 
 
-def _is_list(value: Any) -> bool:
+def is_list(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
 
 
@@ -113,12 +115,19 @@ def _name(value: Any, where: str) -> str:
 def _rules(value: Any, parse: Callable[[str, Any, str], Any], where: str) -> dict[str, Any] | None:
     if value is None:
         return None
-    if _is_list(value):
+    if is_list(value):
         value = dict.fromkeys(_name(item, f"An entry of {where}") for item in value)
     if not isinstance(value, Mapping):
         raise wrong(where, value, "a list of names, or {new name: source's name}")
     entries = {_name(name, f"A key of {where}"): entry for name, entry in value.items()}
-    return {name: parse(name, entry, f"{where}.{name}") for name, entry in entries.items()}
+    rules = {name: parse(name, entry, f"{where}.{name}") for name, entry in entries.items()}
+    for name, rule in rules.items():
+        if any("*" in key for key in [name, *rule.keys]) and rule.keys != [name]:
+            raise MappingError(
+                f"{where}.{name}: a pattern keeps the source's names, so it can be neither "
+                "renamed nor joined. Name each key."
+            )
+    return rules
 
 
 def _entry(name: str, entry: Any, known: Sequence[str], where: str) -> dict[str, Any]:
@@ -130,10 +139,10 @@ def _entry(name: str, entry: Any, known: Sequence[str], where: str) -> dict[str,
 def _camera(name: str, entry: Any, where: str) -> CameraRule:
     given = _entry(name, entry, _TRANSFORM, where)
     key = _name(given["from"], where)
-    return CameraRule(key, _transform(given, where), flag(given, "optional", where))
+    return CameraRule(key, parse_transform(given, where), flag(given, "optional", where))
 
 
-def _transform(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+def parse_transform(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     fields = {key: given[key] for key in _TRANSFORM if key in given}
     flag(given, "swap_channels", where)
     for key in ("fit", "flip"):
@@ -152,12 +161,12 @@ def _transform(given: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 def _array(name: str, entry: Any, where: str) -> ArrayRule:
     given = _entry(name, entry, ("columns", "names"), where)
-    origins = given["from"] if _is_list(given["from"]) else [given["from"]]
+    origins = given["from"] if is_list(given["from"]) else [given["from"]]
     if not origins:
         raise wrong(where, origins, "at least one of the source's arrays")
     names = given.get("names")
     if names is not None:
-        if not _is_list(names) or len(set(map(str, names))) != len(names):
+        if not is_list(names) or len(set(map(str, names))) != len(names):
             raise wrong(f"{where}.names", names, "a list with a different name for each column")
         names = [_name(item, f"An entry of {where}.names") for item in names]
     parts = [_part(origin, where) for origin in origins]
@@ -174,6 +183,6 @@ def _part(origin: Any, where: str) -> Part:
 def _columns(given: Mapping[str, Any], where: str) -> list[int | str] | None:
     if (columns := given.get("columns")) is None:
         return None
-    if not _is_list(columns) or not columns or any(type(c) not in (int, str) for c in columns):
+    if not is_list(columns) or not columns or any(type(c) not in (int, str) for c in columns):
         raise wrong(f"{where}.columns", columns, "a list of positions or names, such as [0, 1]")
     return list(columns)

@@ -132,7 +132,7 @@ def _plain(values: np.ndarray, where: str) -> np.ndarray:
         return values
     if values.dtype.kind not in "OST" or not all(isinstance(x, str | bytes) for x in values.flat):
         raise InputError(
-            f"{where} is not numbers or text. Leave it out with the reader's option `ignore`."
+            f"{where} is not numbers or text. Leave it out with +reader.ignore=[NAME]."
         )
     texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values.flat]
     return np.array(texts).reshape(values.shape)
@@ -143,12 +143,7 @@ def _read_bounds(ends: "ChunkedArray") -> list[int]:
     if len(ends.shape) != 1 or ends.dtype.kind not in "iuf" or ends.shape[0] > guards.MAX_STEPS:
         raise InputError(f"{ends.where} is {ends.dtype} {ends.shape}, not a list of row numbers.")
     ends.may_omit_chunks = False
-    bounds = np.concatenate([[0], ends.rows(0, ends.shape[0])])
-    if not (np.isfinite(bounds).all() and (np.diff(bounds) >= 0).all() and (bounds % 1 == 0).all()):
-        raise InputError(
-            f"{ends.where} must hold rising whole numbers: the row after each episode's last."
-        )
-    return [int(bound) for bound in bounds]
+    return guards.episode_bounds(ends.rows(0, ends.shape[0]), ends.where)
 
 
 def _candidates(path: Path) -> list[Path]:

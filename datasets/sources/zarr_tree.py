@@ -1,19 +1,20 @@
 """Careful reading of somebody else's zarr hierarchy, v2 or v3, in a folder or a zip."""
 
+import inspect
 import itertools
 import json
 import logging
 import os
-import threading
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numcodecs
 import numpy as np
 import zarr
 from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
 from trackpolicy.datasets.errors import InputError
@@ -128,7 +129,7 @@ class _ArrayStore(MemoryStore):
         if content is None:
             self.absent.append(key)
             return None
-        return (prototype or zarr.buffer.default_buffer_prototype()).buffer.from_bytes(content)
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(content)
 
 
 class ChunkedArray:
@@ -157,7 +158,6 @@ class ChunkedArray:
         self.may_omit_chunks = "dimension_separator" in metadata or "node_type" in metadata
         self._warned = False
         self._last: tuple[int, np.ndarray] = 0, np.empty(0)
-        self._lock = threading.Lock()
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         guards.check_array_size((stop - start, *self.shape[1:]), self.dtype.itemsize, self.where)
@@ -173,10 +173,9 @@ class ChunkedArray:
                 "The recording was cut short; remove the episode from meta/episode_ends."
             )
         while start < stop:
-            with self._lock:
-                first, block = self._last
-                if not first <= start < first + len(block):
-                    first, block = self._last = self._decode(start, stop)
+            first, block = self._last
+            if not first <= start < first + len(block):
+                first, block = self._last = self._decode(start, stop)
             yield block[start - first : stop - first]
             start = first + len(block)
 
@@ -216,19 +215,38 @@ class ChunkedArray:
         return first, block
 
 
-def _codec_names(node: Any) -> Iterator[str]:
+def _codecs(node: Any) -> Iterator[dict[str, Any]]:
+    """Every table in an array's description, since codecs can hold others."""
     if isinstance(node, dict):
-        yield from (node[key] for key in ("id", "name") if isinstance(node.get(key), str))
-        node = list(node.values())
+        yield node
+        node = [value for key, value in node.items() if key != "attributes"]
     if isinstance(node, list):
         for child in node:
-            yield from _codec_names(child)
+            yield from _codecs(child)
 
 
 def _prepare_codecs(metadata: dict[str, Any], where: str) -> None:
-    for name in _codec_names(metadata | {"attributes": None}):
-        if "pickle" in name.lower():
+    for codec in _codecs(metadata):
+        if "pickle" in f"{codec.get('id')} {codec.get('name')}".lower():
             raise InputError(
                 f"{where} is pickled. Unpickling can run any code, so it is not read. Save it "
-                "as numbers or strings, or leave it out with the reader's option `ignore`."
+                "as numbers or strings, or leave it out with +reader.ignore=[NAME]."
             )
+        if str(codec.get("id")).startswith("imagecodecs_"):
+            _prepare_image_codec(codec, where)
+
+
+def _prepare_image_codec(codec: dict[str, Any], where: str) -> None:
+    try:
+        import imagecodecs.numcodecs
+    except ImportError as error:
+        raise InputError(
+            f"{where} is compressed with {codec['id']}, which needs the package imagecodecs "
+            f"({error}). Run `pip install '.[codecs]'` in the checkout."
+        ) from error
+    for kind in vars(imagecodecs.numcodecs).values():
+        if isinstance(kind, type) and getattr(kind, "codec_id", None) == codec["id"]:
+            numcodecs.register_codec(kind)
+            # Diffusion Policy has its own copy of these classes, with other encoder options.
+            for option in codec.keys() - {"id", *inspect.signature(kind).parameters}:
+                del codec[option]
