@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import json
 import os
 import re
 from pathlib import Path
@@ -10,12 +9,19 @@ from typing import Any
 
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.sources.base import Source
-from trackpolicy.datasets.sources.guards import check_file, natural_key, suggest
+from trackpolicy.datasets.sources.exported import restored
+from trackpolicy.datasets.sources.guards import check_file, is_store, natural_key, suggest
 
 # Format -> module and class. The first to recognise a path reads it, so layouts that contain
 # others (a LeRobot data set holds videos) come before them.
 READERS = {
+    "lerobot": "lerobot.LeRobotSource",
+    "rlds": "rlds.RLDSSource",
+    "real_robot": "real_robot.RealRobotSource",
     "replay_buffer": "replay_buffer.ReplayBufferSource",
+    "hdf5": "hdf5.HDF5Source",
+    "npz": "npz.NPZSource",
+    "videos": "videos.VideoSource",
 }
 
 
@@ -35,7 +41,7 @@ def open_source(path: str | Path, format: str = "auto", **options: Any) -> Sourc
                 raise InputError(
                     f"The {format} reader has no option {name!r}. {suggest(name, known)}"
                 )
-    return reader(location, **options)
+    return restored(reader(location, **options), location)
 
 
 def _reader(format: str) -> Any:
@@ -60,7 +66,7 @@ def _locate(path: str | Path) -> Path:
         raise InputError(f"The source {location} cannot be read. Check its permissions.")
     if not location.is_dir():
         return check_file(location)
-    if _is_store(location):
+    if is_store(location):
         raise InputError(f"{location} is a trackpolicy store. Give it as store=, not source=.")
     return location
 
@@ -71,14 +77,6 @@ def _nearby(missing: Path) -> str:
         if guess := suggest(missing.name, names).rpartition(" Available: ")[0]:
             return guess
     return "Check the path, and that its disk is mounted."
-
-
-def _is_store(folder: Path) -> bool:
-    try:
-        root = json.loads((folder / "zarr.json").read_bytes())
-        return bool(root["attributes"]["format"] == "trackpolicy")
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
 
 
 def _visible(folder: Path) -> list[str]:
