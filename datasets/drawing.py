@@ -30,6 +30,7 @@ _SHIFT = 4  # OpenCV takes coordinates in fixed point: sixteenths of a pixel
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _FONT_SCALE = 0.4
 _LEGIBLE_HEIGHT = 256
+_RING = 5  # radius in pixels
 
 
 def draw_tracks(
@@ -74,18 +75,20 @@ class Canvas:
 
         # Dots shrink in a crowd, so that the picture stays visible under them.
         spacing = math.sqrt(self.image.shape[0] * self.image.shape[1] / max(1, xy.shape[1]))
-        radius = min(len(self.image) / 130, spacing / 10)
+        radius = min(len(self.image) / 130, spacing / 14)
         centres, fills = points[now, shown[now]].tolist(), colors[shown[now]].tolist()
+        outer, inner = (round(size * (1 << _SHIFT)) for size in (radius + 0.7, radius))
         for centre, fill in zip(centres[::-1], fills[::-1], strict=True):
-            self._circle(centre, radius + 0.7, BLACK, cv2.FILLED)
-            self._circle(centre, radius, fill, cv2.FILLED)
+            cv2.circle(self.image, centre, outer, BLACK, cv2.FILLED, cv2.LINE_AA, _SHIFT)
+            cv2.circle(self.image, centre, inner, fill, cv2.FILLED, cv2.LINE_AA, _SHIFT)
 
     def rings(self, xy: np.ndarray, visible: np.ndarray, color: Color = WHITE) -> None:
         """Draw the points `xy` (N, 2) that are `visible` (N,) as rings, numbered from 0."""
         points, shown = self._place(xy, visible)
         for number in np.flatnonzero(shown):
-            self._circle(points[number].tolist(), 5, BLACK, 2)
-            self._circle(points[number].tolist(), 5, color, 1)
+            centre = points[number].tolist()
+            for ink, thickness in ((BLACK, 2), (color, 1)):
+                cv2.circle(self.image, centre, _RING << _SHIFT, ink, thickness, cv2.LINE_AA, _SHIFT)
             x, y = points[number] >> _SHIFT
             draw_text(self.image, str(number), (int(x) + 6, int(y) - 4), color)
 
@@ -95,10 +98,6 @@ class Canvas:
         size = self.image.shape[0], self.image.shape[1]
         scaled = resize_points(np.where(shown[..., None], xy, 0), self._size, size)
         return np.rint(scaled * (1 << _SHIFT)).astype(np.int32), shown
-
-    def _circle(self, centre: list[int], radius: float, color: Color, thickness: int) -> None:
-        fixed = round(radius * (1 << _SHIFT))
-        cv2.circle(self.image, centre, fixed, color, thickness, cv2.LINE_AA, _SHIFT)
 
 
 def legible_height(height: int) -> int:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import cv2
@@ -22,16 +22,14 @@ from trackpolicy.datasets.hashing import stable_hash
 from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.datasets.video.write import write_video
 from trackpolicy.preprocess.queries.base import known_tracks
-from trackpolicy.preprocess.trackers.base import Frames
 
 _log = logging.getLogger(__name__)
 
-_TRAIL = 6  # frames
+_TRAIL = 4  # frames
 _MAX_HEIGHT = 360
 _LINE_HEIGHT = 16
 _MARGIN = 4
 _FPS_IF_UNKNOWN = 10
-_CHUNK = 16  # frames decoded at a time
 
 
 def write_previews(store: EpisodeStore, name: str, folder: Path, budget: int = 20) -> list[Path]:
@@ -40,8 +38,8 @@ def write_previews(store: EpisodeStore, name: str, folder: Path, budget: int = 2
     Returns their paths. Videos that exist are kept, and one that fails is only a warning.
     """
     paths = []
-    for episode in _spread(store, name, budget):
-        path = folder / _file_name(episode, name)
+    for position in _spread(store, name, budget):
+        episode, path = store[position], folder / _file_name(store, position, name)
         try:
             if not path.exists():
                 write_video(path, _render(episode, name), episode.fps or _FPS_IF_UNKNOWN)
@@ -52,14 +50,12 @@ def write_previews(store: EpisodeStore, name: str, folder: Path, budget: int = 2
     return paths
 
 
-def _spread(store: EpisodeStore, name: str, budget: int) -> Iterator[Episode]:
-    """The first tracked episode in each of `budget` equal stretches of the store."""
+def _spread(store: EpisodeStore, name: str, budget: int) -> Iterator[int]:
+    """Where the first tracked episode is, in each of `budget` equal stretches of the store."""
     bounds = np.linspace(0, len(store), max(0, min(budget, len(store))) + 1).round().astype(int)
     for start, stop in pairwise(bounds.tolist()):
-        for index in range(start, stop):
-            if _tracked_cameras(episode := store[index], name):
-                yield episode
-                break
+        tracked = (index for index in range(start, stop) if _tracked_cameras(store[index], name))
+        yield from islice(tracked, 1)
 
 
 def _tracked_cameras(episode: Episode, name: str) -> list[str]:
@@ -67,9 +63,12 @@ def _tracked_cameras(episode: Episode, name: str) -> list[str]:
     return [camera for camera in cameras if episode.segments(camera, name)]
 
 
-def _file_name(episode: Episode, name: str) -> str:
-    readable = re.sub(r"[^\w.-]+", "_", episode.id, flags=re.ASCII)[-80:].strip("._")
-    return f"{readable}-{stable_hash(episode.id, name)[:6]}.mp4"
+def _file_name(store: EpisodeStore, position: int, name: str) -> str:
+    """The episode's id, and a hash that changes with anything that the video shows."""
+    record = store.records[position]
+    readable = re.sub(r"[^\w.-]+", "_", record.id, flags=re.ASCII)[-80:].strip("._")
+    content = stable_hash(record.id, record.digest, name, store.track_sets.get(name))
+    return f"{readable}-{content[:6]}.mp4"
 
 
 def _render(episode: Episode, name: str) -> Iterator[np.ndarray]:
@@ -99,22 +98,24 @@ class _Panel:
         self.known = {group: tracks for group, tracks in sets.items() if tracks is not None}
 
     def draw(self, height: int, colors: dict[str, Color]) -> Iterator[np.ndarray]:
-        inks = [np.array([colors[group] for group in part.groups]) for part in self._segments]
-        for step, frame in enumerate(_stream(self._clip)):
-            canvas = Canvas(frame, height)
-            for segment, ink in zip(self._segments, inks, strict=True):
+        layers = [
+            (segment, members, colors[group])
+            for group in reversed(self.groups)  # the first group ends up on top
+            for segment in self._segments
+            if (members := segment.groups == group).any()
+        ]
+        for step in range(len(self._clip)):
+            canvas = Canvas(self._clip[step], height)
+            for segment, members, color in layers:
                 if 0 <= (now := step - segment.start) < len(segment):
                     trail = slice(max(0, now - _TRAIL), now + 1)
-                    canvas.tracks(segment.xy[trail], segment.visible[trail], ink)
+                    canvas.tracks(
+                        segment.xy[trail, members], segment.visible[trail, members], color
+                    )
             for tracks in self.known.values():
                 canvas.rings(tracks.xy[step], tracks.visible[step])
             draw_text(canvas.image, self._camera, (_MARGIN, _LINE_HEIGHT - 2))
             yield canvas.image
-
-
-def _stream(clip: Frames) -> Iterator[np.ndarray]:
-    for start in range(0, len(clip), _CHUNK):
-        yield from clip[start : start + _CHUNK]
 
 
 def _caption(episode: Episode, name: str) -> str:

@@ -38,12 +38,18 @@ class EpisodeTracker:
 
     def __call__(self, episode: Episode) -> tuple[dict[str, list[Segment]], dict[str, float]]:
         """Segments by camera, and figures about them named `<camera>/<figure>`."""
-        segments, metrics = {}, {}
+        segments: dict[str, list[Segment]] = {}
+        metrics = {}
         for camera in self._cameras_of(episode):
             rng = np.random.default_rng(stable_seed(self.seed, episode.id, camera))
             view = View(episode, camera, range(len(episode)), rng, self.tracker)
-            segments[camera] = [self._track(view.during(span)) for span in self.queries.spans(view)]
-            figures = _measure(view, segments[camera])
+            segments[camera], runs = [], []
+            for span in self.queries.spans(view):
+                segments[camera].append(self._track(view.during(span)))
+                runs.append(dict(getattr(self.tracker, "last_run", {})))
+            # A tracker that works in pieces reports their size. The hardest run is recorded.
+            hardest = max(runs, key=lambda run: (run.get("retries", 0), run.get("window", 0)))
+            figures = {**_measure(view, segments[camera]), **hardest}
             metrics.update({f"{camera}/{name}": value for name, value in figures.items()})
         return segments, metrics
 

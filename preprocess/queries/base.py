@@ -91,10 +91,26 @@ class Strategy(ABC):
                     f"Give a whole number of at least {least}."
                 )
 
+    def _require_positive(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if not isinstance(value, int | float) or not value > 0:
+                raise InputError(
+                    f"{type(self).__name__} queries have {name}={value!r}. Give a number above 0."
+                )
+
+    def _require_strategies(self, *values: object) -> None:
+        for value in values:
+            if not isinstance(value, Strategy):
+                raise InputError(
+                    f"{type(self).__name__} queries hold {value!r}, which is not a strategy. "
+                    "Give it a _target_ such as trackpolicy.preprocess.queries.Grid."
+                )
+
 
 def known_tracks(episode: Episode, camera: str, name: str) -> Tracks | None:
     """The positions that the source gave under `name` for this camera, if any."""
-    if name in episode.track_sets and len(episode.segments(camera, name)) == 1:
+    if name in episode.known_track_sets and len(episode.segments(camera, name)) == 1:
         return episode.tracks(camera, name)
     return None
 
@@ -120,7 +136,8 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, Strategy):
         return value.settings()
     if isinstance(value, Mapping):
-        return {key: _as_json(item) for key, item in value.items()}
+        # The order counts, and JSON objects compare equal without it.
+        return {f"{place}.{key}": _as_json(value[key]) for place, key in enumerate(value)}
     if isinstance(value, Sequence) and not isinstance(value, str):
         return [_as_json(item) for item in value]
     return value

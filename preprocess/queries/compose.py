@@ -22,6 +22,7 @@ class Combine(Strategy):
     def __post_init__(self) -> None:
         if not self.parts:
             raise InputError("Combine queries have no parts. List at least one strategy.")
+        self._require_strategies(*self._parts())
         if self.total is not None:
             self._require_counts("total")
 
@@ -50,6 +51,9 @@ class PerCamera(Strategy):
 
     cameras: Mapping[str, Strategy]
     default: Strategy | None = None
+
+    def __post_init__(self) -> None:
+        self._require_strategies(*self.cameras.values(), *filter(None, [self.default]))
 
     def spans(self, view: View) -> list[range]:
         return self._for(view.camera).spans(view)
@@ -83,6 +87,7 @@ class Reseed(Strategy):
     length: int | None = None
 
     def __post_init__(self) -> None:
+        self._require_strategies(self.strategy)
         self._require_counts("every")
         if self.length is not None:
             self._require_counts("length", least=self.every)

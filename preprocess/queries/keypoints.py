@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.queries.base import Queries, Strategy, View, known_tracks
 from trackpolicy.preprocess.queries.spread import on_frame
@@ -24,33 +25,36 @@ class Keypoints(Strategy):
     scale: float | None = None
     optional: bool = False  # an episode without them gives no points instead of failing
 
+    def __post_init__(self) -> None:
+        if self.scale is not None:
+            self._require_positive("scale")
+
     def choose(self, view: View) -> Queries:
-        known = self.tracks(view)
-        xy = known.xy[0]
-        usable = known.visible[0] | (np.isfinite(xy).all(axis=1) & ~inside(xy, view.size))
+        known = self.tracks(view.episode, view.camera)
+        xy, visible = known.xy[view.span.start], known.visible[view.span.start]
+        usable = visible | (np.isfinite(xy).all(axis=1) & ~inside(xy, view.size))
         return Queries.at(np.where(usable[:, None], xy, _OFF_FRAME), self.name)
 
-    def tracks(self, view: View) -> Tracks:
-        """The known positions over `view.span`."""
+    def tracks(self, episode: Episode, camera: str) -> Tracks:
+        """The known positions at every step."""
         if self.scale is None:
-            known = known_tracks(view.episode, view.camera, self.name)
+            known = known_tracks(episode, camera, self.name)
         else:
-            known = self._from_array(view)
+            known = self._from_array(episode)
         if known is not None:
-            xy = known.xy[view.span]
-            return Tracks(xy, known.visible[view.span] & inside(xy, view.size))
+            return Tracks(known.xy, known.visible & inside(known.xy, episode.frame_size(camera)))
         if self.optional:
-            return Tracks(np.empty((len(view.span), 0, 2)), np.empty((len(view.span), 0), bool))
+            return Tracks(np.empty((len(episode), 0, 2)), np.empty((len(episode), 0), bool))
         raise InputError(
-            f"Camera {view.camera!r} has no keypoints {self.name!r}. Name one of the episode's "
-            f"track sets ({', '.join(view.episode.track_sets) or 'it has none'}), or give `scale` "
-            f"and one of its arrays ({', '.join(view.episode.keys) or 'it has none'})."
+            f"Camera {camera!r} has no keypoints {self.name!r}. Name one of the episode's "
+            f"known track sets ({', '.join(episode.known_track_sets) or 'it has none'}), or give "
+            f"`scale` and one of its arrays ({', '.join(episode.keys) or 'it has none'})."
         )
 
-    def _from_array(self, view: View) -> Tracks | None:
-        if self.name not in view.episode.keys:
+    def _from_array(self, episode: Episode) -> Tracks | None:
+        if self.name not in episode.keys:
             return None
-        values = view.episode.array(self.name)
+        values = episode.array(self.name)
         if values.ndim not in (2, 3) or values.shape[-1] != 2:
             raise InputError(
                 f"The array {self.name!r} has shape {values.shape}, so it does not hold "
@@ -71,8 +75,8 @@ class Around(Strategy):
 
     def __post_init__(self) -> None:
         self._require_counts("count", least=0)
-        if self.sigma <= 0:
-            raise InputError(f"Around queries have sigma={self.sigma}. Give pixels above 0.")
+        self._require_strategies(self.keypoints)
+        self._require_positive("sigma")
 
     def choose(self, view: View) -> Queries:
         centres = np.repeat(_visible_at_start(self.keypoints, view), self.count, axis=0)
@@ -89,6 +93,7 @@ class Along(Strategy):
 
     def __post_init__(self) -> None:
         self._require_counts("count", least=0)
+        self._require_strategies(self.keypoints)
 
     def choose(self, view: View) -> Queries:
         ends = _visible_at_start(self.keypoints, view)
@@ -106,9 +111,10 @@ class WhenVisible(Strategy):
 
     def __post_init__(self) -> None:
         self._require_counts("at_least", least=0)
+        self._require_strategies(self.strategy, self.keypoints)
 
     def spans(self, view: View) -> list[range]:
-        visible = self.keypoints.tracks(view).visible
+        visible = self.keypoints.tracks(view.episode, view.camera).visible[view.span]
         if not visible.size:  # optional keypoints that this episode lacks
             return self.strategy.spans(view)
         enough = visible.sum(axis=1) >= self.at_least
@@ -124,5 +130,5 @@ class WhenVisible(Strategy):
 
 
 def _visible_at_start(keypoints: Keypoints, view: View) -> np.ndarray:
-    known = keypoints.tracks(view)
-    return known.xy[0, known.visible[0]]
+    known = keypoints.tracks(view.episode, view.camera)
+    return known.xy[view.span.start, known.visible[view.span.start]]

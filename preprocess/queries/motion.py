@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.images import resize, resize_points
 from trackpolicy.preprocess.queries.base import Queries, Strategy, View
 from trackpolicy.preprocess.queries.spread import on_frame
@@ -59,8 +58,11 @@ class Moving(Strategy):
 
     def __post_init__(self) -> None:
         self._require_counts("rounds")
-        if self.min_travel <= 0 or self.sigma <= 0:
-            raise InputError("Moving queries need min_travel and sigma above 0, such as 0.03.")
+        self._require_positive("min_travel", "sigma")
+        self._require_strategies(self.candidates)
+
+    def spans(self, view: View) -> list[range]:
+        return self.candidates.spans(view)
 
     def choose(self, view: View) -> Queries:
         candidates, side = self.candidates.choose(view), min(view.size)

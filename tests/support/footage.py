@@ -1,8 +1,11 @@
 """Clips whose true tracks are known, and stores that hold them."""
 
+from contextlib import suppress
+
 import cv2
 import numpy as np
 
+from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import Camera, SourceEpisode
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.frames import FrameEncoder
@@ -37,6 +40,16 @@ def filmed(cameras, **fields):
     """A source episode of `cameras`, which maps names to frames."""
     streams = {name: Camera(clip.__iter__) for name, clip in cameras.items()}
     return SourceEpisode(len(next(iter(cameras.values()))), streams, **fields)
+
+
+def first_kept(source, count):
+    """The first `count` episodes that `source` does not skip, by id."""
+    episodes = {}
+    for ref in source.episodes():
+        if len(episodes) < count:
+            with suppress(SkipEpisode):
+                episodes[ref.id] = source.load(ref.id)
+    return episodes
 
 
 def store_of(path, episodes):

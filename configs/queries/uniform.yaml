@@ -1,0 +1,5 @@
+# Random points in the first frame.
+_target_: trackpolicy.preprocess.queries.Uniform
+_convert_: all
+count: 256
+region: [0, 0, 1, 1] # left, top, right and bottom, as shares of the frame
