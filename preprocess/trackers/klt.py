@@ -1,57 +1,164 @@
-"""Pyramidal Lucas-Kanade with a forward-backward check."""
+"""Lucas-Kanade from frame to frame, corrected against each point's first appearance."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.tracks import Tracks, inside
+from trackpolicy.preprocess.trackers.anchors import Anchors, Pose
 from trackpolicy.preprocess.trackers.base import Frames, Tracker
 
-_CHUNK = 16  # frames decoded at a time
+_VERSION = 1  # raise it when results change, so that old and new tracks never share a set
+_BATCH = 2048  # points at a time; OpenCV cannot sample 32,767
+_LEVELS = 4
+_BLUR = 0.7  # pixels
+_STILL = 1.5  # grey levels, root mean square, by which a patch may change and be left alone
+_FITS = 0.4  # the least agreement with its anchor at which a point counts as found
+_UNCOVERED = 0.3  # likewise for the centre alone, below which something is in front of the point
+_STAY_BONUS = 0.01  # so that points on blank surfaces are not swept along by passing things
+# Flow follows the strongest edges. A square root gives those of dark objects, like grippers, a say.
+_LIFT_SHADOWS = np.rint(255 * np.sqrt(np.arange(256) / 255)).astype(np.uint8)
 
 
 @dataclass(frozen=True)
 class KltTracker(Tracker):
-    """Follows points forward from their query frames, on the CPU and without weights."""
+    """Follows points forward from their query frames, on the CPU and without weights.
 
-    window: int = 11
-    max_error: float = 1.0
+    Points do not affect each other. One that starts off the frame is never visible.
+    """
+
+    window: int = 21  # pixels across the patch around a point
+    max_error: float = 1.0  # pixels by which the forward-backward check may miss
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.window, int) or self.window < 7:
+            raise InputError(f"tracker.window is {self.window!r}. Give 7 or more whole pixels.")
+        if not isinstance(self.max_error, int | float) or not self.max_error > 0:
+            raise InputError(f"tracker.max_error is {self.max_error!r}. Give pixels above 0.")
 
     def settings(self) -> dict[str, Any]:
-        return {"name": "klt", **asdict(self)}
+        return {"name": "klt", "version": _VERSION, **asdict(self)}
 
     def track(self, frames: Frames, queries: np.ndarray) -> Tracks:
         queries = _checked(frames, queries)
         size = frames.shape[1], frames.shape[2]
         starts = np.where(inside(queries[:, 1:], size), queries[:, 0], np.inf)
         xy = np.tile(queries[:, 1:], (len(frames), 1, 1))
-        visible = starts == np.arange(len(frames))[:, None]
-        stream = _stream(frames)
-        previous = next(stream)
-        for step, frame in enumerate(stream, 1):
-            if (active := starts < step).any():
-                xy[step, active], found = self._flow(previous, frame, xy[step - 1, active])
-                visible[step, active] = found & inside(xy[step, active], size)
-            previous = frame
+        visible = np.zeros(xy.shape[:2], bool)
+        points = _Points(self, _as_complex(queries[:, 1:]))
+        before = None
+        for step in range(int(starts.min(initial=len(frames))), len(frames)):
+            now = _Picture.of(frames[step])
+            if before is not None:
+                for batch in _batches((starts < step) & self._in_reach(xy[step - 1], size)):
+                    points.advance(batch, before, now)
+            for batch in _batches(starts == step):
+                points.anchor(batch, now)
+            xy[step] = _as_xy(points.pose.position)
+            visible[step] = points.held & inside(xy[step], size)
+            before = now
         return Tracks(xy, visible)
 
-    def _flow(
-        self, before: np.ndarray, after: np.ndarray, xy: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        options: dict[str, Any] = {"winSize": (self.window, self.window), "maxLevel": 3}
-        there, _, _ = cv2.calcOpticalFlowPyrLK(before, after, xy, xy.copy(), **options)
-        back, _, _ = cv2.calcOpticalFlowPyrLK(after, before, there, xy.copy(), **options)
-        return there, np.linalg.norm(back - xy, axis=1) <= self.max_error
+    def _in_reach(self, xy: np.ndarray, size: Size) -> np.ndarray:
+        """Which points still have some of their patch on the frame. The others are given up."""
+        margin = self.window // 2
+        return inside(xy + margin, (size[0] + 2 * margin, size[1] + 2 * margin))
 
 
-def _stream(frames: Frames) -> Iterator[np.ndarray]:
-    for start in range(0, len(frames), _CHUNK):
-        for frame in frames[start : start + _CHUNK]:
-            yield cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+class _Picture(NamedTuple):
+    gray: np.ndarray  # uint8 (H, W), for the flow
+    color: np.ndarray  # float32 (H, W, 3), for the anchors
+
+    @classmethod
+    def of(cls, frame: np.ndarray) -> "_Picture":
+        if frame.dtype != np.uint8:
+            raise InputError(f"Frames are {frame.dtype}. Give uint8 RGB, from 0 to 255.")
+        gray = cv2.LUT(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), _LIFT_SHADOWS)
+        return cls(gray, cv2.GaussianBlur(frame.astype(np.float32), (5, 5), _BLUR))
+
+
+class _Points:
+    """All that is carried from one frame to the next. Methods take indices of points."""
+
+    def __init__(self, options: KltTracker, position: np.ndarray) -> None:
+        self.pose = Pose.upright(position)
+        self.held = np.zeros(len(position), bool)  # whether the point was seen at its position
+        self._options = options
+        self._anchors = Anchors(len(position), radius=options.window // 2)
+        self._last_seen = np.zeros_like(self._anchors.patches)
+
+    def anchor(self, points: np.ndarray, now: _Picture) -> None:
+        """Take the points' present look as the one to search for."""
+        position = self.pose.position[points]
+        self._anchors.capture(now.color, points, position)
+        self.pose.put(points, Pose.upright(position))
+        self.held[points] = True
+        self._last_seen[points] = self._anchors.patches[points]
+
+    def advance(self, points: np.ndarray, before: _Picture, now: _Picture) -> None:
+        anchors = self._anchors
+        in_place = anchors.sample(now.color, self.pose.take(points))
+        changed = np.square(in_place - self._last_seen[points]).mean(axis=(1, 2)) > _STILL**2
+        if not changed.any():
+            return
+        points, in_place = points[changed], in_place[changed]
+        pose = self.pose.take(points)
+
+        # A wide window catches fast motion, and a narrow one small objects.
+        window = self._options.window
+        wide, _ = _flow(before, now, pose.position, window)
+        narrow, _ = _flow(before, now, pose.position, max(3, window // 2 - 1))
+
+        scores = [anchors.score(points, in_place) + _STAY_BONUS]
+        for guess in (wide, narrow):
+            samples = anchors.sample(now.color, pose._replace(position=guess))
+            scores.append(anchors.score(points, samples))
+        best = np.choose(np.argmax(scores, axis=0), [pose.position, wide, narrow])
+        aligned = anchors.align(now.color, points, pose._replace(position=best))
+        overall, centre = anchors.match(points, anchors.sample(now.color, aligned))
+        found = (overall >= _FITS) & aligned.is_plausible()
+
+        # A point that no longer looks like its anchor has either changed or been lost. It has
+        # changed if the flow that carried it here can be retraced.
+        carried = ~found & self.held[points] & inside(_as_xy(wide), now.gray.shape[:2])
+        if carried.any():
+            back, solved = _flow(now, before, wide[carried], window)
+            miss = np.abs(back - pose.position[carried])
+            carried[carried] = solved & (miss <= self._options.max_error)
+        self.pose.position[points] = wide
+        self.pose.put(points[found], aligned.take(found))
+        self.held[points] = found & (centre >= _UNCOVERED) | carried
+        self._last_seen[points] = anchors.sample(now.color, self.pose.take(points))
+        if carried.any():
+            self.anchor(points[carried], now)
+
+
+def _flow(
+    source: _Picture, target: _Picture, position: np.ndarray, window: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the points go, and whether there was texture enough to tell."""
+    xy = _as_xy(position)
+    moved, solved, _ = cv2.calcOpticalFlowPyrLK(
+        source.gray, target.gray, xy, xy.copy(), winSize=(window, window), maxLevel=_LEVELS
+    )
+    return _as_complex(moved), solved[:, 0].astype(bool)
+
+
+def _batches(chosen: np.ndarray) -> list[np.ndarray]:
+    points = np.flatnonzero(chosen)
+    return [points[start : start + _BATCH] for start in range(0, len(points), _BATCH)]
+
+
+def _as_complex(xy: np.ndarray) -> np.ndarray:
+    return np.array(xy, np.float32, order="C").view(np.complex64)[:, 0]
+
+
+def _as_xy(position: np.ndarray) -> np.ndarray:
+    return np.column_stack([position.real, position.imag])
 
 
 def _checked(frames: Frames, queries: np.ndarray) -> np.ndarray:
