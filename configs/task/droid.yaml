@@ -34,3 +34,9 @@ reader:
 mapping:
   cameras: [exterior_image_1_left, wrist_image_left]
   arrays: [cartesian_position, joint_position, gripper_position, action]
+
+data:
+  actions: # these take effect with mode=delta or mode=relative
+    state: cartesian_position
+    absolute: [gripper]
+    angles: [roll, pitch, yaw]

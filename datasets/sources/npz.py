@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.errors import InputError, SkipEpisode
 from trackpolicy.datasets.sources import guards
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
@@ -32,6 +32,7 @@ __all__ = ["NPZSource", "npz_name", "write_npz"]
 
 log = logging.getLogger(__name__)
 
+_ACTIONS = {"actions", "action"}
 _INSTRUCTIONS = ("instruction", "language_instruction", "language")
 _MAX_METADATA_VALUES = 1024
 
@@ -74,6 +75,8 @@ class NPZSource(Source):
         found = {key: one for key, one in members(file).items() if self._is_readable(key, one)}
         indices = found.pop("mesh_indices").read() if "mesh_indices" in found else np.empty(0)
         layouts = {key: layout for key, one in found.items() if (layout := _layout(one))}
+        if not (layouts or _ACTIONS & found.keys() or file == self.path or _is_numbered(file)):
+            raise SkipEpisode("not an episode", f"{file.name} has no frames, actions or number")
         episode = SourceEpisode(guards.check_length(_length(file, found, layouts), file))
         for key, layout in layouts.items():
             member = found.pop(key)
@@ -81,7 +84,7 @@ class NPZSource(Source):
             episode.cameras[key] = Camera(partial(_frames, member, layout))
         _take_tracks(episode, found, indices)
         for key, member in found.items():
-            if key in ("action", "actions"):
+            if key in _ACTIONS:
                 _require_steps(member, episode.length)
             if member.shape[:1] == (episode.length,):
                 episode.arrays[key] = _values(member)
@@ -113,6 +116,11 @@ class NPZSource(Source):
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning(f"{self.path}: {message}")
+
+
+def _is_numbered(file: Path) -> bool:
+    """Unlike the statistics or the calibration that often lie beside episodes."""
+    return any(map(str.isdecimal, file.stem))
 
 
 def _layout(member: Member) -> PixelLayout | None:
@@ -189,7 +197,7 @@ def _take_facts(episode: SourceEpisode, episode_id: str) -> None:
         texts = np.ravel(episode.arrays.get(key, metadata.get(key, [])))
         if texts.dtype.kind == "U" and not episode.instruction:
             episode.instruction = next((str(text) for text in texts if text.strip()), None)
-    if type(fps := metadata.get("fps")) in (int, float) and 0 < fps < math.inf:
+    if isinstance(fps := metadata.get("fps"), int | float) and 0 < fps < math.inf:
         episode.fps = float(metadata.pop("fps"))
     folders = [name for name in episode_id.split("/")[:-1] if name in ("train", "val", "test")]
     own = metadata.pop("split") if isinstance(metadata.get("split"), str) else None

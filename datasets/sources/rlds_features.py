@@ -155,7 +155,7 @@ class Example:
 
     def _nested(self, leaf: Leaf) -> Column | None:
         """A sequence within each step."""
-        sides = []
+        sides: list[int] = []
         while len(lengths := self._values(f"{leaf.key}/ragged_row_lengths_{len(sides)}")):
             if leaf.is_image or len(set(lengths)) > 1:
                 raise Uneven

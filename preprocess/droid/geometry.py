@@ -7,7 +7,7 @@ import numpy as np
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.tracks import Tracks, inside
 
-# Metres in the flange's frame: the flange, both fingertips, both knuckles, the palm, the wrist.
+# Metres in the flange's frame: the flange, both fingertips, both fingers, between them, the body.
 GRIPPER_POINTS = (
     (0.0, 0.0, 0.0),
     (0.0, 0.045, 0.161),

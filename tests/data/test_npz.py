@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from support.frames import painted_frames, read_indices
 from trackpolicy.cli import main
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.errors import InputError, SkipEpisode
 from trackpolicy.datasets.sources import open_source
 from trackpolicy.datasets.sources.npz import NPZSource, npz_name, write_npz
 from trackpolicy.datasets.store import EpisodeStore
@@ -79,6 +79,14 @@ def test_folders_are_searched_in_natural_order(tmp_path):
     source = open_source(tmp_path)
     assert [ref.id for ref in source.episodes()] == ["train/e2", "train/e10", "val/é 1"]
     assert NPZSource(tmp_path).load("val/é 1").split == "val"
+
+
+def test_statistics_beside_the_episodes_are_not_an_episode(tmp_path):
+    np.savez(tmp_path / "stats.npz", mean=np.zeros(7))
+    np.savez(tmp_path / "run_1.npz", state=np.zeros(7))
+    assert NPZSource(tmp_path).load("run_1").length == 7
+    with pytest.raises(SkipEpisode, match="not an episode"):
+        NPZSource(tmp_path).load("stats")
 
 
 @pytest.mark.parametrize(

@@ -413,9 +413,10 @@ def test_a_record_with_any_leaf_replaced_is_read_or_refused(single, data):
         assert {len(values) for values in episode.arrays.values()} == {3}
 
 
-def test_reading_needs_no_tensorflow_and_detecting_not_even_tfds(folder):
+def test_reading_needs_no_tensorflow_or_network_and_detecting_not_even_tfds(folder):
     program = f"""
-import pathlib, sys
+import os, pathlib, sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
 from trackpolicy.datasets.sources.rlds import RLDSSource
 assert RLDSSource.recognises(pathlib.Path({str(folder)!r}))
 assert "tensorflow_datasets" not in sys.modules
