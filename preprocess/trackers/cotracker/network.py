@@ -1,0 +1,170 @@
+"""CoTracker3's computation, arranged so that no large intermediate is ever held whole.
+
+Positions here are x and y in cells of the finest feature map. A state is (points, frames, 4):
+a position, then the logits of visibility and of confidence.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trackpolicy.datasets.images import Size
+
+# Feature maps from fine to coarse, each (slots, height, width, channels). A slot holds a frame.
+Pyramid = list[Tensor]
+
+_SUPPORT_GRID_SIDE = 6
+_MOTION_OCTAVES = 10
+_TOKENS_PER_FRAME = 2048  # encoding a frame takes about the memory of correlating this many
+
+
+@dataclass(frozen=True)
+class Network:
+    """The steps of tracking, on an upstream model that `layers.adapt` has prepared."""
+
+    model: Any
+    device: torch.device
+    dtype: torch.dtype
+    resolution: Size
+    iterations: int
+    chunk: int  # tokens worked on at once, a token being one point in one frame
+
+    def cells_per_pixel(self, size: Size) -> Tensor:
+        """The scale (2,) from x and y in a frame of `size` to cells. Corners stay aligned."""
+        ratios = [
+            (new - 1) / max(old - 1, 1) for new, old in zip(self.resolution, size, strict=True)
+        ]
+        return torch.tensor(ratios[::-1]) / self.model.stride
+
+    def support_grid(self) -> Tensor:
+        """Points (36, 2) that give the model a view of the whole scene, whatever is queried."""
+        from cotracker.models.core.model_utils import get_points_on_a_grid
+
+        return get_points_on_a_grid(_SUPPORT_GRID_SIDE, self.resolution)[0] / self.model.stride
+
+    def empty_pyramid(self, slots: int) -> Pyramid:
+        height, width = (side // self.model.stride for side in self.resolution)
+        return [
+            self._empty(slots, height >> level, width >> level, self.model.latent_dim)
+            for level in range(self.model.corr_levels)
+        ]
+
+    def blank_templates(self, points: int) -> Tensor:
+        """Zeros in the shape that `templates` returns."""
+        patch = (2 * self.model.corr_radius + 1) ** 2
+        return self._empty(points, self.model.corr_levels, patch, self.model.latent_dim).zero_()
+
+    def encode(self, frames: np.ndarray, pyramid: Pyramid, slot: int) -> None:
+        """Write the features of `frames`, uint8 (T, H, W, 3), into `pyramid` from `slot` on."""
+        for part in self._chunks(len(frames), _TOKENS_PER_FRAME):
+            images = torch.from_numpy(frames[part]).to(self.device).permute(0, 3, 1, 2).float()
+            images = functional.interpolate(
+                images, self.resolution, mode="bilinear", align_corners=True
+            )
+            maps = self.model.fnet((images / 127.5 - 1).to(self.dtype)).float()
+            maps = functional.normalize(maps, dim=1, eps=1e-6)
+            for level, stored in enumerate(pyramid):
+                maps = functional.avg_pool2d(maps, 2) if level else maps
+                stored[slot + part.start : slot + part.stop] = maps.permute(0, 2, 3, 1)
+
+    def templates(self, pyramid: Pyramid, slots: Tensor, xy: Tensor) -> Tensor:
+        """How the points `xy` (N, 2) look in their `slots` (N,): (N, levels, 49, channels)."""
+        slots, xy = slots.to(self.device), xy.to(self.device)
+        levels = [self._patches(maps, slots, xy / 2**level) for level, maps in enumerate(pyramid)]
+        return torch.stack(levels, 1)
+
+    def refine(self, pyramid: Pyramid, slots: Tensor, templates: Tensor, state: Tensor) -> Tensor:
+        """Improve `state` (N, T, 4), whose frames lie in `slots` (T,). The result is on the CPU."""
+        former = self.model.updateformer
+        points, frames, _ = state.shape
+        slots, state = slots.to(self.device), state.to(self.device)
+        clock = self.model.interpolate_time_embed(state, frames)
+        # Sums stay in fp32, and so do the heads: bf16 would round a long move by whole pixels.
+        tokens = state.new_empty(points + former.num_virtual_tracks, frames, former.hidden_size)
+        for _ in range(self.iterations):
+            with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+                for part in self._chunks(points, frames):
+                    evidence = self._evidence(pyramid, slots, templates[part], state[part])
+                    tokens[part] = former.input_transform(evidence.add_(clock))
+                tokens[points:] = former.virual_tracks[0]  # upstream's spelling
+                self._attend(tokens, points)
+            real = tokens[:points]
+            state = state + torch.cat([former.flow_head(real), former.vis_conf_head(real)], -1)
+        return state.cpu()
+
+    def _evidence(
+        self, pyramid: Pyramid, slots: Tensor, templates: Tensor, state: Tensor
+    ) -> Tensor:
+        """The transformer's input (N, T, 1110): the logits, each level's match, and the motion."""
+        from cotracker.models.core.cotracker.cotracker3_online import posenc
+
+        xy = state[..., :2]
+        parts = [state[..., 2:]]
+        for level, maps in enumerate(pyramid):
+            patches = self._patches(maps, slots, xy / 2**level)
+            # One product a point, since all of its frames meet the same template.
+            scores = patches.flatten(1, 2) @ templates[:, level].mT
+            parts.append(self.model.corr_mlp(scores.view(*xy.shape[:2], -1)))
+        steps = xy.diff(dim=1, prepend=xy[:, :1], append=xy[:, -1:])
+        steps[..., 0] /= pyramid[0].shape[2]
+        steps[..., 1] /= pyramid[0].shape[1]
+        parts.append(posenc(torch.cat([-steps[:, 1:], steps[:, :-1]], -1), 0, _MOTION_OCTAVES))
+        return torch.cat(parts, -1)
+
+    def _patches(self, maps: Tensor, slots: Tensor, xy: Tensor) -> Tensor:
+        """Bilinear 7 x 7 patches (..., 49, channels) around `xy` (..., 2), x varying slowest.
+
+        A sample is a weighted sum of four rows of a table, which `embedding_bag` computes in one
+        pass over contiguous memory. `grid_sample` strides across the maps once a channel.
+        """
+        _, height, width, channels = maps.shape
+        radius = self.model.corr_radius
+        corner = xy.floor()
+        reach = corner.long()[..., None] + torch.arange(-radius, radius + 2, device=self.device)
+        columns = reach[..., 0, :].clamp(0, width - 1)  # borders repeat
+        rows = (reach[..., 1, :].clamp(0, height - 1) + slots[..., None] * height) * width
+        cells = (columns[..., :, None] + rows[..., None, :]).unfold(-2, 2, 1).unfold(-2, 2, 1)
+        shares = torch.stack([1 - (xy - corner), xy - corner], -1)
+        weights = (shares[..., 0, :, None] * shares[..., 1, None, :]).to(maps.dtype)
+        samples = functional.embedding_bag(
+            cells.reshape(-1, 4),
+            maps.view(-1, channels),
+            per_sample_weights=weights[..., None, None, :, :].expand(cells.shape).reshape(-1, 4),
+            mode="sum",
+        )
+        return samples.view(*xy.shape[:-1], (2 * radius + 1) ** 2, channels)
+
+    def _attend(self, tokens: Tensor, points: int) -> None:
+        """Run the transformer in place on `tokens` (N + virtual tracks, T, width).
+
+        Attention over time never mixes tracks, and attention over space never mixes frames, so
+        cutting each along the other axis changes nothing.
+        """
+        former = self.model.updateformer
+        tracks, frames, _ = tokens.shape
+        for over_time, collect, mix, spread in zip(
+            former.time_blocks,
+            former.space_virtual2point_blocks,
+            former.space_virtual_blocks,
+            former.space_point2virtual_blocks,
+            strict=True,
+        ):
+            for part in self._chunks(tracks, frames):
+                tokens[part] = over_time(tokens[part])
+            for part in self._chunks(frames, tracks):
+                scene = tokens[:, part].transpose(0, 1)
+                real = scene[:, :points].contiguous()
+                virtual = mix(collect(scene[:, points:].contiguous(), real))
+                scene[:, :points], scene[:, points:] = spread(real, virtual), virtual
+
+    def _chunks(self, count: int, tokens_each: int) -> Iterator[slice]:
+        size = max(1, self.chunk // tokens_each)
+        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+    def _empty(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype, device=self.device)

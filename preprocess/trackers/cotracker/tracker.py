@@ -1,0 +1,304 @@
+"""The two trackers: their options, their checks, and what they do when memory runs out."""
+
+import logging
+import math
+import os
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.images import Size, as_size
+from trackpolicy.datasets.tracks import Tracks, inside
+from trackpolicy.preprocess.trackers.base import Frames, Tracker
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from trackpolicy.preprocess.trackers.cotracker.network import Network
+
+log = logging.getLogger(__name__)
+
+# Tokens worked on at once: few enough for a CPU's cache, and enough to keep a GPU busy.
+_CHUNK = {"cpu": 2048, "cuda": 32768}
+_FEWEST_POINTS = 64  # the model adds as many virtual tracks, so fewer would save little
+_SHORTEST_WINDOW = 16
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "allocate memory",
+    "not enough memory",
+    "alloc_failed",
+    "bad_alloc",
+)
+
+
+class _Pieces(NamedTuple):
+    """How much is taken on at once. The chunk alone has no effect on the tracks."""
+
+    window: int
+    points: int
+    chunk: int
+
+    def smaller(self) -> "_Pieces | None":
+        """The next thing to try, giving up first what matters least."""
+        if self.chunk > _CHUNK["cpu"]:
+            return self._replace(chunk=_CHUNK["cpu"])
+        # Frames go first, down to about the 60 that the offline model was trained on.
+        can_split_points = self.points > _FEWEST_POINTS
+        if self.window > (64 if can_split_points else _SHORTEST_WINDOW):
+            return self._replace(window=math.ceil(self.window / 2))
+        return self._replace(points=math.ceil(self.points / 2)) if can_split_points else None
+
+
+@dataclass(eq=False)
+class _CoTracker3(Tracker):
+    """What the offline and the online tracker share. docs/cotracker.md explains the options."""
+
+    kind: ClassVar[str]
+
+    checkpoint: str | Path | None = None
+    _: KW_ONLY
+    precision: str = "bf16"
+    resolution: Size = (384, 512)
+    iterations: int = 6
+    support_grid: bool = False
+    point_batch: int = 2048
+    device: str | None = None
+    # The pieces that the last call of `track` ended up using, which shape its result.
+    last_run: dict[str, int] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if self.precision not in ("bf16", "fp32"):
+            raise InputError(f"tracker.precision={self.precision} is unknown. Use bf16 or fp32.")
+        self.resolution = as_size(self.resolution)
+        if any(side % 32 for side in self.resolution):
+            raise InputError(f"tracker.resolution={list(self.resolution)} needs multiples of 32.")
+        _require_count("iterations", self.iterations, 1)
+        _require_count("point_batch", self.point_batch, 1)
+        _require_flag("support_grid", self.support_grid)
+
+    def settings(self) -> dict[str, Any]:
+        self._choose_device()  # so that a wrong one stops the run before any work
+        return {
+            "model": f"cotracker3_{self.kind}",
+            "checkpoint_sha256": self._weights[1],
+            "precision": self.precision,
+            "resolution": list(self.resolution),
+            "iterations": self.iterations,
+            "support_grid": self.support_grid,
+            "point_batch": self.point_batch,
+        }
+
+    def track(self, frames: Frames, queries: np.ndarray) -> Tracks:
+        import torch
+
+        self.last_run = {}
+        queries = _checked(frames, queries)
+        if not len(queries):
+            return Tracks(
+                np.zeros((len(frames), 0, 2), np.float32), np.zeros((len(frames), 0), bool)
+            )
+        network = self._network
+        pieces = _Pieces(
+            self._window(len(frames)), _even_share(len(queries), self.point_batch), network.chunk
+        )
+        retries = 0
+        while True:
+            self.last_run = {
+                "window": pieces.window,
+                "point_batch": pieces.points,
+                "retries": retries,
+            }
+            try:
+                return self._track(replace(network, chunk=pieces.chunk), frames, queries, pieces)
+            except (MemoryError, RuntimeError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+            # Only out here has the traceback let go of the failed attempt's tensors.
+            torch.cuda.empty_cache()
+            problem = (
+                f"CoTracker3 ran out of memory on {network.device} with {pieces.window} frames "
+                f"by {pieces.points} points at a time"
+            )
+            if (smaller := pieces.smaller()) is None:
+                raise MemoryError(
+                    f"{problem}, and cannot use less. Free some memory, or run fewer ranks on it."
+                )
+            log.warning("%s. Trying again in smaller pieces.", problem)
+            pieces, retries = smaller, retries + 1
+
+    def _track(
+        self, network: "Network", frames: Frames, queries: np.ndarray, pieces: _Pieces
+    ) -> Tracks:
+        import torch
+
+        from trackpolicy.preprocess.trackers.cotracker.layers import full_fp32
+
+        size = (frames.shape[1], frames.shape[2])
+        scale = network.cells_per_pixel(size)
+        born = torch.from_numpy(queries[:, 0]).long()
+        origin = torch.from_numpy(queries[:, 1:]) * scale
+        xy = np.empty((len(frames), len(queries), 2), np.float32)
+        visible = np.empty((len(frames), len(queries)), bool)
+        batches = math.ceil(len(queries) / pieces.points)
+        with (
+            torch.inference_mode(),
+            torch.autocast(network.device.type, enabled=False),
+            full_fp32(),
+        ):
+            # Interleaved, so that each batch spans the scene as the whole set does.
+            for batch in (slice(first, None, batches) for first in range(batches)):
+                cells, seen = self._sweep(
+                    network, frames, born[batch], origin[batch], pieces.window
+                )
+                xy[:, batch] = (cells / scale).transpose(0, 1).numpy()
+                visible[:, batch] = seen.T.numpy()
+        visible[born.numpy(), np.arange(len(queries))] &= inside(queries[:, 1:], size)
+        return Tracks(xy, visible)
+
+    @abstractmethod
+    def _window(self, length: int) -> int:
+        """The frames seen at once in a clip of `length`, while memory lasts."""
+
+    @abstractmethod
+    def _sweep(
+        self, network: "Network", frames: Frames, born: "Tensor", origin: "Tensor", window: int
+    ) -> tuple["Tensor", "Tensor"]:
+        """Track one batch of points, in the terms of `sweeps`."""
+
+    @cached_property
+    def _weights(self) -> tuple[Any, str]:
+        from trackpolicy.preprocess.trackers.cotracker import weights
+
+        path = None if self.checkpoint is None else Path(self.checkpoint).expanduser()
+        return weights.load(self.kind, path)
+
+    @cached_property
+    def _network(self) -> "Network":
+        import torch
+
+        from trackpolicy.preprocess.trackers.cotracker.layers import adapt
+        from trackpolicy.preprocess.trackers.cotracker.network import Network
+
+        model, device = self._weights[0], self._choose_device()
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        try:
+            adapt(model, device, dtype)
+        except RuntimeError as error:
+            if not _is_out_of_memory(error):
+                raise
+            raise MemoryError(
+                f"{device} has no room for CoTracker3's weights. Free some."
+            ) from None
+        return Network(model, device, dtype, self.resolution, self.iterations, _CHUNK[device.type])
+
+    def _choose_device(self) -> "torch.device":
+        import torch
+
+        gpus = torch.cuda.device_count()
+        name = self.device or ("cuda" if gpus else "cpu")
+        if name == "cuda" and gpus:
+            # A scheduler may show each rank only its own GPU, and ranks may share one.
+            name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % gpus}"
+        known = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
+        if name not in known:
+            raise InputError(f"tracker.device={name} is not available. Use: {', '.join(known)}.")
+        return torch.device(name)
+
+
+@dataclass(eq=False, kw_only=True)
+class CoTracker(_CoTracker3):
+    """CoTracker3's offline model, which sees up to `window` frames at once.
+
+    Before its query a point is not visible, unless `backward` tracks it there too.
+    """
+
+    kind = "offline"
+
+    support_grid: bool = True
+    backward: bool = False
+    window: int = 512
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_count("window", self.window, 2)
+        _require_flag("backward", self.backward)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {
+            "backward": self.backward,
+            "window": self.window,
+            "long_episodes": "equal windows, carrying over positions and the queries' features",
+        }
+
+    def _window(self, length: int) -> int:
+        return _even_share(length, self.window)
+
+    def _sweep(
+        self, network: "Network", frames: Frames, born: "Tensor", origin: "Tensor", window: int
+    ) -> tuple["Tensor", "Tensor"]:
+        from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_offline
+
+        return sweep_offline(
+            network, frames, born, origin, self.support_grid, window, self.backward
+        )
+
+
+class CoTrackerOnline(_CoTracker3):
+    """CoTracker3's online model, which streams. Before its query a point is not visible."""
+
+    kind = "online"
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"long_episodes": "windows of 16 frames, advancing by 8"}
+
+    def _window(self, length: int) -> int:
+        return _SHORTEST_WINDOW
+
+    def _sweep(
+        self, network: "Network", frames: Frames, born: "Tensor", origin: "Tensor", window: int
+    ) -> tuple["Tensor", "Tensor"]:
+        from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_online
+
+        return sweep_online(network, frames, born, origin, self.support_grid)
+
+
+def _checked(frames: Frames, queries: np.ndarray) -> np.ndarray:
+    """`queries` as float32 (N, 3), once they and the frames are known to fit together."""
+    if len(frames.shape) != 4 or frames.shape[3] != 3 or 0 in frames.shape:
+        raise InputError(f"Frames must be RGB of shape (T, H, W, 3), not {tuple(frames.shape)}.")
+    queries = np.array(queries, np.float32)
+    if queries.ndim != 2 or queries.shape[1] != 3:
+        raise InputError(f"Queries must be (N, 3), as frame, x and y, not {queries.shape}.")
+    sound = np.isfinite(queries).all(1) & np.isin(queries[:, 0], np.arange(len(frames)))
+    if not sound.all():
+        raise InputError(
+            f"The query {queries[~sound][0].tolist()} needs a whole frame number from 0 to "
+            f"{len(frames) - 1}, then a finite x and y."
+        )
+    return queries
+
+
+def _even_share(total: int, limit: int) -> int:
+    """The largest part, when `total` is cut into the fewest equal parts of at most `limit`."""
+    return math.ceil(total / math.ceil(total / limit))
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has a type for it. The CPU's and the libraries' have only words."""
+    return isinstance(error, MemoryError) or any(s in str(error).lower() for s in _OUT_OF_MEMORY)
+
+
+def _require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise InputError(f"tracker.{name}={value} must be a whole number of at least {least}.")
+
+
+def _require_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"tracker.{name}={value} must be true or false.")
