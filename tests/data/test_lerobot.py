@@ -240,7 +240,7 @@ def test_a_camera_without_files_is_noted_unless_it_is_asked_for(v2, caplog):
 
 
 def test_wrong_declarations_are_overruled_with_one_warning_each(v2, caplog):
-    features = {"action": {"dtype": "int8"}, FRONT: {"dtype": "video", "shape": [10**9, 10**9, 3]}}
+    features = {"action": {"dtype": "int8"}, FRONT: {"dtype": "vidoe", "shape": [10**9, 10**9, 3]}}
     edit_info(v2, features, total_frames=10**15)
     listed = [{"episode_index": index, "length": 10} for index in range(6)]
     lerobot.write_jsonl(v2 / "meta/episodes.jsonl", listed)
@@ -249,7 +249,7 @@ def test_wrong_declarations_are_overruled_with_one_warning_each(v2, caplog):
 
     assert outcomes(v2) == numbering(LENGTHS)
     oddities = ["3 episodes (3, 4, 5)", "total_frames", "declares 10 steps", "wrong types"]
-    oddities += ["is declared as", "lacks the columns timestamp, frame_index"]
+    oddities += ["declared as [", "has video files", "lacks the columns timestamp, frame_index"]
     assert [warned(caplog, words) for words in oddities] == [1] * len(caplog.messages)
 
 

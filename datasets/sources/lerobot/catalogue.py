@@ -153,7 +153,7 @@ def _entry(index: int, record: dict[str, Any], data: Path, rows: int | None) -> 
     declared = record.get("length")
     if isinstance(declared, str):
         declared = whole_number(declared, f"The length of episode {index} in meta/")
-    if rows is None and type(declared) in (int, float) and 0 <= declared <= guards.MAX_STEPS:
+    if rows is None and isinstance(declared, int | float) and 0 <= declared <= guards.MAX_STEPS:
         rows = int(declared)
     tasks = record.get("tasks")
     texts = [text for text in (tasks if isinstance(tasks, list) else [tasks]) if type(text) is str]

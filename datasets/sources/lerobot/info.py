@@ -133,8 +133,11 @@ class Info:
         )
         self._splits = self._read_splits()
 
-    def keys_of(self, dtype: str) -> list[str]:
-        return [key for key in self.features if self.dtype(key) == dtype]
+    def filmed(self) -> list[str]:
+        """The features that have video files, even if their type is declared wrongly."""
+        tabular = re.compile(r"u?int|float|bool|str")
+        keys = (key for key in self.features if not tabular.match(self.dtype(key) or ""))
+        return [key for key in keys if any(self.video.existing(key))]
 
     def dtype(self, key: str) -> str | None:
         return self.features[key]["dtype"].strip().lower() if key in self.features else None

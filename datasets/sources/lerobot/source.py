@@ -1,7 +1,7 @@
 """A LeRobot data set as episodes."""
 
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import astuple
 from functools import cache, cached_property, partial
@@ -12,8 +12,7 @@ import numpy as np
 
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.hashing import stable_hash
-from trackpolicy.datasets.sources import guards
-from trackpolicy.datasets.sources import rlds_images as image_files
+from trackpolicy.datasets.sources import guards, rlds_images
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.lerobot.catalogue import Entry, read_entries, read_tasks
@@ -65,7 +64,7 @@ class LeRobotSource(Source):
 
     def episodes(self) -> list[EpisodeRef]:
         self._data = None  # a recording may have gone on since the last listing
-        for remembered in ("_entries", "_tasks", "_filmed"):
+        for remembered in ("_entries", "_tasks"):
             vars(self).pop(remembered, None)
         info, stamp = self._info, cache(file_stamp)
         shared = stable_hash(info.fps, info.features, self._tasks)
@@ -94,6 +93,7 @@ class LeRobotSource(Source):
             episode.metadata["robot_type"] = robot
         kept = [name for name in data.types if not guards.matches(name, self._ignore)]
         images = [n for n in kept if self._info.dtype(n) == "image" or data.holds_files(n)]
+        images = [name for name in images if name not in entry.clips]
         tabular = [name for name in kept if name not in images and name not in entry.clips]
         self._add_arrays(episode, data, tabular, rows)
         self._add_task(episode, entry)
@@ -105,14 +105,9 @@ class LeRobotSource(Source):
         return name_action(episode)
 
     @cached_property
-    def _filmed(self) -> list[str]:
-        """The video features that have files."""
-        wanted = [k for k in self._info.keys_of("video") if not guards.matches(k, self._ignore)]
-        return [key for key in wanted if any(self._info.video.existing(key))]
-
-    @cached_property
     def _entries(self) -> dict[int, Entry]:
-        return read_entries(self._info, self._filmed, self._oddities)
+        cameras = [key for key in self._info.filmed() if not guards.matches(key, self._ignore)]
+        return read_entries(self._info, cameras, self._oddities)
 
     @cached_property
     def _tasks(self) -> dict[int, str]:
@@ -186,8 +181,9 @@ class LeRobotSource(Source):
                 f"The timestamps of episode {entry.index} in {entry.data} do not rise. "
                 "Such episodes are timed by their fps.",
             )
-        counts = frames is not None and (frames[1:] > frames[:-1]).all()
-        return (frames if counts else np.arange(episode.length)) / self._info.fps
+        if frames is None or (frames[1:] == frames[:-1]).any():
+            frames = np.arange(episode.length)
+        return frames / self._info.fps
 
     def _add_videos(self, episode: SourceEpisode, entry: Entry) -> None:
         times, frame_index = np.asarray(episode.timestamps), _per_row(episode, "frame_index")
@@ -224,6 +220,9 @@ class LeRobotSource(Source):
         episode.cameras = {name: episode.cameras[name] for name in entry.clips}
 
     def _check_declared(self, name: str, video: VideoInfo) -> None:
+        if (dtype := self._info.dtype(name)) != "video":
+            message = f"{name} is declared as {dtype!r}, but has video files."
+            self._oddities.note(("dtype", name), f"{message} Reading those.")
         shape = self._info.features[name].get("shape")
         sizes = [[*video.size, channels] for channels in (1, 3)]
         if shape and shape not in [*sizes, *(np.roll(size, 1).tolist() for size in sizes)]:
@@ -245,9 +244,9 @@ class LeRobotSource(Source):
             episode.cameras[name] = failing_camera(error)
             return
         if first.startswith(b"\x89PNG") and first[24:25] == b"\x10":  # 16 bits: a depth map
-            episode.arrays[name] = image_files.measurements([*files()], np.dtype("u2"), where)
+            episode.arrays[name] = rlds_images.measurements([*files()], np.dtype("u2"), where)
         else:
-            episode.cameras[name] = Camera(lambda: image_files.frames([*files()], where))
+            episode.cameras[name] = Camera(partial(_pictures, files, where))
 
     def _image_files(
         self, data: DataFile, name: str, rows: np.ndarray, where: str
@@ -272,6 +271,11 @@ class LeRobotSource(Source):
         if columns := [key for key in absent if key not in cameras]:
             message = f"{data.path} lacks the columns {', '.join(columns)}."
             self._oddities.note(("absent", *columns), f"{message} Reading the rest.")
+
+
+def _pictures(files: Callable[[], Iterator[bytes]], where: str) -> Iterator[np.ndarray | bytes]:
+    for step, file in enumerate(files()):  # one at a time, since an episode may not fit in memory
+        yield from rlds_images.frames([file], f"The image file at step {step} of {where}")
 
 
 def _per_row(episode: SourceEpisode, name: str) -> np.ndarray | None:

@@ -60,13 +60,16 @@ class TorchCodecDecoder(_CountingDecoder):
     def _open(self) -> Any:
         if self.info.codec == "h264" and len(self.info.closed_keyframes) < len(self.info.keyframes):
             raise Unusable("it seeks wrongly in H.264 with open groups of pictures")
-        return import_library("torchcodec.decoders", clashes_with="decord").VideoDecoder(
+        video = import_library("torchcodec.decoders", clashes_with="decord").VideoDecoder(
             str(self.info.path),
             dimension_order="NHWC",
             num_ffmpeg_threads=self.options["threads"],
             device=self.options["device"],
             seek_mode="exact",
         )
+        if self.info.quarter_turns and not hasattr(video.metadata, "rotation"):
+            raise Unusable("this old version ignores that a video is to be shown turned")
+        return video
 
     def _frame(self, index: int) -> np.ndarray:
         return self._video[index].contiguous().cpu().numpy()

@@ -64,8 +64,8 @@ class FFmpegDecoder(SeekingDecoder):
                         raise DecodingError("ffmpeg does not say which frame it gave")
                     if (int(shown[3]), int(shown[2])) != (height, width):
                         raise DecodingError(f"its size changes to {shown[2]}x{shown[3]}")
-                    known = self.info.time_base and shown[1] != "NOPTS"
-                    yield float(int(shown[1]) * self.info.time_base) if known else None, frame.copy
+                    tick = float(self.info.time_base or 0)
+                    yield None if shown[1] == "NOPTS" else int(shown[1]) * tick, frame.copy
                 if child.wait():
                     log.seek(0)
                     causes = re.findall(r"\[(?:error|fatal)\] (.*)", log.read())
