@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 QUIET := --quiet --disable-pip-version-check
+LEROBOT := .cache/lerobot
 UPSTREAM := .cache/upstream/cotracker/predictor.py
 
-.PHONY: help setup demo test lint
+.PHONY: help setup demo test test-lerobot lint
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -29,7 +30,16 @@ demo: .venv/ready ## Track, train and evaluate on the embedded scene
 	$(BIN)/python train.py task=demo
 
 test: setup ## Run the tests
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# LeRobot needs Python 3.12 and FFmpeg's libraries, so it has an environment of its own.
+$(LEROBOT)/ready:
+	python3.12 -m venv $(LEROBOT)
+	$(LEROBOT)/bin/pip install $(QUIET) 'lerobot[dataset]==0.7.1' torch==2.14.1 torchvision==0.29.1
+	touch $@
+
+test-lerobot: .venv/ready $(LEROBOT)/ready ## Load our LeRobot export with the real LeRobot
+	$(BIN)/python tests/peers/check_lerobot_export.py $(LEROBOT)/bin/python
 
 # mypy names a package after its folder, so it gets a link with the right name.
 lint: .venv/ready ## Run ruff on all code and mypy on the source

@@ -15,10 +15,12 @@ from hydra.errors import HydraException, InstantiationException, MissingConfigEx
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from trackpolicy.datasets.errors import InputError
 
 _CONFIGS = "trackpolicy.configs"
+_TASK_KEYS = {"name", "env", "embedded", "download"}
 _PATH_KEYS = ("source", "store", "run_dir", "calibration", "exclude", "tracker.checkpoint")
 
 
@@ -28,6 +30,7 @@ def run_with_hydra(command: Callable[[DictConfig], int], verb: str, argv: list[s
 
     def job(cfg: DictConfig) -> None:
         try:
+            _check_task(cfg)
             codes.append(command(cfg))
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
@@ -43,7 +46,7 @@ def run_with_hydra(command: Callable[[DictConfig], int], verb: str, argv: list[s
             hydra.main(f"pkg://{_CONFIGS}", "config", version_base="1.3")(job)()
             if errors:
                 raise errors[0]
-        except (HydraException, OmegaConfBaseException) as error:
+        except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
             raise InputError(_explain(error)) from error
     return max(codes, default=0)
 
@@ -68,6 +71,16 @@ def plain(node: Any) -> Any:
 
 def as_path(value: object) -> Path:
     return Path(str(value)).expanduser().resolve()
+
+
+def _check_task(cfg: DictConfig) -> None:
+    """Without its header a task file lands under `task`, where its settings would go unread."""
+    task = cfg.task
+    if not isinstance(task, DictConfig) or set(task) != _TASK_KEYS or "name" not in task:
+        raise InputError(
+            "The task's file must have `# @package _global_` as its very first line, and a `task:` "
+            f"section with a `name`. That section takes only {', '.join(sorted(_TASK_KEYS))}."
+        )
 
 
 def _quote_path(word: str, argv: list[str]) -> str:
@@ -104,7 +117,7 @@ def _explain(error: Exception) -> str:
         close = difflib.get_close_matches(key, list(_known_keys()), n=1)
         hint = f"Did you mean {close[0]}?" if close and close != [key] else "See --help for keys."
         return f"The config has no key {key!r}. {hint} To add a new key, write +{key}=..."
-    return f"Cannot read the config: {' '.join(text.splitlines()[:2])}"
+    return f"Cannot read the config: {' '.join(line.strip() for line in text.splitlines()[:4])}"
 
 
 def _known_keys() -> Iterator[str]:

@@ -83,5 +83,5 @@ def _describe(data: TrainingData, read_only: bool) -> None:
     log.info("Inputs: %s", ", ".join(key + sizes.get(key, "") for key in data.spec.inputs))
     if labels := data.settings.labels:
         log.info("Training labels: %s", ", ".join(labels))
-    names = [item.tracks.name for item in data.mix if item.tracks]
+    names = [item.tracks.name for item in data.mix if item.tracks and item.tracks.name]
     log.info("Track targets: %s", ", ".join(names) if data.spec.track_horizon else "none")

@@ -12,7 +12,7 @@ from trackpolicy.cli.source import has_source, open_ingester
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.files import user_cache
 from trackpolicy.datasets.hashing import stable_hash
-from trackpolicy.datasets.store.store import recorded_ingest
+from trackpolicy.datasets.store.store import recorded_ingest, require_store
 
 _OUTPUTS = Path("outputs")
 _MAX_LABEL = 60
@@ -33,6 +33,8 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> None:
         raise InputError(f"task={cfg.task.name} needs data. Add source=PATH, or store=DIR.")
     cfg.source = None if cfg.source is None else str(cfg.source)
     cfg.store = str(as_path(cfg.store if cfg.store is not None else _default_store(cfg)))
+    if not has_source(cfg):
+        require_store(Path(cfg.store))
     if cfg.source and as_path(cfg.store).is_relative_to(as_path(cfg.source)):
         raise InputError(
             f"The store {cfg.store} lies inside the source, which is never written to. "

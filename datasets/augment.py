@@ -16,8 +16,7 @@ from trackpolicy.datasets.tracks import inside
 from trackpolicy.datasets.windows import Batch
 
 LUMA = np.array([0.299, 0.587, 0.114])
-_RGB_TO_YIQ = np.array([LUMA, [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
-_YIQ_TO_RGB = np.linalg.inv(_RGB_TO_YIQ)
+_GREY_AXIS_CROSS = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
 
 
 @dataclass(frozen=True)
@@ -118,10 +117,13 @@ class Augmentation:
         draws = rng.uniform(-1, 1, (4, len(frames)))
         ranges = np.array([self.brightness, self.contrast, self.saturation])
         brightness, contrast, saturation = 1 + ranges[:, None] * draws[:3]
-        chroma = np.zeros((len(frames), 3, 3))
-        chroma[:, 0, 0] = 1
-        chroma[:, 1:, 1:] = _rotations(-2 * np.pi * self.hue * draws[3]) * saturation[:, None, None]
-        linear = _YIQ_TO_RGB @ chroma @ _RGB_TO_YIQ * (brightness * contrast)[:, None, None]
+        angle = (2 * np.pi * self.hue * draws[3])[:, None, None]
+        # Hue is a turn about the grey axis, which a matrix can do and HSV's hexagon nearly is.
+        turn = (
+            np.eye(3) * np.cos(angle) + _GREY_AXIS_CROSS * np.sin(angle) + (1 - np.cos(angle)) / 3
+        )
+        saturate = LUMA + (np.eye(3) - LUMA) * saturation[:, None, None]
+        linear = turn @ saturate * (brightness * contrast)[:, None, None]
         grey = np.array([cv2.mean(frame[::4])[:3] for frame in frames]) @ LUMA
         offset = np.repeat((brightness * (1 - contrast) * grey)[:, None, None], 3, axis=1)
         return np.concatenate([linear, offset], axis=2)

@@ -18,6 +18,7 @@ ACTION = "action"
 
 _AUTO_PIXELS = 128 * 128
 _STATE_WORDS = re.compile(r"state|pos|joint|gripper|proprio|eef|(^|_)ee(_|$)|quat|qvel|tcp")
+_FUTURE_WORDS = re.compile(r"(^|[_./])(next|goal)([_./]|$)")
 _OTHER_WORDS = re.compile(
     r"act(ion)?s?\b|action|command|target|goal|desired|next|prev|index|time|reward|discount|done"
     r"|object|environment|keypoint|camera|^states$|(^|[_./])(is|sim|env)_"
@@ -85,8 +86,10 @@ def schemas_of(store: EpisodeStore, aliases: Mapping[str, str] | None = None) ->
 
 
 def default_inputs(schemas: Sequence[Schema]) -> list[str]:
-    """The cameras, and the arrays whose names say that they are the robot's own state."""
-    cameras = [name for schema in schemas for name in schema.cameras]
+    """The cameras that show the present, and the arrays named as the robot's own state."""
+    cameras = [
+        name for s in schemas for name in s.cameras if not _FUTURE_WORDS.search(name.lower())
+    ]
     state = [key for s in schemas for key, array in s.arrays.items() if _is_state(key, array)]
     return list(dict.fromkeys(cameras + state))
 

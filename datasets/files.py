@@ -5,9 +5,12 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+_FLUSHERS = 8
 
 
 def user_cache() -> Path:
@@ -45,8 +48,13 @@ def commit_folder(draft: Path, path: Path) -> bool:
     A rename onto a folder that holds anything fails on every POSIX file system, NFS included,
     so this needs no lock.
     """
-    for entry in [*draft.rglob("*"), draft]:
-        _sync(entry)
+    entries = [str(draft)]
+    for folder, folders, files in os.walk(draft):
+        entries += [f"{folder}/{name}" for name in (*folders, *files)]
+    # Flushes that wait together share one commit of the file system's journal.
+    shares = [entries[first::_FLUSHERS] for first in range(min(_FLUSHERS, len(entries)))]
+    with ThreadPoolExecutor(_FLUSHERS) as flushers:
+        list(flushers.map(lambda share: _sync(*share), shares))
     try:
         draft.rename(path)
     except OSError as error:
@@ -57,9 +65,10 @@ def commit_folder(draft: Path, path: Path) -> bool:
     return True
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _sync(*paths: str | Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -32,7 +32,7 @@ class FutureTracks:
                  empty when too few points are visible. Only a tracked point can be occluded.
     """
 
-    name: str
+    name: str | None  # None tracks nothing, for a store in a mix that has no set
     points: int = 32
     horizon: int = 8
     moving_weight: float = 1.0  # how much likelier a moving point is to be drawn than a static one
@@ -73,7 +73,7 @@ class FutureTracks:
     def _span(self, request: TrackRequest, camera: str, stride: int) -> Tracks | None:
         """From the segment that reaches furthest, and of equals, the one seeded last."""
         part, record, now = request
-        reader = part.tracks(self.name).camera(record.start, camera)
+        reader = part.tracks(self.name).camera(record.start, camera) if self.name else None
         if reader is None:
             return None
         wanted = now + self.horizon * stride + 1

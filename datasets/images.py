@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -88,13 +89,13 @@ class FrameTransform:
         return (rows, columns), ((rows - height) // 2, (columns - width) // 2)
 
 
-def as_size(value: object) -> Size:
+def as_size(value: Any) -> Size:
     """Read a size from a config: [height, width], or one number for a square."""
     sides = [value, value] if isinstance(value, int) else value
     try:
-        height, width = sides  # type: ignore[misc]
+        height, width = sides
     except (TypeError, ValueError):
-        height = width = None
+        height = width = 0
     if not all(isinstance(side, int) and side > 0 for side in (height, width)):
         raise InputError(f"{value!r} is not a frame size. Give [height, width] in pixels.")
     return height, width

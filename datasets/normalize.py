@@ -1,6 +1,6 @@
 """Scaling each key into a model's range. Every mode is affine, so each has an inverse."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ class Normalization:
 
     def for_key(self, key: str) -> "Normalization":
         try:
-            return Normalization(**vars(self) | self.per_key.get(key, {}) | {"per_key": {}})
+            return replace(self, per_key={}, **self.per_key.get(key, {}))
         except TypeError as error:
             raise InputError(
                 f"normalize.per_key.{key} takes mode, non_negative, multiplier and images."

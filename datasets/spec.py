@@ -40,7 +40,7 @@ class DataSpec:
     def from_json(cls, spec: dict[str, Any]) -> "DataSpec":
         """The inverse of `dataclasses.asdict`."""
         fields = spec["fields"]
-        parsed = {
+        parsed: dict[str, Any] = {
             "fields": Fields(
                 {name: tuple(size) for name, size in fields["cameras"].items()},
                 {key: tuple(shape) for key, shape in fields["arrays"].items()},

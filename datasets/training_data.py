@@ -160,6 +160,7 @@ class TrainingData:
 
     def _windows(self, item: Ingredient, ids: list[str], hidden: Collection[str]) -> WindowDataset:
         settings = self.settings
+        some = next((other.tracks for other in self.mix if other.tracks), None)
         return WindowDataset(
             item.store,
             settings.n_obs_steps,
@@ -172,7 +173,7 @@ class TrainingData:
             aliases=item.aliases,
             episodes=ids,
             action_free=hidden,
-            tracks=item.tracks,
+            tracks=item.tracks or (some and replace(some, name=None)),
         )
 
 

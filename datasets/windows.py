@@ -1,5 +1,6 @@
 """Fixed-length windows over a store's episodes, padded at both ends."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.fields import ACTION, Fields, schemas_of
 from trackpolicy.datasets.future_tracks import FutureTracks, TrackRequest
-from trackpolicy.datasets.images import Size, resize
+from trackpolicy.datasets.gather import ArrayGatherer, gather_frames
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
-from trackpolicy.datasets.store.part import Part
 
 Batch = dict[str, Any]  # arrays and dictionaries of arrays, each with the batch first
+
+_VALUES_IN_MEMORY = 8_000_000  # arrays larger than this in all are read window by window
 
 
 class WindowDataset:
@@ -81,6 +83,13 @@ class WindowDataset:
         # Episode e owns windows first_window[e] to first_window[e + 1].
         self.first_window = np.concatenate([[0], np.cumsum(np.maximum(counts, 0))])
 
+        shapes = self.fields.arrays | {ACTION: (self.fields.action_size,)}
+        small = self._lengths.sum() * sum(map(math.prod, shapes.values())) <= _VALUES_IN_MEMORY
+        self._arrays = {
+            key: ArrayGatherer(store, self.records, self.stored_name(key), shape, small)
+            for key, shape in shapes.items()
+        }
+
     def __len__(self) -> int:
         return int(self.first_window[-1])
 
@@ -109,21 +118,19 @@ class WindowDataset:
         observed = slice(1, 1 + self.n_obs_steps)
         batch: Batch = {"obs": {}, "obs_mask": real[:, observed], "present": {}}
         for key, size in self.fields.cameras.items():
-            read = _read_frames(parts, self.stored_name(key), rows[:, observed], size)
+            read = gather_frames(parts, self.stored_name(key), rows[:, observed], size)
             batch["obs"][key], batch["present"][key] = read
-        for key, shape in self.fields.arrays.items():
-            values, sizes = _read_rows(parts, self.stored_name(key), rows[:, observed], shape)
-            batch["obs"][key], batch["present"][key] = values, sizes > 0
-        if size := self.fields.action_size:
-            acting = [
-                None if record.id in self.action_free else part
-                for record, part in zip(records, parts, strict=True)
-            ]
+        for key in self.fields.arrays:
+            values, widths = self._arrays[key](numbers, steps[:, observed])
+            batch["obs"][key], batch["present"][key] = values, widths > 0
+        if self.fields.action_size:
             first = self.n_latency_steps
-            actions, sizes = _read_rows(acting, self.stored_name(ACTION), rows[:, first:], (size,))
+            actions, widths = self._arrays[ACTION](numbers, steps[:, first:])
+            withheld = np.array([record.id in self.action_free for record in records], bool)
+            actions[withheld], widths[withheld] = 0, 0
             batch["action"], batch["previous_action"] = actions[:, 1:], actions[:, 0]
-            batch["action_mask"] = real[:, 1 + first :] & (sizes > 0)[:, None]
-            batch["action_dims"] = np.arange(size) < sizes[:, None]
+            batch["action_mask"] = real[:, 1 + first :] & (widths > 0)[:, None]
+            batch["action_dims"] = np.arange(self.fields.action_size) < widths[:, None]
         if self.tracks:
             rng = rng or np.random.default_rng(np.asarray(indices) % len(self))
             now = steps[:, self.n_obs_steps].tolist()
@@ -160,46 +167,6 @@ def _records(store: EpisodeStore, ids: Sequence[str]) -> list[Record]:
             "excluded. Bring them back, or start a new run_dir."
         )
     return [by_id[episode] for episode in ids]
-
-
-def _read_frames(
-    parts: list[Part], camera: str, rows: np.ndarray, size: Size
-) -> tuple[np.ndarray, np.ndarray]:
-    """uint8 (B, T, H, W, 3) for `rows` (B, T), and which of the B parts have the camera."""
-    clips = np.empty((*rows.shape, *size, 3), np.uint8)
-    present = np.array([camera in part.schema.cameras for part in parts], bool)
-    clips[~present] = 0
-    for clip, part, clip_rows in zip(clips, parts, rows.tolist(), strict=True):
-        if camera not in part.schema.cameras:
-            continue
-        reader = part.camera(camera)
-        for step, row in enumerate(clip_rows):
-            if step and row == clip_rows[step - 1]:
-                clip[step] = clip[step - 1]
-            elif reader.shape[:2] == size:
-                reader.decode_into(clip[step], row)
-            else:
-                stored = np.empty(reader.shape, np.uint8)
-                reader.decode_into(stored, row)
-                clip[step] = resize(stored, size)
-    return clips, present
-
-
-def _read_rows(
-    parts: Sequence[Part | None], key: str, rows: np.ndarray, shape: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """float32 (B, T, *shape) for ascending `rows` (B, T), and how many numbers a step has (B,)."""
-    values = np.zeros((*rows.shape, int(np.prod(shape))), np.float32)
-    sizes = np.zeros(len(rows), np.int64)
-    offsets = rows - rows[:, :1]
-    bounds = zip(parts, rows[:, 0].tolist(), rows[:, -1].tolist(), strict=True)
-    for number, (part, first, last) in enumerate(bounds):
-        if part is None or key not in part.schema.arrays:
-            continue
-        block = part.array(key).rows(first, last + 1).reshape(last + 1 - first, -1)
-        sizes[number] = size = block.shape[1]
-        values[number, :, :size] = block.take(offsets[number], axis=0)
-    return values.reshape(*rows.shape, *shape), sizes
 
 
 def _item(batch: Batch, number: int) -> Batch:

@@ -48,6 +48,7 @@ class Policy:
     def __init__(self, network: PolicyNetwork, n_action_steps: int, robot: int = 0) -> None:
         self._network, self._spec, self._robot = network, network.spec, robot
         self._schema = schema = self._spec.robots[robot].schema
+        shapes: dict[str, tuple[int, ...]]
         shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
         shapes |= {key: array.shape for key, array in schema.arrays.items()}
         self.inputs = {key: shapes[key] for key in self._spec.inputs if key in shapes}
@@ -105,10 +106,10 @@ class Policy:
         previous: np.ndarray | None,
         generator: torch.Generator,
     ) -> np.ndarray:
-        actions = self._spec.actions
-        state = history[actions.state][:, -1] if actions.state in history else None
-        if state is not None:
-            state = _padded(state.reshape(len(state), -1), self._spec.fields.arrays[actions.state])
+        actions, state = self._spec.actions, None
+        if actions.state and actions.state in history:
+            now = history[actions.state][:, -1]
+            state = _padded(now.reshape(len(now), -1), self._spec.fields.arrays[actions.state])
         device = next(self._network.parameters()).device
         with torch.inference_mode():
             batch = _to(default_convert(self._batch(history)), device)

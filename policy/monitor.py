@@ -33,6 +33,8 @@ class Monitor(Callback):
         self._on_validated = on_validated
         self._values: dict[str, dict[str, list[torch.Tensor]]] = {"train": {}, "val": {}}
         self._shown: dict[str, str] = {}
+        self._samples = 0
+        self._started = self._idle_since = self._waited = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._bar = tqdm(

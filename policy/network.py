@@ -65,14 +65,15 @@ class PolicyNetwork(nn.Module):
             CameraFeatures(spec, k, build_module(encoder)) for k in fields.cameras if encoder
         ]
         arrays = [ArrayFeatures(spec, key, origin) for key in fields.arrays]
-        self.features = nn.ModuleList([*cameras, *arrays])
+        features: list[Any] = [*cameras, *arrays]
+        self.features = nn.ModuleList(features)
         watched = {spec.image_points[key].camera for key in labels}
         if not encoder and (unseen := fields.cameras.keys() - watched):
             raise InputError(
                 f"Nothing reads camera {min(unseen)!r}. "
                 "Set policy.encoder, or leave it out of `inputs`."
             )
-        total = sum(feature.width * spec.n_obs_steps + 1 for feature in [*cameras, *arrays])
+        total = sum(feature.width * spec.n_obs_steps + 1 for feature in features)
         self.trunk = nn.Sequential(
             ExactLinear(total, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )

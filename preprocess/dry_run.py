@@ -24,7 +24,8 @@ def dry_run(ingester: Ingester, mapping: dict[str, Any], excluded: set[str]) -> 
     sample = np.unique(np.linspace(0, len(listing) - 1, _MAX_EPISODES).round().astype(int))
     outcomes: Counter[str] = Counter()
     layouts: dict[str, None] = {}
-    step_bytes, steps = [], 0
+    step_bytes: list[float] = []
+    steps = 0
     for position in tqdm(sample, "Looking", unit="episode", leave=False, disable=None):
         try:
             if listing[position].id in excluded:

@@ -9,7 +9,7 @@ from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
 
-_WANTED_JOBS = 64  # so that a small source still feeds every rank
+_WANTED_JOBS = 32  # so that a small source still feeds every rank
 _MAX_BLOCK = 128  # so that all of DROID needs about 100,000 inodes
 
 

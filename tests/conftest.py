@@ -16,6 +16,7 @@ os.environ.update(
     XDG_CACHE_HOME=f"{_SCRATCH.name}/cache",
     NO_GCE_CHECK="true",
     HF_HUB_DISABLE_TELEMETRY="1",
+    OMP_NUM_THREADS="1",  # tests run side by side
     SDL_VIDEODRIVER="dummy",
 )
 

@@ -11,6 +11,7 @@ reader:
   episodes: 200
 
 data:
+  batch_size: 32
   horizon: 8
   image_size: 48
   actions: {mode: relative, state: agent_pos}
@@ -23,5 +24,5 @@ optimizer:
   lr: 2.0e-3
 
 trainer:
-  max_steps: 2000
+  max_steps: 3000
   val_check_interval: 500

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import asdict
 
 import numpy as np
 
@@ -15,7 +14,7 @@ class Digest:
     """Fed in one order by the writer and the verifier: arrays, times, known tracks, frames."""
 
     def __init__(self, schema: Schema, *facts: object) -> None:
-        self._hash = hashlib.sha256(stable_hash(asdict(schema), facts).encode())
+        self._hash = hashlib.sha256(stable_hash(schema.fingerprint, facts).encode())
 
     def add_arrays(self, arrays: Iterable[np.ndarray]) -> None:
         for array in arrays:

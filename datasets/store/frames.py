@@ -164,6 +164,7 @@ class FrameReader:
     """Reads and decodes single frames of a camera, out of `rows` in the part."""
 
     def __init__(self, path: Path, schema: CameraSchema, rows: int) -> None:
+        self.size = schema.size
         self.shape = (*schema.size, 3)
         self._jpeg = schema.codec == "jpeg"
         self._rows = rows

@@ -85,7 +85,7 @@ class Index:
                 "schemas": [asdict(schema) for schema in self.schemas],
                 "parts": self.parts,
             }
-            layout.write_group(root / "index", attributes)
+            layout.publish_group(root / "index", attributes)
             self.is_saved = True
 
     @classmethod

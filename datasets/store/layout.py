@@ -4,6 +4,7 @@ Every array is one file of uncompressed rows. A large one is declared as a shard
 so that stock zarr-python also reads a few rows without loading the rest.
 """
 
+import errno
 import json
 import math
 import os
@@ -19,7 +20,7 @@ from trackpolicy.datasets.files import write_json
 
 CHUNK_BYTES = 64 * 1024
 RAW = {"name": "bytes", "configuration": {"endian": "little"}}
-_MAX_OPEN_FILES = 96  # leaves room under `ulimit -n 256`
+_MAX_OPEN_FILES = min(512, max(16, os.sysconf("SC_OPEN_MAX") // 3))
 
 
 def escape(name: str) -> str:
@@ -37,9 +38,18 @@ def damaged(path: Path, cause: object) -> InputError:
 
 
 def write_group(path: Path, attributes: dict[str, Any] | None = None) -> None:
-    """Create the group, or replace its attributes atomically."""
-    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
-    write_json(path / "zarr.json", group, indent=None)
+    """For a group within a draft, which is flushed as a whole."""
+    path.mkdir(parents=True, exist_ok=True)
+    (path / "zarr.json").write_text(json.dumps(_group(attributes)))
+
+
+def publish_group(path: Path, attributes: dict[str, Any] | None = None) -> None:
+    """Create a group that others may be reading, or replace its attributes, atomically."""
+    write_json(path / "zarr.json", _group(attributes), indent=None)
+
+
+def _group(attributes: dict[str, Any] | None) -> dict[str, Any]:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
 
 
 def read_attributes(path: Path) -> dict[str, Any]:
@@ -175,3 +185,8 @@ def _open(array: ArrayFile) -> _OpenFile:
         return _OpenFile(os.open(array.path, os.O_RDONLY))
     except FileNotFoundError as error:
         raise damaged(array.path, "the file is missing") from error
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        _open.cache_clear()  # the rest of the program has taken the descriptors that were spare
+        return _OpenFile(os.open(array.path, os.O_RDONLY))

@@ -1,8 +1,10 @@
 """What the episodes of one part have in common."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
+from trackpolicy.datasets.hashing import stable_hash
 from trackpolicy.datasets.images import FrameTransform
 from trackpolicy.datasets.store.frames import CameraSchema
 
@@ -20,6 +22,10 @@ class Schema:
     arrays: dict[str, ArraySchema]
     timestamps: bool  # whether the source recorded them
     known_tracks: list[str]  # the sets that came with the source
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return stable_hash(asdict(self))
 
     @classmethod
     def from_json(cls, schema: dict[str, Any]) -> "Schema":

@@ -57,7 +57,8 @@ def write_track_set(path: Path, episodes: Iterable[tuple[int, EpisodeTracks]]) -
         for camera, segments in tracked.cameras.items():
             for segment in segments:
                 table = tables.setdefault(camera, [])
-                table.append(SegmentRow(row, segment.start, *segment.visible.shape, *_ends(table)))
+                length, points = segment.visible.shape
+                table.append(SegmentRow(row, segment.start, length, points, *_ends(table)))
                 codes = [groups.setdefault(str(group), len(groups)) for group in segment.groups]
                 values = (segment.xy, segment.visible, segment.queries, codes)
                 for (key, (dtype, shape)), value in zip(_ARRAYS.items(), values, strict=True):

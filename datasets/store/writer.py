@@ -30,7 +30,7 @@ class StoreWriter:
         self.path = path
         occupied = path.is_file() or any(p.name[0] != "." for p in path.glob("*"))
         if not occupied:
-            layout.write_group(path, {"format": "trackpolicy", "format_version": FORMAT_VERSION})
+            layout.publish_group(path, {"format": "trackpolicy", "format_version": FORMAT_VERSION})
         elif not is_store(path):
             raise InputError(
                 f"store={path} holds something other than a trackpolicy store. "
@@ -39,7 +39,7 @@ class StoreWriter:
         require_store(path)
         for group in ("parts", "track_sets", "staging"):
             if not (path / group / "zarr.json").exists():
-                layout.write_group(path / group)
+                layout.publish_group(path / group)
 
     def fix_ingest_settings(self, settings: dict[str, Any], source: str) -> str:
         """Record the settings, or check them against the record. Returns the recorded source."""

@@ -1,0 +1,124 @@
+"""A run that was stopped ends where an unbroken one does."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from support.commands import (
+    ROOT,
+    TINY,
+    TORCHRUN,
+    TRACKPOLICY,
+    TRAIN_PY,
+    finish,
+    free_port,
+    overrides,
+    run,
+    start,
+    train,
+    wait_until,
+    write_replay_buffer,
+)
+from support.runs import checkpoint, metric, same_weights
+
+LONG = ("trainer.max_steps=150", "checkpoint.every_n_steps=7", "trainer.val_check_interval=40")
+
+
+def job(store, run_dir, *more):
+    return overrides(
+        *TINY, *LONG, "augment=strong", "logger=csv", *more, store=store, run_dir=run_dir
+    )
+
+
+def stop_once_saved(command, run_dir, number):
+    """Signal the command's own process, as a scheduler would, and wait for all that it started."""
+    process = start(command)
+    wait_until((run_dir / "last.ckpt").exists, process)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(number)
+    output = finish(process, -number if number == signal.SIGKILL else 130)
+    assert all(c.status() == psutil.STATUS_ZOMBIE for c in psutil.wait_procs(children, 3)[1])
+    assert 0 < checkpoint(run_dir)["global_step"] < 150
+    return output
+
+
+def test_one_rank_after_a_kill_and_with_other_workers(store, tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    unbroken = start([*TRAIN_PY, *job(store, whole)])
+    stop_once_saved([*TRAIN_PY, *job(store, broken)], broken, signal.SIGKILL)
+
+    assert "Resuming" in run([*TRAIN_PY, *job(store, broken, "data.workers=2")])
+
+    finish(unbroken)
+    assert same_weights(whole, broken)
+    assert metric(whole, "val/loss") == metric(broken, "val/loss")
+
+
+def test_two_ranks_after_a_kill_and_through_every_launcher(store, tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    two = ("trainer.devices=2", "data.batch_size=2")
+    cluster = [*TORCHRUN, "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    nodes = [
+        start([*cluster, f"--node-rank={node}", ROOT / "train.py", *job(store, whole, *two)])
+        for node in range(2)
+    ]
+    for node in nodes:
+        finish(node)
+
+    stop_once_saved([*TRAIN_PY, *job(store, broken, *two)], broken, signal.SIGKILL)
+    output = run([*TRACKPOLICY, "train", *job(store, broken, *two, "data.workers=1")])
+
+    assert output.count("Resuming") == 1 and same_weights(whole, broken)
+    assert checkpoint(whole)["global_step"] == 150 and (whole / "policy/config.json").exists()
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_sigterm_saves_the_step_reached(store, tmp_path, ranks):
+    command = [*TRAIN_PY, *job(store, tmp_path, f"trainer.devices={ranks}", "data.workers=1")]
+    output = stop_once_saved(command, tmp_path, signal.SIGTERM)
+    assert f"at step {checkpoint(tmp_path)['global_step']}\n" in output
+    assert "Traceback" not in output and not (tmp_path / "policy").exists()
+
+
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_twenty_steps_equal_seven_and_thirteen(trained, accumulate):
+    words = (f"trainer.accumulate_grad_batches={accumulate}", "trainer.val_check_interval=5")
+    whole = trained(*words, "trainer.max_steps=20")
+    broken = trained(*words, "trainer.max_steps=7")
+
+    trained(*words, "trainer.max_steps=20", run_dir=broken)
+
+    assert same_weights(whole, broken)
+    assert metric(whole, "val/loss") == metric(broken, "val/loss")
+
+
+def test_a_grown_store_changes_nothing_within_a_run(tmp_path):
+    source = write_replay_buffer(tmp_path / "data.zarr", [6, 5, 4])
+    data = {"source": source, "store": tmp_path / "store", "tracker": "none"}
+    assert train("trainer.max_steps=6", run_dir=tmp_path / "whole", **data) == 0
+    assert train("trainer.max_steps=2", run_dir=tmp_path / "broken", **data) == 0
+    write_replay_buffer(source, [6, 5, 4, 30, 30])
+
+    for name in ("broken", "new"):
+        assert train("trainer.max_steps=6", run_dir=tmp_path / name, **data) == 0
+
+    whole, broken, new = (
+        json.loads((tmp_path / name / "statistics.json").read_text())
+        for name in ("whole", "broken", "new")
+    )
+    assert same_weights(tmp_path / "whole", tmp_path / "broken") and whole == broken != new
+
+
+def test_a_config_that_does_not_fit_is_named(trained, store, capsys):
+    run_dir = trained()
+    before = (run_dir / "last.ckpt").read_bytes()
+
+    assert train("data.horizon=6", store=store, run_dir=run_dir) == 2
+
+    assert "data.horizon was 4, now 6" in capsys.readouterr().err
+    assert (run_dir / "last.ckpt").read_bytes() == before
+    (run_dir / "last.ckpt").write_bytes(before[:1000])
+    assert train(store=store, run_dir=run_dir) == 2
+    assert "Copy best.ckpt over it" in capsys.readouterr().err

@@ -1,0 +1,154 @@
+"""The preparation under real torchrun, real signals and a real limit on the disk."""
+
+import json
+import random
+import resource
+import signal
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+import zarr
+
+from support.commands import (
+    TORCHRUN,
+    finish,
+    free_port,
+    overrides,
+    run,
+    start,
+    torchrun,
+    wait_until,
+    write_replay_buffer,
+)
+from support.stores import contents
+from trackpolicy.cli import main
+from trackpolicy.datasets.store import EpisodeStore
+
+MODULE = ["-m", "trackpolicy.preprocess"]
+ALONE = [sys.executable, *MODULE]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_replay_buffer(tmp_path_factory.mktemp("source") / "data.zarr", [3, 5, 4] * 50)
+
+
+@pytest.fixture(scope="module")
+def expected(source, tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    assert main(["preprocess", *job(source, store)]) == 0
+    assert len(contents(store)) == 150 and contents(store)[0]["tracks"]
+    return contents(store), part_names(store)
+
+
+def job(source, store, *more):
+    words = ("queries=grid", "queries.count=8", "preprocess.previews=0", *more)
+    return overrides(*words, task="custom", tracker="klt", source=source, store=store)
+
+
+def part_names(store):
+    return sorted(path.name for path in store.glob("parts/0*"))
+
+
+def result(store):
+    return contents(store), part_names(store)
+
+
+def test_three_ranks_share_the_work(source, expected, tmp_path):
+    output = run([*torchrun(3), *MODULE, *job(source, tmp_path)])
+
+    by_rank = json.loads((tmp_path / "reports/manifest.json").read_text())["counts_by_rank"]
+    assert result(tmp_path) == expected
+    assert len(by_rank) == 3 and sum(rank.get("tracked", 0) for rank in by_rank.values()) == 150
+    assert output.count("150 episodes, 600 frames") == 1 and "tracked 150/150" in output
+
+
+def test_two_nodes_share_the_work(source, expected, tmp_path):
+    cluster = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    nodes = [
+        start([*TORCHRUN, *cluster, f"--node-rank={node}", *MODULE, *job(source, tmp_path)])
+        for node in range(2)
+    ]
+    for node in nodes:
+        finish(node)
+    assert result(tmp_path) == expected
+
+
+@pytest.mark.parametrize("shards", [("0/2", "1/2"), ("null", "null")])
+def test_independent_jobs_fill_one_store_at_once(source, expected, tmp_path, shards):
+    for process in [start([*ALONE, *job(source, tmp_path, f"shard={s}")]) for s in shards]:
+        finish(process)
+    assert result(tmp_path) == expected
+
+
+def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_path):
+    rng = random.Random(0)
+    for ranks in rng.sample([1] * 15 + [2] * 3 + [3] * 2, 20):
+        launcher = ALONE if ranks == 1 else [*torchrun(ranks), *MODULE]
+        staged = set(tmp_path.glob("staging/*+*"))
+        process = start([*launcher, *job(source, tmp_path)])
+        wait_until(lambda old=staged: set(tmp_path.glob("staging/*+*")) - old, process)
+        time.sleep(rng.uniform(0, 0.03))
+        for victim in [process, *psutil.Process(process.pid).children(recursive=True)]:
+            victim.kill()
+        finish(process, -signal.SIGKILL)
+        for episode in EpisodeStore(tmp_path):
+            episode.verify()
+
+    assert len(EpisodeStore(tmp_path)) > 0
+    run([*ALONE, *job(source, tmp_path)])
+    assert result(tmp_path) == expected
+    assert not list(tmp_path.glob("staging/*+*"))
+
+
+def test_ctrl_c_has_its_own_code_and_leaves_a_valid_store(source, expected, tmp_path):
+    process = start([*ALONE, *job(source, tmp_path)])
+    wait_until(lambda: part_names(tmp_path), process)
+    process.send_signal(signal.SIGINT)
+
+    assert "Traceback" not in finish(process, 130)
+    assert 0 < len(EpisodeStore(tmp_path)) < 150
+    assert main(["preprocess", *job(source, tmp_path)]) == 0 and result(tmp_path) == expected
+
+
+def test_a_disk_that_takes_no_more_stops_the_run_and_loses_nothing(source, expected, tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    output = run([*ALONE, *job(source, tmp_path)], code=2, preexec_fn=limit_files)
+
+    assert "Free some space" in output and "Traceback" not in output
+    assert main(["preprocess", *job(source, tmp_path)]) == 0 and result(tmp_path) == expected
+
+
+def test_failures_are_reported_only_after_every_rank_has_finished(tmp_path):
+    source = write_replay_buffer(tmp_path / "data.zarr", [4] * 12, nan_at=1)
+
+    output = run([*ALONE, *job(source, tmp_path / "store", "preprocess.devices=2")], code=3)
+
+    assert "NaN or infinite at step 1" in output and "Traceback" not in output
+    assert [episode.track_sets for episode in EpisodeStore(tmp_path / "store")] == [["klt"]] * 11
+
+
+def test_real_push_t_is_stored_pixel_for_pixel(real_data, tmp_path):
+    source = real_data / "pusht/pusht_cchi_v7_replay.zarr"
+    assert (
+        main(
+            ["preprocess", *overrides(task="pusht", tracker="none", source=source, store=tmp_path)]
+        )
+        == 0
+    )
+
+    store, original = EpisodeStore(tmp_path), zarr.open_group(source, mode="r")
+    ends = original["meta/episode_ends"][:]
+    assert np.cumsum([len(episode) for episode in store]).tolist() == ends.tolist()
+    assert (len(store), ends[-1]) == (206, 25_650)
+    for number in range(0, 206, 5):
+        episode = store[number]
+        rows = slice(ends[number] - len(episode), ends[number])
+        assert np.array_equal(episode.frames("image"), original["data/img"][rows])
+        assert np.array_equal(episode.array("agent_pos"), original["data/state"][rows, :2])
+        assert np.array_equal(episode.array("keypoints"), original["data/keypoint"][rows])
