@@ -23,7 +23,7 @@ def slots_needed(segments: Sequence[Segment]) -> int:
 
 
 def to_columns(segments: Sequence[Segment], steps: int, slots: int) -> dict[str, np.ndarray]:
-    """`xy` (T, N, 2), `visible` (T, N), and `point_id` (T, N), which numbers an episode's points."""
+    """`xy` (T, N, 2), `visible` (T, N), and `point_id` (T, N), counted through the episode."""
     xy = np.zeros((steps, slots, 2), np.float32)
     visible = np.zeros((steps, slots), bool)
     point_id = np.full((steps, slots), UNTRACKED, np.int32)

@@ -76,8 +76,8 @@ def _top_layer(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
 def _grain(side: int, blur: float, seed: int) -> np.ndarray:
     """Smooth noise (side, side, 1) of unit spread, which gives a tracker corners everywhere."""
     noise = np.random.RandomState(seed).randn(side, side)  # this generator's stream is frozen
-    noise = cv2.GaussianBlur(noise, (0, 0), blur)
-    return ((noise - noise.mean()) / noise.std())[..., None]
+    smooth = cv2.GaussianBlur(noise, (0, 0), blur)
+    return ((smooth - smooth.mean()) / smooth.std())[..., None]
 
 
 def _offsets(side: int, centre: np.ndarray | int) -> np.ndarray:

@@ -8,7 +8,7 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.hashing import stable_hash
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.track_columns import from_columns, track_key
+from trackpolicy.datasets.tracks import Segment
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,8 @@ class Renaming:
     """What an export calls each camera and array, and the arrays that its format adds."""
 
     names: dict[str, str]
-    added: list[str]
+    added: list[str] = field(default_factory=list)
+    track_sets: dict[str, str] = field(default_factory=dict)  # in a format with a place for them
 
 
 def restored(source: Source, path: Path) -> Source:
@@ -53,10 +55,8 @@ class ExportedSource(Source):
     def __init__(self, source: Source, notes: Path) -> None:
         self.source, self.format, self._notes = source, source.format, notes
         with self._open() as file:
-            header = json.loads(file.schema_arrow.metadata[b"trackpolicy"])
-            if header.pop("version") != NOTES_VERSION:
+            if json.loads(file.schema_arrow.metadata[b"version"]) != NOTES_VERSION:
                 raise InputError(f"{notes} is from another version of trackpolicy. Upgrade it.")
-            self._renaming = Renaming(**header)
             listing = file.read(["id", "length"], use_threads=False).to_pydict()
         self._rows = {episode_id: row for row, episode_id in enumerate(listing["id"])}
         self._lengths = listing["length"]
@@ -90,42 +90,7 @@ class ExportedSource(Source):
         with self._open() as file:
             group = file.read_row_group(row // NOTES_AT_ONCE, ["notes"], use_threads=False)
             notes = json.loads(group["notes"][row % NOTES_AT_ONCE].as_py())
-
-        original = {exported: key for key, exported in self._renaming.names.items()}
-        arrays = {
-            original.get(key, key): values
-            for key, values in episode.arrays.items()
-            if key not in self._renaming.added
-        }
-        for key in arrays.keys() & notes["shapes"].keys():  # LeRobot makes (T,) of (T, 1)
-            if arrays[key][0].size == np.prod(notes["shapes"][key]):
-                arrays[key] = arrays[key].reshape(episode.length, *notes["shapes"][key])
-        times = notes["timestamps"]
-        return replace(
-            episode,
-            cameras={original.get(name, name): camera for name, camera in episode.cameras.items()},
-            tracks=self._take_tracks(arrays, notes["tracks"]),
-            arrays={key: arrays[key] for key in notes["shapes"] if key in arrays} | arrays,
-            columns={key: names for key, names in notes["columns"].items() if key in arrays},
-            # Where the format has a place for these two, the user may have edited them there.
-            instruction=episode.instruction or notes["instruction"],
-            fps=episode.fps or notes["fps"],
-            timestamps=None if times is None else np.array(times),
-            split=notes["split"],
-            metadata=notes["metadata"],
-        )
-
-    @staticmethod
-    def _take_tracks(arrays: dict[str, np.ndarray], sets: dict[str, dict[str, Any]]) -> dict:
-        tracks: dict[str, dict] = {}
-        for name, cameras in sets.items():
-            for camera, description in cameras.items():
-                keys = [track_key(name, camera, field) for field in ("xy", "visible", "point_id")]
-                xy, visible, _ = (arrays.pop(key, None) for key in keys)
-                if description and xy is not None and visible is not None:  # else `ignore`d
-                    segments = from_columns(xy, visible.reshape(xy.shape[:2]), description)
-                    tracks.setdefault(name, {})[camera] = segments
-        return tracks
+        return _restore(episode, notes)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -142,3 +107,42 @@ class ExportedSource(Source):
                 f"{self._notes} is damaged ({error}). Copy it again, or delete it to read the "
                 "data set under its exported names."
             ) from error
+
+
+def _restore(episode: SourceEpisode, notes: dict[str, Any]) -> SourceEpisode:
+    renaming = Renaming(**notes["renaming"])
+    original = {exported: key for key, exported in renaming.names.items()}
+    arrays = {
+        original.get(key, key): values
+        for key, values in episode.arrays.items()
+        if key not in renaming.added
+    }
+    for key, shape in notes["shapes"].items():  # LeRobot makes (T,) of (T, 1)
+        if key in arrays and arrays[key][0].size == np.prod(shape):
+            arrays[key] = arrays[key].reshape(episode.length, *shape)
+
+    tracks: dict[str, dict[str, list[Segment]]] = {}
+    for name, cameras in notes["tracks"].items():
+        for camera, description in cameras.items():
+            keys = [track_key(name, camera, part) for part in ("xy", "visible", "point_id")]
+            xy, visible, _ = (arrays.pop(key, None) for key in keys)
+            read = episode.tracks.get(renaming.track_sets.get(name, ""), {})
+            for whole in read.get(renaming.names[camera], []):
+                xy, visible = whole.xy, whole.visible
+            if description and xy is not None and visible is not None:  # unless `ignore`d
+                segments = from_columns(xy, visible.reshape(xy.shape[:2]), description)
+                tracks.setdefault(name, {})[camera] = segments
+
+    return replace(
+        episode,
+        cameras={original.get(name, name): camera for name, camera in episode.cameras.items()},
+        arrays={key: arrays[key] for key in notes["shapes"] if key in arrays} | arrays,
+        columns={key: names for key, names in notes["columns"].items() if key in arrays},
+        tracks=tracks,
+        # Where the format has a place for these two, the user may have edited them there.
+        instruction=episode.instruction or notes["instruction"],
+        fps=episode.fps or notes["fps"],
+        timestamps=None if notes["timestamps"] is None else np.array(notes["timestamps"]),
+        split=notes["split"],
+        metadata=notes["metadata"],
+    )
