@@ -15,6 +15,8 @@ BAD_INPUT = 2
 EPISODES_FAILED = 3
 INTERRUPTED = 130
 
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
 
 def is_first_rank() -> bool:
     in_step = "SLURM_STEP_NUM_TASKS" in os.environ
@@ -25,7 +27,8 @@ def guarded(command: Callable[[], int]) -> int:
     """Run a command, and turn what the user caused into a message and an exit code."""
     set_up_logging()
     _follow_torchrun()
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C
+    # A scheduler's SIGTERM is as Ctrl-C, and both work in a shell's background too.
+    handlers = {number: signal.signal(number, signal.default_int_handler) for number in _STOPS}
     try:
         return command()
     except InputError as error:
@@ -40,7 +43,8 @@ def guarded(command: Callable[[], int]) -> int:
             raise
         return _complain(f"error: {error}. Check the path, its permissions and space.", BAD_INPUT)
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _complain(message: str, code: int) -> int:

@@ -117,7 +117,9 @@ eval:
   episodes: 50 # 0 turns rollouts off
   first_seed: 100000
   batch_size: 50
-  videos: 4
+  videos: 4 # rollouts filmed, and held-out episodes plotted
+  open_loop: null # compare with held-out actions; by default if the task has no environment
+  allow_targets: [] # classes from outside trackpolicy that `trackpolicy eval` may import
 
 hydra:
   output_subdir: null

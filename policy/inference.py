@@ -1,7 +1,9 @@
 """Using an exported policy on raw observations."""
 
+import copy
 from collections import deque
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from torch.utils.data import default_convert
 
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.fields import ACTION
-from trackpolicy.datasets.images import resize
+from trackpolicy.datasets.images import FrameTransform, resize
 from trackpolicy.datasets.windows import Batch
 from trackpolicy.policy.export import read_policy
 from trackpolicy.policy.network import PolicyNetwork
@@ -60,8 +62,23 @@ class Policy:
         self.fps = self._spec.fps
         self.n_obs_steps = self._spec.n_obs_steps
         self.n_action_steps = n_action_steps
+        self.n_latency_steps = self._spec.n_latency_steps
         self._action_size = int(np.prod(shapes.get(ACTION, self._spec.fields.action_size)))
         self.reset()
+
+    def for_stored_frames(self) -> "Policy":
+        """A copy that takes frames as a store has them, already resized and flipped."""
+        cameras = {
+            name: replace(camera, source_size=camera.size, transform=FrameTransform(camera.size))
+            for name, camera in self._schema.cameras.items()
+        }
+        other = copy.copy(self)
+        other._schema = replace(self._schema, cameras=cameras)
+        other.inputs = self.inputs | {
+            n: (*c.size, 3) for n, c in cameras.items() if n in self.inputs
+        }
+        other.reset()
+        return other
 
     def reset(self, seed: int = 0) -> None:
         """Begin new episodes. Equal seeds and observations give equal actions."""

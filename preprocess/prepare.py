@@ -123,12 +123,18 @@ class Preparation:
         log.info(summary(self.store, self.manifest))
         counts = self.manifest["counts"]
         if self.track_set and not counts[PENDING]:
-            if len(untracked(store, store.records, self.track_set)) < len(store):
+            writer, missing = (
+                StoreWriter(self.store),
+                untracked(store, store.records, self.track_set),
+            )
+            if not missing:
+                writer.remove_progress(self.track_set)
+            if len(missing) < len(store):
                 folder = preview_folder(self.store, self.track_set)
                 if write_previews(store, self.track_set, folder, self.previews):
                     log.info("Track previews: %s", folder)
             elif counts[FAILED]:  # nothing worked, so the user will try other settings
-                StoreWriter(self.store).forget_track_settings(self.track_set)
+                writer.forget_track_settings(self.track_set)
         return int(counts[FAILED])
 
     def _work(self, team: Team, work: Counter[str]) -> None:

@@ -68,6 +68,11 @@ class StoreWriter:
         """Where finished episodes wait for the rest of their part. It outlives a kill."""
         return self.path / "staging" / f"tracks+{part}+{layout.escape(name)}"
 
+    def remove_progress(self, name: str) -> None:
+        """For a set that is complete. A kill just after a commit leaves such a folder behind."""
+        for folder in (self.path / "staging").glob(self.progress_folder("*", name).name):
+            shutil.rmtree(folder, ignore_errors=True)
+
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """A private folder on the store's file system, removed afterwards."""

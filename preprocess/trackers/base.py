@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.tracks import Tracks
 
 
@@ -32,3 +33,21 @@ class Tracker(ABC):
 
         A track set remembers them and refuses tracks made under others.
         """
+
+
+def checked_queries(frames: Frames, queries: np.ndarray) -> np.ndarray:
+    """A float32 copy of `queries`, once they and the frames are known to fit together."""
+    if len(frames.shape) != 4 or frames.shape[3] != 3 or 0 in frames.shape:
+        raise InputError(f"Frames have shape {frames.shape}. Give uint8 RGB (T, H, W, 3).")
+    queries = np.array(queries, np.float32)
+    if queries.ndim != 2 or queries.shape[1] != 3:
+        raise InputError(f"Queries have shape {queries.shape}. Give (N, 3): frame, x and y.")
+    if not np.isfinite(queries).all():
+        raise InputError("Queries hold NaN or infinity. Leave those points out.")
+    starts = queries[:, 0]
+    if (wrong := (starts < 0) | (starts >= len(frames)) | (starts % 1 != 0)).any():
+        raise InputError(
+            f"Query {wrong.argmax()} is at frame {starts[wrong][0]:g}, but the clip has frames "
+            f"0 to {len(frames) - 1}. The columns are frame, x and y, in that order."
+        )
+    return queries

@@ -10,7 +10,7 @@ from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.trackers.anchors import Anchors, Pose
-from trackpolicy.preprocess.trackers.base import Frames, Tracker
+from trackpolicy.preprocess.trackers.base import Frames, Tracker, checked_queries
 
 _VERSION = 1  # raise it when results change, so that old and new tracks never share a set
 _BATCH = 2048  # points at a time; OpenCV cannot sample 32,767
@@ -44,7 +44,7 @@ class KltTracker(Tracker):
         return {"name": "klt", "version": _VERSION, **asdict(self)}
 
     def track(self, frames: Frames, queries: np.ndarray) -> Tracks:
-        queries = _checked(frames, queries)
+        queries = checked_queries(frames, queries)
         size = frames.shape[1], frames.shape[2]
         starts = np.where(inside(queries[:, 1:], size), queries[:, 0], np.inf)
         xy = np.tile(queries[:, 1:], (len(frames), 1, 1))
@@ -159,20 +159,3 @@ def _as_complex(xy: np.ndarray) -> np.ndarray:
 
 def _as_xy(position: np.ndarray) -> np.ndarray:
     return np.column_stack([position.real, position.imag])
-
-
-def _checked(frames: Frames, queries: np.ndarray) -> np.ndarray:
-    if len(frames.shape) != 4 or frames.shape[3] != 3 or 0 in frames.shape:
-        raise InputError(f"Frames have shape {frames.shape}. Give uint8 RGB (T, H, W, 3).")
-    queries = np.asarray(queries, np.float32)
-    if queries.ndim != 2 or queries.shape[1] != 3:
-        raise InputError(f"Queries have shape {queries.shape}. Give (N, 3): frame, x and y.")
-    if not np.isfinite(queries).all():
-        raise InputError("Queries hold NaN or infinity. Leave those points out.")
-    starts = queries[:, 0]
-    if (wrong := (starts < 0) | (starts >= len(frames)) | (starts % 1 != 0)).any():
-        raise InputError(
-            f"Query {wrong.argmax()} is at frame {starts[wrong][0]:g}, but the clip has frames "
-            f"0 to {len(frames) - 1}. The columns are frame, x and y, in that order."
-        )
-    return queries

@@ -14,7 +14,7 @@ import numpy as np
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.images import Size, as_size
 from trackpolicy.datasets.tracks import Tracks, inside
-from trackpolicy.preprocess.trackers.base import Frames, Tracker
+from trackpolicy.preprocess.trackers.base import Frames, Tracker, checked_queries
 
 if TYPE_CHECKING:
     import torch
@@ -98,7 +98,7 @@ class _CoTracker3(Tracker):
         import torch
 
         self.last_run = {}
-        queries = _checked(frames, queries)
+        queries = checked_queries(frames, queries)
         if not len(queries):
             return Tracks(
                 np.zeros((len(frames), 0, 2), np.float32), np.zeros((len(frames), 0), bool)
@@ -266,22 +266,6 @@ class CoTrackerOnline(_CoTracker3):
         from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_online
 
         return sweep_online(network, frames, born, origin, self.support_grid)
-
-
-def _checked(frames: Frames, queries: np.ndarray) -> np.ndarray:
-    """`queries` as float32 (N, 3), once they and the frames are known to fit together."""
-    if len(frames.shape) != 4 or frames.shape[3] != 3 or 0 in frames.shape:
-        raise InputError(f"Frames must be RGB of shape (T, H, W, 3), not {tuple(frames.shape)}.")
-    queries = np.array(queries, np.float32)
-    if queries.ndim != 2 or queries.shape[1] != 3:
-        raise InputError(f"Queries must be (N, 3), as frame, x and y, not {queries.shape}.")
-    sound = np.isfinite(queries).all(1) & np.isin(queries[:, 0], np.arange(len(frames)))
-    if not sound.all():
-        raise InputError(
-            f"The query {queries[~sound][0].tolist()} needs a whole frame number from 0 to "
-            f"{len(frames) - 1}, then a finite x and y."
-        )
-    return queries
 
 
 def _even_share(total: int, limit: int) -> int:
