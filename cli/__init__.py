@@ -7,7 +7,13 @@ from importlib import import_module
 _VERBS = {
     "train": "prepare what the store lacks, train, export and evaluate",
     "preprocess": "ingest a source into a store and add point tracks",
-    "eval": "run an exported policy in its task's environment",
+    "eval": "score a trained policy in an environment, or against held-out actions",
+    "inspect": "show the episodes, keys and statistics of a store or source",
+    "replay": "print steps, or save their frames as PNGs or a video with tracks",
+    "check": "audit a store or source for faults",
+    "clean": "keep or drop episodes, without deleting anything",
+    "report": "write a web page for looking through a store or source",
+    "export": "convert to LeRobot, Hugging Face, a replay buffer or NPZ",
 }
 
 

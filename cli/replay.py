@@ -1,0 +1,165 @@
+"""`trackpolicy replay`"""
+
+import argparse
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trackpolicy.cli.data_arguments import data_parser, names, open_data
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.tools.output import check_output, output_folder
+from trackpolicy.tools.pictures import NO_TRACKS, save_frames, save_video
+from trackpolicy.tools.replay import EpisodeReplay, Replay, Step, choose_steps, draw_steps
+from trackpolicy.tools.terminal import as_json, counted, printable
+
+_EXAMPLES = """
+    trackpolicy replay demos.hdf5 --episode 3 --steps 1:5:2
+    trackpolicy replay data/bridge --random 5 --seed 0 --out frames --cameras image_0
+    trackpolicy replay STORE --episode episode_000012 --video episode.mp4
+    trackpolicy replay demos.hdf5 --steps all --json | jq .action
+"""
+_MAX_VALUES_SHOWN = 64
+
+
+def main(argv: list[str]) -> int:
+    args = _parser().parse_args(_with_negative_steps_joined(argv))
+    if args.tracks and not (args.out or args.video):
+        raise InputError("--tracks chooses what is drawn. Add --out DIR or --video FILE.")
+    if args.video and args.random is not None and args.episode is None:
+        raise InputError("--video shows one episode. Add --episode, or save PNGs with --out.")
+    replay = Replay(open_data(args))
+    folder = args.out and check_output(args.out, replay.data.path, args.overwrite)
+    video = args.video and _video_path(args, replay.data.path)
+    views = _views(replay, args)
+    if not (folder or video):
+        for view in views:
+            _print(view, args.json)
+        return 0
+    if folder:
+        with output_folder(folder, args.overwrite) as draft:
+            tracks = args.tracks or NO_TRACKS
+            count = sum(len(save_frames(*view.pictured(), draft, tracks)) for view in views)
+        print(f"Wrote {counted(count, 'PNG file')} to {folder}")
+    if video:
+        view = next(_views(replay, args))
+        save_video(*view.pictured(), video, args.tracks)
+        print(f"Wrote {counted(len(view.steps), 'step')} to {video}")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = data_parser("replay", "Print an episode's steps, or save their frames.", _EXAMPLES)
+    add, which = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--episode", metavar="ID", help="an id, or a position from 0; by default the first")
+    which("--steps", default="all", help="3, -1, 1:5:2, 0,10,20 or all (the default)")
+    which("--random", type=_count, metavar="N", help="N random steps, of --episode or of all")
+    add("--seed", type=_count, help="makes --random repeatable")
+    add("--cameras", nargs="+", action="extend", metavar="NAME", help="by default all")
+    add("--out", metavar="DIR", help="save the frames as DIR/EPISODE/CAMERA/STEP.png")
+    add("--video", metavar="FILE.mp4", help="save the cameras side by side, with their tracks")
+    add("--tracks", metavar="NAME", help="the set to draw, or none; by default all, on videos only")
+    add("--overwrite", action="store_true", help="replace an existing --out or --video")
+    add("--json", action="store_true", help="print a line of JSON for each step")
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def _with_negative_steps_joined(argv: list[str]) -> list[str]:
+    """argparse would take the `-3:` of `--steps -3:` for a flag."""
+    joined: list[str] = []
+    for argument in argv:
+        if joined[-1:] == ["--steps"] and re.match(r"-\d", argument):
+            argument = f"{joined.pop()}={argument}"
+        joined.append(argument)
+    return joined
+
+
+@dataclass
+class _View:
+    episode: EpisodeReplay
+    steps: list[int]
+
+    def pictured(self) -> tuple[Any, list[str], list[int]]:
+        if not self.episode.cameras:
+            raise InputError(f"Episode {self.episode.id} has no camera, so nothing can be saved.")
+        return self.episode.recording, self.episode.cameras, self.steps
+
+
+def _views(replay: Replay, args: argparse.Namespace) -> Iterator[_View]:
+    def opened(episode: str | int) -> EpisodeReplay:
+        return EpisodeReplay(replay.data.load(episode), names(args.cameras) or None)
+
+    if args.random is not None and args.episode is None:
+        for position, steps in replay.draw(args.random, args.seed):
+            yield _View(opened(position), steps)
+        return
+    episode = opened(0 if args.episode is None else args.episode)
+    if args.random is None:
+        yield _View(episode, choose_steps(args.steps, episode))
+    else:
+        yield _View(episode, draw_steps(args.random, len(episode), args.seed))
+
+
+def _video_path(args: argparse.Namespace, data: Path) -> Path:
+    path = Path(args.video).expanduser().resolve()
+    if path.suffix.lower() != ".mp4" or path.is_dir():
+        raise InputError(f"--video {args.video} must name a file that ends in .mp4.")
+    if path.is_relative_to(data.resolve()):
+        raise InputError(f"--video {args.video} is within {data}, which is only read.")
+    if path.exists() and not args.overwrite:
+        raise InputError(f"{args.video} already exists. Add --overwrite to replace it.")
+    return path
+
+
+def _print(view: _View, as_lines_of_json: bool) -> None:
+    episode = view.episode
+    if not as_lines_of_json:
+        said = f": {episode.recording.instruction!r}" if episode.recording.instruction else ""
+        print(printable(f"episode {episode.id}, {counted(len(episode), 'step')}{said}"))
+    for step in episode.steps(view.steps):
+        if as_lines_of_json:
+            print(json.dumps(_record(step), default=str))
+        else:
+            print(f"step {step.index}" + ("" if step.time is None else f" at {step.time:.3f} s"))
+            print("\n".join(map(printable, _lines(step.groups(), "  "))))
+
+
+def _record(step: Step) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: plain(item) for name, item in value.items()}
+        if np.ndim(value) > 1 and np.size(value) > _MAX_VALUES_SHOWN:
+            return {"shape": value.shape, "dtype": value.dtype.name}
+        return as_json(value)
+
+    facts = {"episode": step.episode, "step": step.index, "time": step.time}
+    return plain(facts | {"instruction": step.instruction} | step.groups())
+
+
+def _lines(tree: dict[str, Any], indent: str) -> Iterator[str]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield f"{indent}{name}:"
+            yield from _lines(value, indent + "  ")
+        else:
+            yield f"{indent}{name}: {_text(value)}"
+
+
+def _text(value: Any) -> str:
+    if np.size(value) > _MAX_VALUES_SHOWN:
+        return f"{value.dtype} {value.shape}"
+    if np.ndim(value):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, np.floating):
+        return f"{value:.6g}" if abs(value) < 1e6 else str(value)  # a clock needs all its digits
+    return repr(value.item())

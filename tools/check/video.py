@@ -1,0 +1,84 @@
+"""Cameras that show nothing, or the same thing while the robot moves."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from trackpolicy.datasets.images import resize
+from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
+from trackpolicy.tools.recordings import Recording
+
+_THUMBNAIL_SIDE = 128  # at most; averaging removes noise, yet a small moving object still shows
+_BLACK_MEAN, _BLACK_PEAK = 8, 32  # of 255
+_VIDEO_BLACK = 20  # limited-range black that was never expanded is 16
+_SAME_MEAN, _SAME_PEAK = 0.75, 12  # what a lossy codec does to a picture that does not change
+_FROZEN_SECONDS, _FROZEN_STEPS = 0.5, 6  # a camera slower than the robot repeats fewer
+
+
+@dataclass(frozen=True)
+class Footage:
+    """What is kept of a camera's T frames."""
+
+    black: np.ndarray  # bool (T,)
+    repeats: np.ndarray  # bool (T,): equal to the frame before
+    still: np.ndarray  # bool (T,): like the last frame that was not still
+    digest: bytes
+    glimpses: np.ndarray  # uint8 (3, 8, 8, 3): the first, middle and last frame
+
+
+def watch(episode: Recording, camera: str) -> Footage:
+    steps = len(episode)
+    black, repeats, still = np.zeros((3, steps), bool)
+    digest, glimpses = hashlib.blake2b(digest_size=16), []
+    previous = anchor = None
+    for step, frame in enumerate(episode.stream(camera)):
+        factor = math.ceil(max(frame.shape) / _THUMBNAIL_SIDE)
+        small = resize(frame, (max(1, frame.shape[0] // factor), max(1, frame.shape[1] // factor)))
+        small = np.array(small, order="C")  # a reader may reuse its buffer
+        peak = small.max()
+        black[step] = peak <= _VIDEO_BLACK or (peak <= _BLACK_PEAK and small.mean() <= _BLACK_MEAN)
+        if previous is not None and anchor is not None:
+            repeats[step] = np.array_equal(small, previous)
+            change = cv2.absdiff(small, anchor)
+            still[step] = change.max() <= _SAME_PEAK and change.mean() <= _SAME_MEAN
+        previous, anchor = small, anchor if still[step] else small
+        digest.update(small.data)
+        glimpses += [resize(small, (8, 8)) for at in (0, steps // 2, steps - 1) if at == step]
+    return Footage(black, repeats, still, digest.digest(), np.array(glimpses))
+
+
+def video_faults(
+    episode: Recording, camera: str, footage: Footage, speed: np.ndarray | None
+) -> Iterator[Finding]:
+    """`speed` (T - 1,) is the robot's, where it is known."""
+    frozen = _frozen(footage, speed, episode.fps)
+    moving = "" if speed is None else ", while the robot moves"
+    for kind, steps, error_share, message in (
+        ("black_video", footage.black, 0.1, "The picture is black at {}."),
+        ("frozen_video", frozen, 0.5, f"The picture stays the same at {{}}{moving}."),
+    ):
+        if steps.any():
+            severity = ERROR if steps.mean() >= error_share else WARNING
+            first, text = int(steps.argmax()), message.format(at_steps(steps))
+            yield Finding(kind, severity, episode.id, camera, first, text)
+
+
+def _frozen(footage: Footage, speed: np.ndarray | None, fps: float | None) -> np.ndarray:
+    steps = len(footage.still)
+    frozen = np.zeros(steps, bool)
+    shortest = min(max(_FROZEN_STEPS, _FROZEN_SECONDS * (fps or 0)), max(steps, 3))
+    starts = np.flatnonzero(~footage.still).tolist()
+    for start, stop in zip(starts, [*starts[1:], steps], strict=True):
+        if stop - start < shortest or footage.black[start]:
+            continue
+        if stop - start == steps:
+            frozen[:] = True
+        elif speed is None:  # a scene may be at rest, but a sensor's noise never is
+            frozen[start:stop] = footage.repeats[start + 1 : stop].all()
+        else:
+            frozen[start:stop] = np.median(speed[start : stop - 1]) > 0.3 * speed.mean()
+    return frozen

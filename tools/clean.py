@@ -1,0 +1,108 @@
+"""Dropping episodes, and bringing them back."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.exclusions import exclusion_file, read_exclusion_file
+from trackpolicy.datasets.files import write_json
+from trackpolicy.datasets.sources.guards import suggest
+from trackpolicy.tools import trash
+from trackpolicy.tools.check import Finding, check
+from trackpolicy.tools.check.findings import ERROR, WARNING, known_kinds
+from trackpolicy.tools.recordings import Recordings
+
+BY_HAND = "dropped by hand"
+
+
+class Exclusions:
+    """The exclusion list of the store or source at `path`. Every change is saved at once.
+
+    By default it is the file that ingest and training find by themselves. They read any other
+    `file` when given `exclude=FILE`.
+    """
+
+    def __init__(self, path: str | PathLike[str], file: str | PathLike[str] | None = None) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if not self.path.exists():
+            raise InputError(f"{self.path} does not exist. Check the path.")
+        self.file = exclusion_file(self.path) if file is None else Path(file).expanduser()
+
+    def read(self) -> dict[str, str]:
+        """Reasons by episode id."""
+        return read_exclusion_file(self.file) if self.file.exists() else {}
+
+    def drop(self, reasons: Mapping[str, str]) -> None:
+        """Episodes that are already listed keep their reason."""
+        listed = self.read()
+        if new := {episode: why for episode, why in reasons.items() if episode not in listed}:
+            self._write(listed | new)
+
+    def restore(self, ids: Iterable[str] | None = None) -> list[str]:
+        """Take `ids`, or all, off the list, and their files out of the trash."""
+        listed = self.read()
+        chosen = list(dict.fromkeys(listed if ids is None else ids))
+        for episode in chosen:
+            if episode not in listed:
+                raise InputError(f"Episode {episode!r} is not dropped. {suggest(episode, listed)}")
+        if chosen:
+            trash.take_back(self.path, chosen)
+            self._write({episode: listed[episode] for episode in listed.keys() - chosen})
+        return chosen
+
+    def _write(self, reasons: dict[str, str]) -> None:
+        try:
+            write_json(self.file, dict(sorted(reasons.items())))
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self.file}: {error.strerror}. Keep the list elsewhere with "
+                "--exclusions FILE, and give exclude=FILE to preprocess and train."
+            ) from error
+
+
+def clean(
+    data: str | PathLike[str] | Recordings,
+    *,
+    drop: Iterable[str | int] = (),
+    findings: Iterable[str] = (),
+    to_trash: bool = False,
+    file: str | PathLike[str] | None = None,
+    dry_run: bool = False,
+) -> dict[str, str]:
+    """Exclude episodes, and return the reasons for those that are new on the list.
+
+    `drop` takes ids, or positions among all episodes. `findings` takes kinds, "error" or
+    "warning". With `to_trash`, the file of each excluded episode moves to `<source>.trash`.
+    """
+    data = data if isinstance(data, Recordings) else Recordings(data, with_excluded=True)
+    exclusions = Exclusions(data.path, file)
+    listed, kinds = exclusions.read(), known_kinds(findings, also=(ERROR, WARNING))
+    named = (episode if episode in listed else data.find(episode) for episode in drop)
+    reasons = dict.fromkeys(map(str, named), BY_HAND)
+    if kinds:
+        # Without those that go anyway, or both copies of a duplicate could be dropped.
+        remaining = data.without({*listed, *reasons})
+        chosen = [one for one in check(remaining) if {one.kind, one.severity} & kinds]
+        reasons |= {episode: reason(own) for episode, own in by_episode(chosen).items()}
+    new = {episode: why for episode, why in reasons.items() if episode not in listed}
+    leaving = [episode for episode in data.listed if episode in listed or episode in new]
+    files = trash.own_files(data, leaving) if to_trash else {}
+    if not dry_run:
+        exclusions.drop(new)
+        trash.move_to_trash(data.path, files)
+    return new
+
+
+def by_episode(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    """Findings about the data set as a whole are no reason to drop any episode."""
+    grouped = defaultdict(list)
+    for finding in findings:
+        if finding.episode is not None:
+            grouped[finding.episode].append(finding)
+    return dict(grouped)
+
+
+def reason(findings: Iterable[Finding]) -> str:
+    return ", ".join(dict.fromkeys(finding.kind for finding in findings)) or BY_HAND
