@@ -1,0 +1,35 @@
+"""`trackpolicy report`"""
+
+from trackpolicy.cli.data_arguments import data_parser, names, open_data
+
+_DESCRIPTION = """\
+Write a web page about a store or a source: findings, a player with tracks and plots, histograms
+and a table of episodes. It is one file, which needs no server or network."""
+
+_EXAMPLES = """\
+trackpolicy report outputs/stores/demo --out report
+trackpolicy report my_data --out report --sample 30 --overwrite
+trackpolicy report my_data --out report --episodes 17 episode_000204 --sample 0"""
+
+
+def main(argv: list[str]) -> int:
+    parser = data_parser("report", _DESCRIPTION, _EXAMPLES)
+    add = parser.add_argument
+    add("--out", required=True, metavar="DIR", help="the folder to write index.html into")
+    add("--sample", type=int, default=12, metavar="N", help="episodes in the player (default: 12)")
+    add(
+        "--episodes",
+        nargs="+",
+        action="extend",
+        metavar="ID",
+        help="episodes that the player must have, by id or position",
+    )
+    add("--overwrite", action="store_true", help="replace the folder if it exists")
+    args = parser.parse_args(argv)
+
+    from trackpolicy.tools.report import report
+
+    data, episodes = open_data(args), names(args.episodes)
+    page = report(data, args.out, sample=args.sample, episodes=episodes, overwrite=args.overwrite)
+    print(f"Wrote {page} ({page.stat().st_size / 1e6:.1f} MB). Open it in a browser, or send it.")
+    return 0

@@ -1,0 +1,122 @@
+"""The parts of the report that cover every episode."""
+
+from collections import Counter
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.tools.check import ERROR, WARNING, Finding
+from trackpolicy.tools.recordings import Recording, Recordings
+from trackpolicy.tools.report.histograms import ActionSteps, length_histogram
+
+
+def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[str, Any]:
+    """The page's JSON values. What cannot be read is left blank, and is among the `findings`."""
+    index_of = {episode_id: index for index, episode_id in enumerate(data.ids)}
+    rows: list[dict[str, Any]] = []
+    rates: set[float | None] = set()
+    contents: Counter[tuple[str, str, str]] = Counter()
+    actions: dict[int, ActionSteps] = {}  # by their number of columns
+    with ExitStack() as stack:
+        for recording in tqdm(data, "Reading", len(data), False, unit="episode", disable=None):
+            row: dict[str, Any] = dict.fromkeys(["instruction", "split", "steps", "seconds"])
+            row |= {"index": index_of[recording.id], "id": recording.id}
+            rows.append(row)
+            if not isinstance(recording, Recording):
+                continue
+            row["instruction"], row["split"] = recording.instruction or None, recording.split
+            row["steps"], row["seconds"] = len(recording), _seconds(recording)
+            rates.add(recording.fps)
+            contents.update(_contents(recording))
+            if (action := _action(recording)) is not None:
+                if (width := action.shape[1]) not in actions:
+                    steps = ActionSteps(column_names(recording, "action", width), scratch)
+                    actions[width] = stack.enter_context(closing(steps))
+                actions[width].add(action)
+        lengths = [row["steps"] for row in rows if row["steps"]]
+        histograms = [length_histogram(lengths)] if lengths else []
+        for width, steps in actions.items():
+            histograms += steps.histograms("action" if len(actions) == 1 else f"action ({width})")
+    return {
+        "name": _name(data.path),
+        "summary": _summary(data, rows, rates, findings),
+        "episodes": rows,
+        "histograms": histograms,
+        "contents": [(*entry, episodes) for entry, episodes in contents.items()],
+    }
+
+
+def column_names(recording: Recording, key: str, width: int) -> list[str]:
+    names = recording.columns.get(key, [])
+    return list(map(str, names if len(names) == width else range(width)))
+
+
+def _name(path: Path) -> str:
+    """Not the whole path, which would tell the page's readers about the sender's machine."""
+    is_version = path.name.replace(".", "").isdigit()
+    return f"{path.parent.name}/{path.name}" if is_version else path.resolve().name
+
+
+def _seconds(recording: Recording) -> float | None:
+    times, steps = recording.timestamps, len(recording)
+    if times is not None and len(times) > 1 and np.isfinite(span := times[-1] - times[0]):
+        return round(float(span) * steps / (steps - 1), 3)
+    return steps / recording.fps if recording.fps else None
+
+
+def _action(recording: Recording) -> np.ndarray | None:
+    """(T, A)"""
+    with suppress(InputError):
+        if "action" in recording.keys:
+            action = recording.array("action")
+            if action.dtype.kind in "biuf" and action.size:
+                return action.reshape(len(action), -1)
+    return None
+
+
+def _contents(recording: Recording) -> list[tuple[str, str, str]]:
+    entries = []
+    for camera in recording.cameras:
+        with suppress(InputError):
+            entries.append((camera, "camera", str((*recording.frame_size(camera), 3))))
+    for key in recording.keys:
+        with suppress(InputError):
+            values = recording.array(key)
+            kind = "text" if values.dtype.kind in "UT" else values.dtype.name
+            entries.append((key, kind, str(values.shape[1:]) if values.ndim > 1 else "scalar"))
+    return entries + [(name, "track set", "") for name in recording.track_sets]
+
+
+def _summary(
+    data: Recordings, rows: list[dict[str, Any]], rates: set[float | None], findings: list[Finding]
+) -> list[tuple[str, ...]]:
+    """A label, a value and perhaps a colour, for each tile."""
+    read = [row for row in rows if row["steps"]]
+    tiles: list[tuple[str, ...]] = [
+        ("Format", data.format),
+        ("Episodes", f"{len(rows):,}"),
+        ("Steps", f"{sum(row['steps'] for row in read):,}"),
+    ]
+    if read and all(row["seconds"] is not None for row in read):
+        tiles.append(("Duration", _duration(sum(row["seconds"] for row in read))))
+    known = sorted(rate for rate in rates if rate)
+    span = " to ".join(dict.fromkeys(f"{rate:.4g}" for rate in known[:1] + known[-1:]))
+    tiles.append(("Rate", f"{span} Hz" if known else "not stated"))
+    if instructions := {row["instruction"] for row in read} - {None}:
+        tiles.append(("Instructions", f"{len(instructions):,}"))
+    hidden = {"Dropped": len(data.excluded.keys() - set(data.ids)), "Skipped": len(data.skipped)}
+    tiles += [(label, f"{number:,}") for label, number in hidden.items() if number]
+    for label, severity in (("Errors", ERROR), ("Warnings", WARNING)):
+        number = sum(finding.severity == severity for finding in findings)
+        tiles.append((label, f"{number:,}", severity if number else "good"))
+    return tiles
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
