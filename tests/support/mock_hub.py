@@ -1,0 +1,106 @@
+"""Enough of the Hugging Face Hub's API, on the loopback interface, for its client to push to."""
+
+import base64
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+TOKEN = "hf_test"
+REPOSITORY = "lab/towels"
+_COMMIT = "0" * 40
+
+
+class Hub(ThreadingHTTPServer):
+    """Holds at most the one repository. `private` is None until it exists."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.private, self.files, self.tags = None, {}, {}
+        self.refuses_commits = False
+
+    def answer(self, method, path, body):
+        prefix = f"/api/datasets/{REPOSITORY}"
+        if path == "/api/whoami-v2":
+            return 200, {"name": "lab"}
+        if path == "/api/validate-yaml":
+            return 200, {}
+        if path == "/api/repos/create":
+            request, existed = json.loads(body), self.private is not None
+            assert f"{request['organization']}/{request['name']}" == REPOSITORY
+            assert request["type"] == "dataset"
+            if not existed:
+                self.private = request.get("private") or request.get("visibility") == "private"
+            return 409 if existed else 200, {"url": f"{self.url}/datasets/{REPOSITORY}"}
+        if self.private is None or not path.startswith(prefix):
+            return 404, {"error": "Repository not found"}
+        match method, *path.removeprefix(prefix).split("/")[1:]:
+            case ("GET",) | ("GET", "revision", _):
+                siblings = [{"rfilename": name} for name in self.files]
+                info = {"id": REPOSITORY, "private": self.private, "sha": _COMMIT}
+                return 200, info | {"siblings": siblings}
+            case "GET", "tree", _:
+                return 200, [{"type": "file", "path": n, "size": 1, "oid": ""} for n in self.files]
+            case "GET", "refs":
+                tags = [{"name": tag, "ref": tag, "targetCommit": _COMMIT} for tag in self.tags]
+                return 200, {"branches": [], "converts": [], "tags": tags}
+            case "POST", "preupload", _:
+                how = {"uploadMode": "regular", "shouldIgnore": False}
+                return 200, {"files": [file | how for file in json.loads(body)["files"]]}
+            case "POST", "commit", _:
+                return self._commit(body)
+            case "POST", "tag", _:
+                if (tag := json.loads(body)["tag"]) in self.tags:
+                    return 409, {"error": "Tag exists"}
+                self.tags[tag] = dict(self.files)
+                return 200, {}
+            case "DELETE", "tag", tag:
+                del self.tags[tag]
+                return 200, {}
+        return 400, {"error": f"The mock has no {method} {path}"}
+
+    def _commit(self, body):
+        if self.refuses_commits:
+            return 403, {"error": "Storage limit reached"}
+        for line in map(json.loads, body.splitlines()):
+            if line["key"] == "file":
+                self.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "deletedFile":
+                del self.files[line["value"]["path"]]
+        address = f"{self.url}/datasets/{REPOSITORY}/commit/{_COMMIT}"
+        return 200, {"commitUrl": address, "commitOid": _COMMIT}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def _respond(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, content = 401, {"error": "Invalid credentials"}
+        if self.headers.get("Authorization") == f"Bearer {TOKEN}":
+            status, content = self.server.answer(self.command, urlsplit(self.path).path, body)
+        text = json.dumps(content).encode()
+        self.send_response(status)
+        if status == 404:
+            self.send_header("X-Error-Code", "RepoNotFound")
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text)
+
+    do_GET = do_POST = do_DELETE = _respond
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def running_hub():
+    with Hub() as hub:
+        thread = threading.Thread(target=hub.serve_forever, args=(0.02,))
+        thread.start()
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
+            thread.join()

@@ -1,0 +1,102 @@
+import socket
+import sys
+
+import huggingface_hub.hf_api  # now, since its shared client keeps the address that it first sees
+import pytest
+
+from support.exports import varied_store
+from support.mock_hub import REPOSITORY, TOKEN, running_hub
+from trackpolicy.cli import main
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.tools.export import export
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return varied_store(tmp_path_factory.mktemp("push") / "store").path
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch):
+    """The real client, which can reach only the mock and knows only its token."""
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        assert host == "127.0.0.1"
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    with running_hub() as hub:
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_XET", True)
+        yield hub
+
+
+def files_in(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def test_a_push_is_private_and_carries_the_users_own_words(store, tmp_path, hub, capsys):
+    flags = ["--format", "hf", "--out", str(tmp_path / "out"), "--push", REPOSITORY]
+    words = ["--description", "Towels: folded by a Franka.", "--license", "cc-by-4.0"]
+    assert main(["export", str(store), *flags, *words]) == 0
+    assert f"{hub.url}/datasets/{REPOSITORY}, which is private" in capsys.readouterr().out
+    assert hub.private is True
+    assert hub.files == files_in(tmp_path / "out")
+    card = huggingface_hub.DatasetCard(hub.files["README.md"].decode())
+    assert card.data.license == "cc-by-4.0"
+    assert "Towels: folded by a Franka." in card.text
+
+
+def test_public_is_a_choice_and_no_licence_is_made_up(store, tmp_path, hub):
+    export(store, "hf", tmp_path / "out", push="towels", public=True)
+    assert hub.private is False
+    assert huggingface_hub.DatasetCard(hub.files["README.md"].decode()).data.license is None
+
+
+def test_overwriting_removes_stale_files_and_moves_lerobots_tag(store, tmp_path, hub):
+    hub.private, hub.files, hub.tags = True, {"data/chunk-000/file-009.parquet": b""}, {"v3.0": {}}
+    export(store, "lerobot", tmp_path / "out", push=REPOSITORY, overwrite=True)
+    assert hub.tags["v3.0"] == hub.files == files_in(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("private", "options", "message"),
+    [
+        (False, {"overwrite": True}, "is public. Add --public"),
+        (True, {"public": True}, "is private. Drop --public"),
+        (True, {}, "already holds files"),
+        (True, {"push": "a/b/c"}, "OWNER/NAME"),
+    ],
+)
+def test_unsafe_pushes_are_refused_before_exporting(
+    store, tmp_path, hub, private, options, message
+):
+    hub.private, hub.files = private, {"old": b"kept"}
+    with pytest.raises(InputError, match=message):
+        export(store, "hf", tmp_path / "out", **{"push": REPOSITORY} | options)
+    assert (hub.files, list(tmp_path.iterdir())) == ({"old": b"kept"}, [])
+
+
+def test_a_bad_token_says_how_to_log_in(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_expired")
+    with pytest.raises(InputError, match="hf auth login"):
+        export(store, "hf", tmp_path / "out", push=REPOSITORY)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_failed_upload_keeps_the_export(store, tmp_path, hub):
+    hub.refuses_commits = True
+    with pytest.raises(InputError, match=r"complete in .*out, but .*Storage limit"):
+        export(store, "hf", tmp_path / "out", push=REPOSITORY)
+    assert "README.md" in files_in(tmp_path / "out")
+
+
+def test_a_missing_client_names_the_extra(store, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(InputError, match=r"pip install '\.\[hub\]'"):
+        export(store, "hf", tmp_path / "out", push=REPOSITORY)

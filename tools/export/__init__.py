@@ -1,0 +1,5 @@
+"""A store or a source, written in another format."""
+
+from trackpolicy.tools.export.run import Exported, export
+
+__all__ = ["Exported", "export"]

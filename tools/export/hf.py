@@ -1,0 +1,59 @@
+"""A Hugging Face data set: Parquet files with a row for each step, and frames as PNG."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from trackpolicy.datasets.sources.exported import Renaming
+from trackpolicy.tools.export.tables import ParquetFiles, Plan, Rows, exported_names
+
+
+def rename(plan: Plan) -> Renaming:
+    added = ["instruction", "episode_index", "frame_index", "episode_id"]
+    if plan.state not in ([], ["state"]):
+        added.append("state")
+    only_camera = len(plan.cameras) == 1 and "image" not in plan.arrays
+
+    def name(key: str) -> str:
+        if only_camera and key in plan.cameras:
+            return "image"
+        return key.replace("/", ".")
+
+    return Renaming(exported_names(plan, name, added), added)
+
+
+def split_name(split: str | None) -> str:
+    """`datasets` takes only word characters, and keeps `all` for itself."""
+    name = re.sub(r"\W", "_", split or "train")
+    return "all_" if name.lower() == "all" else name
+
+
+def write(folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows]) -> None:
+    names = renaming.names
+    features = {names[camera]: {"_type": "Image"} for camera in plan.cameras}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    splits: dict[str, ParquetFiles] = {}
+    with ExitStack() as stack:
+        for index, rows in enumerate(episodes):
+            if (split := split_name(rows.split)) not in splits:
+                files = ParquetFiles(partial(_path, folder, split), metadata)
+                splits[split] = stack.enter_context(closing(files))
+            arrays = {
+                "instruction": np.full(rows.length, rows.instruction or ""),
+                "episode_index": np.full(rows.length, index),
+                "frame_index": np.arange(rows.length),
+                "episode_id": np.full(rows.length, rows.id),
+                **({"state": rows.joined(plan.state)} if "state" in renaming.added else {}),
+                **{names[key]: values for key, values in rows.arrays.items()},
+            }
+            images = {names[key]: (size, rows.frames(key)) for key, size in plan.cameras.items()}
+            splits[split].add(arrays, images)
+
+
+def _path(folder: Path, split: str, number: int) -> Path:
+    return folder / "data" / f"{split}-{number:05d}.parquet"

@@ -1,0 +1,195 @@
+"""A first pass over the episodes, which finds most reasons to fail before anything is written."""
+
+import logging
+import shlex
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.fields import default_inputs
+from trackpolicy.datasets.images import Size
+from trackpolicy.datasets.sources.guards import suggest
+from trackpolicy.datasets.store.schema import ArraySchema, Schema
+from trackpolicy.datasets.track_columns import slots_needed, to_columns, track_key
+from trackpolicy.datasets.tracks import Segment
+from trackpolicy.tools.export.tables import Plan
+from trackpolicy.tools.recordings import Recording, Recordings, Unreadable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to export. A name stands for a camera or array, or for all that are nested under it."""
+
+    keys: Sequence[str] | None = None  # None for all
+    without: Sequence[str] = ()
+    tracks: Sequence[str] | None = None  # None for all
+
+    def of(self, keys: Sequence[str]) -> list[str]:
+        return [
+            key
+            for key in keys
+            if (self.keys is None or any(_is_under(key, name) for name in self.keys))
+            and not any(_is_under(key, name) for name in self.without)
+        ]
+
+    def sets_of(self, recording: Recording) -> list[str]:
+        return [name for name in recording.track_sets if self.tracks is None or name in self.tracks]
+
+    def segments(self, recording: Recording) -> dict[tuple[str, str], list[Segment]]:
+        """By set and camera."""
+        return {
+            (name, camera): segments
+            for name in self.sets_of(recording)
+            for camera in self.of(recording.cameras)
+            if (segments := recording.segments(camera, name))
+        }
+
+
+@dataclass
+class Survey:
+    ids: list[str] = field(default_factory=list)
+    steps: int = 0
+    rates: set[float | None] = field(default_factory=set)
+    splits: dict[str | None, None] = field(default_factory=dict)  # in order of appearance
+    cameras: dict[str, Size] = field(default_factory=dict)
+    arrays: dict[str, ArraySchema] = field(default_factory=dict)
+    slots: dict[tuple[str, str], int] = field(default_factory=dict)  # by set and camera
+    track_sets: dict[str, int] = field(default_factory=dict)  # how many episodes have each
+    tracker_sets: set[str] = field(default_factory=set)
+    difference: str | None = None  # the first between two episodes
+
+    def plan(self, fps: float | None, state: Sequence[str] | None) -> Plan:
+        """The one table that all episodes fit."""
+        if self.difference:
+            raise InputError(
+                f"This format gives all episodes the same keys and shapes, but {self.difference}. "
+                "Leave the key out with --without, drop episodes with `trackpolicy clean`, or use "
+                "--format npz."
+            )
+        arrays = dict(self.arrays)
+        for key, array in arrays.items():
+            if 0 in array.shape:
+                raise InputError(f"{key!r} is empty at every step. Leave it out with --without.")
+        for (name, camera), slots in self.slots.items():
+            for part, values in to_columns([], 0, slots).items():
+                if (key := track_key(name, camera, part)) in arrays:
+                    raise InputError(f"An array is named {key!r}. Leave it out with --without.")
+                arrays[key] = ArraySchema(values.dtype.name, values.shape[1:], None)
+        rate = fps or (next(iter(self.rates)) if len(self.rates) == 1 else None)
+        return Plan(len(self.ids), self.steps, rate, self.cameras, arrays, self._state(state))
+
+    def _state(self, wanted: Sequence[str] | None) -> list[str]:
+        numeric = [key for key, array in self.arrays.items() if array.dtype != "str"]
+        for key in wanted or ():
+            if key not in numeric:
+                raise InputError(f"--state {key} is no exported array. {suggest(key, numeric)}")
+        if wanted is not None:
+            return list(wanted)
+        named: list[str] = [key for key in ("observation.state", "state") if key in numeric]
+        return named[:1] or default_inputs([Schema({}, self.arrays, False, [])])
+
+    def add(self, recording: Recording, selection: Selection) -> None:
+        cameras = {name: recording.frame_size(name) for name in selection.of(recording.cameras)}
+        arrays = {key: _schema(recording, key) for key in selection.of(recording.keys)}
+        if not self.ids:
+            self.cameras, self.arrays = cameras, arrays
+        self.difference = self.difference or self._differs(recording.id, cameras, arrays)
+        for key, array in arrays.items():
+            if not self.difference and array.dtype != self.arrays[key].dtype:
+                wider = np.promote_types(array.dtype, self.arrays[key].dtype).name
+                self.arrays[key] = replace(self.arrays[key], dtype=wider)
+        for view, segments in selection.segments(recording).items():
+            if slots := slots_needed(segments):
+                self.slots[view] = max(slots, self.slots.get(view, 0))
+        for name in selection.sets_of(recording):
+            self.track_sets[name] = self.track_sets.get(name, 0) + 1
+        self.tracker_sets.update(set(recording.tracker_sets) & set(self.track_sets))
+        self.ids.append(recording.id)
+        self.steps += len(recording)
+        self.rates.add(recording.fps)
+        self.splits[recording.split] = None
+
+    def _differs(
+        self, episode_id: str, cameras: dict[str, Size], arrays: dict[str, ArraySchema]
+    ) -> str | None:
+        first, this = _kinds(self.cameras, self.arrays), _kinds(cameras, arrays)
+        for key in first | this:
+            if first.get(key) != this.get(key):
+                return (
+                    f"{key!r} is {first.get(key, 'absent')} in episode {self.ids[0]} and "
+                    f"{this.get(key, 'absent')} in episode {episode_id}"
+                )
+        return None
+
+
+def survey(data: Recordings, selection: Selection) -> Survey:
+    found = Survey()
+    keys: dict[str, None] = {}
+    sets: dict[str, None] = {}
+    for recording in readable(data, data.ids, "Reading"):
+        keys |= dict.fromkeys(recording.cameras + recording.keys)
+        sets |= dict.fromkeys(recording.track_sets)
+        with blamed_on(recording.id):
+            found.add(recording, selection)
+    if not found.ids:
+        raise InputError(f"{data.path} has no episodes to export, beside skipped and dropped ones.")
+    for name in [*(selection.keys or ()), *selection.without]:
+        if not any(_is_under(key, name) for key in keys):
+            raise InputError(f"No episode has the key {name!r}. {suggest(name, keys)}")
+    for name in selection.tracks or ():
+        if name not in sets:
+            raise InputError(f"No episode has the track set {name!r}. {suggest(name, sets)}")
+    if not selection.of(list(keys)):
+        raise InputError("--keys and --without leave nothing to export.")
+    for name in sorted(found.tracker_sets):
+        if missing := len(found.ids) - found.track_sets[name]:
+            log.warning(f"{missing} episodes lack the tracks {name!r}, and are exported without.")
+    return found
+
+
+def readable(data: Recordings, ids: Sequence[str], label: str) -> Generator[Recording, None, None]:
+    """An export never leaves an episode out by itself."""
+    with tqdm(data.read(ids), label, len(ids), leave=False, unit="episode", disable=None) as bar:
+        for recording in bar:
+            if isinstance(recording, Unreadable):
+                raise _unexportable(recording.id, recording.message)
+            yield recording
+
+
+@contextmanager
+def blamed_on(episode_id: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise _unexportable(episode_id, str(error)) from error
+
+
+def _unexportable(episode_id: str, cause: str) -> InputError:
+    return InputError(
+        f"Episode {episode_id} cannot be exported: {cause}\nTo export the rest, drop it first: "
+        f"trackpolicy clean PATH --drop {shlex.quote(episode_id)}"
+    )
+
+
+def _is_under(key: str, name: str) -> bool:
+    return key == name or key.startswith((f"{name.rstrip('/')}/", f"{name}."))
+
+
+def _schema(recording: Recording, key: str) -> ArraySchema:
+    values = recording.array(key)
+    dtype = "str" if values.dtype.kind in "UT" else values.dtype.name
+    return ArraySchema(dtype, values.shape[1:], recording.columns.get(key))
+
+
+def _kinds(cameras: dict[str, Size], arrays: dict[str, ArraySchema]) -> dict[str, Any]:
+    kinds = {name: f"{height}x{width} pixels" for name, (height, width) in cameras.items()}
+    for key, array in arrays.items():
+        kinds[key] = f"{'text' if array.dtype == 'str' else 'numbers'} of shape {array.shape}"
+    return kinds
