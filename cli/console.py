@@ -34,7 +34,7 @@ def guarded(command: Callable[[], int]) -> int:
     except InputError as error:
         return _complain(f"error: {error}", BAD_INPUT)
     except KeyboardInterrupt:
-        return _complain("\nInterrupted. The same command resumes.", INTERRUPTED)
+        return _complain("\nInterrupted. Run the same command again to finish.", INTERRUPTED)
     except BrokenPipeError:  # as in `trackpolicy inspect PATH | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

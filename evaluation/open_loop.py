@@ -38,7 +38,8 @@ def evaluate_open_loop(
     Beside each stands the error of repeating the last recorded action, which a policy should beat.
     """
     policy = policy.for_stored_frames()
-    errors, holding_errors, paths = [], [], []
+    errors, holding_errors = [], []
+    paths: list[Path] = []
     for episode in episodes:
         recorded, predicted, held = _follow(policy, episode, replay)
         errors.append(_distance(predicted, recorded, replay.angles))

@@ -1,5 +1,9 @@
 # @package _global_
 # Push-T, from Diffusion Policy (Chi et al. 2023). Without source= it is downloaded.
+defaults:
+  # Relative actions have long tails, so min_max would shrink the usual ones below the noise.
+  - override /normalize: mean_std
+
 task:
   name: pusht
   env:
@@ -37,7 +41,7 @@ optimizer:
   lr: 2.0e-3
 
 trainer:
-  max_steps: 12000
+  max_steps: 10000
 
 eval:
   episodes: 100
