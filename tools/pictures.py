@@ -111,6 +111,10 @@ def _drawn(
         available = ", ".join([*episode.track_sets, NO_TRACKS])
         raise InputError(f"Episode {episode.id} has no tracks {min(missing)!r}. Use: {available}.")
     segments = [(name, part) for name in names for part in episode.segments(camera, name)]
+    # Known points that a tracker started from become rings, to compare its dots with.
+    seeds = {group for name, part in segments for group in part.groups.tolist() if group != name}
+    rings = [part for name, part in segments if name in seeds]
+    segments = [(name, part) for name, part in segments if name not in seeds]
     colors = group_colors(f"{name}/{group}" for name, part in segments for group in part.groups)
     inks = [np.array([colors[f"{name}/{g}"] for g in part.groups]) for name, part in segments]
     for step, frame in zip(steps, episode.stream(camera, steps), strict=True):
@@ -122,4 +126,7 @@ def _drawn(
             if 0 <= (now := step - segment.start) < len(segment) and len(ink):
                 trail = slice(max(0, now - _TRAIL), now + 1)
                 canvas.tracks(segment.xy[trail], segment.visible[trail], ink)
+        for segment in rings:
+            if 0 <= (now := step - segment.start) < len(segment):
+                canvas.rings(segment.xy[now], segment.visible[now])
         yield canvas.image

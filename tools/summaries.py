@@ -55,7 +55,8 @@ class Numbers:
     def _describe(self, file: Path) -> dict[str, Any]:
         count = not_finite = 0
         mean = squares = 0.0
-        extremes, held = [], []
+        extremes = []
+        held: list[np.ndarray] = []
         for block in self._blocks(file):
             finite = block[np.isfinite(block)]
             not_finite += len(block) - len(finite)

@@ -36,8 +36,9 @@ def check(
     opened = data if isinstance(data, Recordings) else open_to_check(data)
     if isinstance(opened, Finding):
         return [opened]
+    findings: list[Finding] = []
     with tempfile.TemporaryFile() as spool:
-        audit, findings = _Audit(opened, spool, video), []
+        audit = _Audit(opened, spool, video)
         for episode in with_progress(opened, len(opened), "Checking"):
             findings += audit.episode(episode)
         findings += audit.whole()

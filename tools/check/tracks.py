@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
+from trackpolicy.tools.check.findings import WARNING, Finding, at_steps
 from trackpolicy.tools.recordings import Recording
 
 _GRIPPER = "gripper"
@@ -20,23 +20,10 @@ _STRAY_SHARE, _FEWEST_STEPS = 0.25, 3
 def track_faults(episode: Recording, camera: str) -> Iterator[Finding]:
     for name in episode.track_sets:
         segments = episode.segments(camera, name)
-        yield from _not_finite(episode, camera, name, segments)
         if name == _IMPORTED or name in episode.tracker_sets:
             yield from _lost(episode, camera, name, segments)
             if _GRIPPER in episode.known_track_sets:
                 yield from _gripper_mismatch(episode, camera, name, segments)
-
-
-def _not_finite(
-    episode: Recording, camera: str, name: str, segments: list[Segment]
-) -> Iterator[Finding]:
-    bad = np.zeros(len(episode), bool)
-    for segment in segments:
-        broken = segment.visible & ~np.isfinite(segment.xy).all(axis=-1)
-        bad[segment.start : segment.start + len(segment)] |= broken.any(axis=1)
-    if bad.any():
-        message = f"Visible points of the tracks {name!r} have no position at {at_steps(bad)}."
-        yield Finding("nan_values", ERROR, episode.id, camera, int(bad.argmax()), message)
 
 
 def _lost(episode: Recording, camera: str, name: str, segments: list[Segment]) -> Iterator[Finding]:

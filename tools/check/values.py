@@ -22,7 +22,7 @@ def not_finite(episode: str, key: str, values: np.ndarray) -> Iterator[Finding]:
     is_depth = values.ndim > 2 and values[0].size >= _DEPTH_MAP_VALUES
     for kind, word, test in (("nan", "NaN", np.isnan), ("infinite", "Infinite", np.isinf)):
         if (bad := flatten(test(values))).any():
-            steps, columns = bad.any(axis=1), np.flatnonzero(bad.any(axis=0))
+            steps, columns = np.asarray(bad.any(axis=1)), np.flatnonzero(bad.any(axis=0))
             where = f" in {_columns(columns.tolist())}" if values[0].size > 1 else ""
             message = f"{word} at {at_steps(steps)}{'' if is_depth else where}."
             severity = WARNING if is_depth else ERROR

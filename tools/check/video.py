@@ -16,6 +16,7 @@ _THUMBNAIL_SIDE = 128  # at most; averaging removes noise, yet a small moving ob
 _BLACK_MEAN, _BLACK_PEAK = 8, 32  # of 255
 _VIDEO_BLACK = 20  # limited-range black that was never expanded is 16
 _SAME_MEAN, _SAME_PEAK = 0.75, 12  # what a lossy codec does to a picture that does not change
+_KEYFRAME_PEAK = 56  # and what it does when it encodes that picture afresh
 _FROZEN_SECONDS, _FROZEN_STEPS = 0.5, 6  # a camera slower than the robot repeats fewer
 
 
@@ -25,29 +26,34 @@ class Footage:
 
     black: np.ndarray  # bool (T,)
     repeats: np.ndarray  # bool (T,): equal to the frame before
-    still: np.ndarray  # bool (T,): like the last frame that was not still
+    still: np.ndarray  # bool (T,): no different from those before, but for what a codec does
     digest: bytes
     glimpses: np.ndarray  # uint8 (3, 8, 8, 3): the first, middle and last frame
 
 
 def watch(episode: Recording, camera: str) -> Footage:
     steps = len(episode)
-    black, repeats, still = np.zeros((3, steps), bool)
+    black, repeats, still, faint = np.zeros((4, steps), bool)
     digest, glimpses = hashlib.blake2b(digest_size=16), []
-    previous = anchor = None
+    previous = None
     for step, frame in enumerate(episode.stream(camera)):
         factor = math.ceil(max(frame.shape) / _THUMBNAIL_SIDE)
         small = resize(frame, (max(1, frame.shape[0] // factor), max(1, frame.shape[1] // factor)))
         small = np.array(small, order="C")  # a reader may reuse its buffer
         peak = small.max()
         black[step] = peak <= _VIDEO_BLACK or (peak <= _BLACK_PEAK and small.mean() <= _BLACK_MEAN)
-        if previous is not None and anchor is not None:
+        if previous is None:
+            anchor = origin = small
+        else:
             repeats[step] = np.array_equal(small, previous)
             change = cv2.absdiff(small, anchor)
             still[step] = change.max() <= _SAME_PEAK and change.mean() <= _SAME_MEAN
-        previous, anchor = small, anchor if still[step] else small
+            faint[step] = cv2.absdiff(small, origin).max() <= _KEYFRAME_PEAK
+            anchor, origin = anchor if still[step] else small, origin if faint[step] else small
+        previous = small
         digest.update(small.data)
         glimpses += [resize(small, (8, 8)) for at in (0, steps // 2, steps - 1) if at == step]
+    still[1:-1] |= faint[1:-1] & still[:-2] & still[2:]  # a keyframe is no movement
     return Footage(black, repeats, still, digest.digest(), np.array(glimpses))
 
 
