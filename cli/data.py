@@ -9,6 +9,7 @@ from trackpolicy.cli.config import as_path, plain
 from trackpolicy.cli.source import excluded_by_config, has_source
 from trackpolicy.datasets.augment import Augmentation
 from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.fields import INSTRUCTION
 from trackpolicy.datasets.future_tracks import FutureTracks
 from trackpolicy.datasets.normalize import Normalization
 from trackpolicy.datasets.spec import DataSpec
@@ -19,21 +20,27 @@ from trackpolicy.datasets.training_data import DataSettings, Ingredient, Trainin
 
 log = logging.getLogger(__name__)
 
-_TRACK_USES = ("auto", "auxiliary", "none")
 _WINDOW_KEYS = (
     *("n_obs_steps", "horizon", "pad_before", "pad_after", "n_latency_steps", "stride", "fps"),
     *("image_size", "image_points", "actions"),
 )
 
 
-def training_data(cfg: DictConfig, run: dict[str, Any] | None) -> TrainingData:
-    """`run` is the checkpoint's record, when the run resumes."""
+def training_data(
+    cfg: DictConfig, run: dict[str, Any] | None, instructed: bool = False
+) -> TrainingData:
+    """`run` is the checkpoint's record, when the run resumes. `instructed` adds instructions."""
     data = plain(cfg.data)
     inputs = plain(cfg.inputs)
+    video_only = cfg.policy.predicts == "tracks"
+    if video_only:  # a window is one frame, whatever the task sets for its policies
+        data |= {"n_obs_steps": 1, "horizon": 1, "n_latency_steps": 0}
     settings = DataSettings(
         **{key: data[key] for key in _WINDOW_KEYS},
         inputs=[inputs] if isinstance(inputs, str) else inputs,
-        labels=plain(cfg.policy.detect),
+        labels=[] if video_only else plain(cfg.policy.detect),
+        instructed=instructed,
+        video_only=video_only,
         split=SplitRule(**data["split"]),
         normalization=Normalization(**plain(cfg.normalize)),
         augmentation=Augmentation(**plain(cfg.augment)),
@@ -54,10 +61,8 @@ def training_data(cfg: DictConfig, run: dict[str, Any] | None) -> TrainingData:
 
 
 def _track_set(cfg: DictConfig, store: EpisodeStore, name: str | None) -> str | None:
-    use = cfg.policy.tracks
-    if use not in _TRACK_USES:
-        raise InputError(f"policy.tracks={use} is unknown. Use: {', '.join(_TRACK_USES)}.")
-    if use == "none" or (use == "auto" and not name and not store.track_sets):
+    use = cfg.policy.tracks if cfg.policy.predicts == "actions" else "targets"
+    if use in ("none", "guided") or (use == "auto" and not name and not store.track_sets):
         return None
     known = {n for schema in store.index.schemas for n in schema.known_tracks}
     if name and name not in store.track_sets and name not in known:
@@ -80,7 +85,8 @@ def _describe(data: TrainingData, read_only: bool) -> None:
             f"validation; {len(windows):,} windows"
         )
     sizes = {name: f" {h}x{w}" for name, (h, w) in data.spec.fields.cameras.items()}
-    log.info("Inputs: %s", ", ".join(key + sizes.get(key, "") for key in data.spec.inputs))
+    inputs = data.spec.inputs + [INSTRUCTION] * data.spec.instructed
+    log.info("Inputs: %s", ", ".join(key + sizes.get(key, "") for key in inputs))
     if labels := data.settings.labels:
         log.info("Training labels: %s", ", ".join(labels))
     names = [item.tracks.name for item in data.mix if item.tracks and item.tracks.name]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from trackpolicy.cli.config import plain
+from trackpolicy.cli.config import as_path, plain
 from trackpolicy.cli.console import is_first_rank
 from trackpolicy.cli.data import training_data
 from trackpolicy.cli.eval import evaluate_run
@@ -21,15 +21,25 @@ from trackpolicy.datasets.files import atomic_file, write_json
 from trackpolicy.datasets.settings import differences
 from trackpolicy.datasets.training_data import TrainingData
 from trackpolicy.policy.checkpoints import Checkpoints, read_checkpoint
-from trackpolicy.policy.export import export_policy
+from trackpolicy.policy.export import (
+    Export,
+    build_network,
+    read_export,
+    read_predictor,
+    targets_in,
+    write_export,
+)
+from trackpolicy.policy.finetune import freeze, load_matching
+from trackpolicy.policy.language import TextEncoder
 from trackpolicy.policy.module import Optimization, PolicyModule
 from trackpolicy.policy.monitor import Monitor
-from trackpolicy.policy.network import PolicyNetwork
 from trackpolicy.preprocess.team import launched_ranks
 
 log = logging.getLogger(__name__)
 
-_ARCHITECTURE_KEYS = ("head", "encoder", "detector", "origin", "width")
+_PREDICTOR_KEYS = ("head", "encoder", "width")
+_POLICY_KEYS = (*_PREDICTOR_KEYS, "detector", "origin", "tokens", "point_encoder", "guide_grid")
+_ACTING_KEYS = ("n_action_steps", "ensembling")
 _FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches")
 _MAX_WORKERS = 8
 
@@ -38,13 +48,9 @@ def fit(cfg: DictConfig) -> int:
     run_dir = Path(cfg.run_dir)
     checkpoint = _checkpoint_to_resume(cfg)
     step = checkpoint["global_step"] if checkpoint else 0
-    data = training_data(cfg, checkpoint and checkpoint["trackpolicy"])
-    torch.manual_seed(cfg.seed)
-    architecture = {key: plain(cfg.policy[key]) for key in _ARCHITECTURE_KEYS}
-    network = PolicyNetwork(data.spec, **architecture)
+    data, untrained = _assemble(cfg, checkpoint and checkpoint["trackpolicy"])
     weights = {"tracks": cfg.policy.track_weight}
-    module = PolicyModule(network, Optimization(**plain(cfg.optimizer)), weights)
-    log.info(f"Network: {network.parameter_count():,} parameters")
+    module = PolicyModule(untrained.network, Optimization(**plain(cfg.optimizer)), weights)
     if checkpoint:
         log.info("Resuming %s from step %d", run_dir, step)
         module.load_state_dict(checkpoint["state_dict"])
@@ -61,12 +67,37 @@ def fit(cfg: DictConfig) -> int:
             (run_dir / "eval.json").unlink(missing_ok=True)  # it describes older weights
             step = _train(cfg, module, data, run_log, resume=checkpoint is not None)
         if is_first_rank():
-            export_policy(run_dir / "policy", module.ema, architecture, cfg.policy.n_action_steps)
-            evaluate_run(cfg, run_log, step)
+            write_export(run_dir / "policy", untrained._replace(network=module.ema))
+            if cfg.policy.predicts == "actions":
+                evaluate_run(cfg, run_log, step)
+            else:
+                log.info("Track predictor: %s", run_dir / "policy")
         failed = False
     finally:
         run_log.close(failed)
     return 0
+
+
+def _assemble(cfg: DictConfig, run: dict[str, Any] | None) -> tuple[TrainingData, Export]:
+    """`run` is the checkpoint's record, when the run resumes."""
+    policy = plain(cfg.policy)
+    acts, trusted = policy["predicts"] == "actions", list(targets_in(policy))
+    predictor = None
+    if acts and policy["predictor"]:
+        predictor = read_predictor(as_path(policy["predictor"]), trusted)
+    instructed = bool(policy["language"] or (predictor and predictor.network.language))
+    data = training_data(cfg, run, instructed)
+    text = TextEncoder(policy["language"]) if policy["language"] else None
+    architecture = {key: policy[key] for key in (_POLICY_KEYS if acts else _PREDICTOR_KEYS)}
+    torch.manual_seed(cfg.seed)
+    network = build_network(data.spec, architecture, text, predictor)
+    log.info(f"Network: {sum(weight.numel() for weight in network.parameters()):,} parameters")
+    if policy["init"] and not run:
+        load_matching(network, read_export(as_path(policy["init"]), trusted).network)
+    if policy["freeze"]:
+        freeze(network, policy["freeze"])
+    acting = {key: policy[key] for key in _ACTING_KEYS if acts}
+    return data, Export(network, architecture, acting, predictor)
 
 
 def _train(
@@ -123,7 +154,8 @@ def _fixed_settings(cfg: DictConfig) -> dict[str, Any]:
     settings = {section: plain(cfg[section]) for section in sections}
     for key in _FREE_DATA_KEYS:
         del settings["data"][key]
-    del settings["policy"]["n_action_steps"]
+    for key in _ACTING_KEYS:
+        del settings["policy"][key]
     settings["data"]["mix"] = [entry | {"store": None} for entry in settings["data"]["mix"]]
     batch = cfg.data.batch_size * launched_ranks() * cfg.trainer.accumulate_grad_batches
     return settings | {

@@ -6,9 +6,11 @@ defaults:
   - augment: none
   - normalize: min_max
   - policy: flow
+  - encoder: cnn
   - trainer: default
   - logger: wandb
   - task: demo
+  - optional tuning: ${task}_${policy} # what suits one head on one task
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -103,6 +105,33 @@ data:
     points: 16
     horizon: 8
     moving_weight: 4.0
+
+policy: # the groups `policy` and `encoder` add its head and its encoder: see docs/policies.md
+  predicts: actions # or tracks, which policy=track_predictor sets
+  n_action_steps: 8 # executed before the policy looks again
+  ensembling: null # a decay such as 0.01: look at every step, and average the chunks
+  width: 256
+  tracks: auto # none, auxiliary, guided, or auto: auxiliary if the store has tracks
+  track_weight: 1.0
+  predictor: null # the exported track predictor that tracks=guided reads
+  guide_grid: 12 # points a side that it is asked about
+  language: null # a text encoder, such as sentence-transformers/all-MiniLM-L6-v2
+  detect: [] # points of data.image_points to find in the frames; their values are only labels
+  tokens: [] # points of data.image_points to read as a set, in which some may be hidden
+  origin: null # an input (x, y) to measure image points from
+  init: null # an exported policy or track predictor to start from
+  freeze: [] # parts that do not train, such as encoder or trunk
+  detector:
+    _target_: trackpolicy.policy.encoders.detector.PointDetector
+    channels: 32
+    depth: 5
+    frames_per_step: 16
+    label_noise_px: 0.2
+  point_encoder: # reads `tokens`, and predicted tracks
+    _target_: trackpolicy.policy.encoders.tokens.PointTokens
+    width: 32
+    depth: 1
+    heads: 4
 
 optimizer:
   lr: 1.0e-3

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trackpolicy.datasets.fields import INSTRUCTION
 from trackpolicy.datasets.hashing import stable_seed
+from trackpolicy.datasets.known_points import read_points
 from trackpolicy.datasets.sampling import shares, shuffled
 from trackpolicy.datasets.spec import DataSpec
 from trackpolicy.datasets.windows import Batch, WindowDataset
@@ -15,7 +17,8 @@ class Batches:
     """Batch k holds samples k * batch_size onwards of one endless, weighted stream.
 
     Beyond a window's keys it has `robot` (B,), the store of each sample, and `seed`, for the
-    model's noise. Everything in it follows from `seed` and k.
+    model's noise. Image points have their `visible` (B, T, ...), and `instruction` (B,) is there
+    if the spec asks for it. Everything in it follows from `seed` and k.
     """
 
     spec: DataSpec
@@ -40,16 +43,26 @@ class Batches:
 
     def _piece(self, robot: int, positions: np.ndarray, rng: np.random.Generator) -> Batch:
         spec, windows = self.spec, self.windows[robot]
-        batch = windows.batch(shuffled(positions, len(windows), self.seed + robot), rng)
-        points = spec.point_scales(robot)
-        # The state as recorded, even if augmentation is about to move it as an image point.
-        state = batch["obs"][spec.actions.state][:, -1] if spec.actions.mode != "absolute" else None
-        batch["action"] = spec.actions.encode(batch["action"], batch["previous_action"], state)
-        augment_rng = rng if self.training else None
+        indices = shuffled(positions, len(windows), self.seed + robot)
+        batch = windows.batch(indices, rng)
+        visible = {k: np.ones(batch["obs"][k].shape[:-1], bool) for k in spec.image_points}
+        for key in spec.known_points:
+            camera = spec.image_points[key].camera
+            if stored := spec.robots[robot].schema.cameras.get(camera):
+                read = read_points(windows, indices, key, camera, stored.size)
+                batch["obs"][key], visible[key], batch["present"][key] = read
+        if spec.actions.mode != "absolute":
+            # The state as recorded, even if augmentation is about to move it as an image point.
+            state = batch["obs"][spec.actions.state][:, -1]
+            batch["action"] = spec.actions.encode(batch["action"], batch["previous_action"], state)
+        points, augment_rng = spec.point_scales(robot), rng if self.training else None
         spec.augmentation(batch, spec.fields.cameras, points, augment_rng, self.on_device)
-        for key in spec.image_points:  # for stores that lack the camera
-            unseen = np.zeros(batch["obs"][key].shape[:-1], bool)
-            batch.setdefault("visible", {}).setdefault(key, unseen)
+        for key, unhidden in visible.items():
+            in_view = batch.setdefault("visible", {}).get(key, True)
+            batch["visible"][key] = unhidden & in_view
+        if spec.instructed:
+            records = (windows.records[number] for number in windows.locate(indices)[0])
+            batch[INSTRUCTION] = np.array([record.instruction or "" for record in records])
         return batch | {"robot": np.full(len(positions), robot)}
 
 

@@ -15,6 +15,7 @@ from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.schema import ArraySchema, Schema
 
 ACTION = "action"
+INSTRUCTION = "instruction"
 
 _AUTO_PIXELS = 128 * 128
 _STATE_WORDS = re.compile(r"state|pos|joint|gripper|proprio|eef|(^|_)ee(_|$)|quat|qvel|tcp")

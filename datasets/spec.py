@@ -1,6 +1,6 @@
 """All that a policy must know about its data. It travels with checkpoints and exports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class DataSpec:
     augmentation: Augmentation
     image_points: dict[str, ImagePoints]
     track_horizon: int  # 0 without track targets
+    instructed: bool = False  # whether each episode's instruction is an input too
+    known_points: list[str] = field(default_factory=list)  # arrays that are the source's track sets
 
     @classmethod
     def from_json(cls, spec: dict[str, Any]) -> "DataSpec":

@@ -11,12 +11,13 @@ from trackpolicy.datasets.augment import Augmentation, ImagePoints
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.fields import ACTION, Fields, default_inputs, schemas_of
 from trackpolicy.datasets.future_tracks import FutureTracks
+from trackpolicy.datasets.known_points import count_points, frame_statistics
 from trackpolicy.datasets.normalize import Normalization
 from trackpolicy.datasets.spec import DataSpec, Robot
 from trackpolicy.datasets.splits import Split, SplitRule
 from trackpolicy.datasets.statistics import cached_statistics
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.store.schema import Schema
+from trackpolicy.datasets.store.schema import ArraySchema, Schema
 from trackpolicy.datasets.windows import WindowDataset
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ class DataSettings:
     image_size: Any = None
     inputs: list[str] | None = None
     labels: list[str] = field(default_factory=list)  # arrays that only the loss reads
+    instructed: bool = False  # whether each episode's instruction is an input
+    video_only: bool = False  # no actions, and of the inputs only the cameras
     image_points: dict[str, dict[str, Any]] = field(default_factory=dict)
     actions: dict[str, Any] = field(default_factory=dict)
     split: SplitRule = field(default_factory=SplitRule)
@@ -77,7 +80,7 @@ class TrainingData:
             self.splits = [settings.split.split(records) for records in kept]
             self.spec = self._describe()
         pairs = list(zip(mix, self.splits, strict=True))
-        self.train = [self._windows(item, s.train, s.action_free) for item, s in pairs]
+        self.train = [self._windows(item, self._useful(s), s.action_free) for item, s in pairs]
         self.val = [self._windows(item, split.val, ()) for item, split in pairs]
         for windows in self.train:
             if not len(windows):
@@ -85,34 +88,46 @@ class TrainingData:
                     f"No training episode of {windows.store.path} is long enough for a window. "
                     "Lower data.horizon, or raise data.pad_after."
                 )
-        if not resumed:
+        if not resumed and not settings.video_only:
             statistics = [cached_statistics(windows, self.spec.actions) for windows in self.train]
             pairs_of_robots = zip(self.spec.robots, statistics, strict=True)
-            robots = [Robot(robot.schema, fitted) for robot, fitted in pairs_of_robots]
+            robots = [
+                Robot(robot.schema, fitted | robot.statistics) for robot, fitted in pairs_of_robots
+            ]
             self.spec = replace(self.spec, robots=robots)
 
     def _describe(self) -> DataSpec:
-        """The spec, but for its statistics."""
+        """The spec, but for the statistics of its arrays."""
         settings = self.settings
         schemas = [schemas_of(item.store, item.aliases) for item in self.mix]
         every_schema = [schema for some in schemas for schema in some]
         inputs = settings.inputs or default_inputs(every_schema)
+        if settings.video_only:
+            inputs = [key for key in inputs if any(key in s.cameras for s in every_schema)]
+            if not inputs:
+                raise InputError("A track predictor needs a camera. Name one with inputs=[...].")
+        if settings.instructed and not any(
+            r.instruction for i in self.mix for r in i.store.records
+        ):
+            raise InputError(
+                "A text encoder is in use, but no episode has an instruction. "
+                "Ingest with mapping.instruction, or do without policy.language."
+            )
         if not inputs:
             raise InputError(
                 "No camera or robot state was recognised. Name some with inputs=[...]."
             )
         keys = list(dict.fromkeys([*inputs, *settings.labels]))
-        fields = Fields.of(every_schema, keys, settings.image_size)
-        robots = [Robot(_merged(some, [*keys, ACTION]), {}) for some in schemas]
-        if (action := robots[0].schema.arrays.get(ACTION)) is None:
-            names = ", ".join(schemas[0][0].arrays) or "no arrays"
-            raise InputError(
-                f"The store {self.mix[0].store.path} has no `action` to learn; it has {names}. "
-                "Name one with +data.aliases.action=KEY, or add the store to another's data.mix."
-            )
-        actions = ActionSpace.named(action.columns, **settings.actions)
-        actions.check(fields.action_size, {k: s for k, s in fields.arrays.items() if k in inputs})
-        if unknown := settings.normalization.per_key.keys() - {*keys, ACTION}:
+        known = self._known_points(keys, every_schema)
+        fields = Fields.of(every_schema, [k for k in keys if k not in known], settings.image_size)
+        fields = replace(fields, arrays=fields.arrays | known)
+        robots = [self._robot(some, keys, known) for some in schemas]
+        if settings.video_only:
+            fields, actions = replace(fields, action_size=0), ActionSpace()
+        else:
+            actions = self._action_space(schemas[0], fields, inputs)
+        unknown = settings.normalization.per_key.keys() - {*keys, ACTION}
+        if unknown and not settings.video_only:
             raise InputError(
                 f"normalize.per_key names {min(unknown)!r}, which is not one of {keys}."
             )
@@ -133,7 +148,58 @@ class TrainingData:
             augmentation=settings.augmentation,
             image_points=points,
             track_horizon=max(item.tracks.horizon if item.tracks else 0 for item in self.mix),
+            instructed=settings.instructed,
+            known_points=list(known),
         )
+
+    def _known_points(self, keys: list[str], schemas: list[Schema]) -> dict[str, tuple[int, ...]]:
+        """The shapes of those `keys` that name a source's track set rather than an array."""
+        sets = {name for schema in schemas for name in schema.known_tracks}
+        sets -= {key for schema in schemas for key in (*schema.cameras, *schema.arrays)}
+        shapes: dict[str, tuple[int, ...]] = {}
+        for key in (key for key in keys if key in sets):
+            if self.settings.image_points.get(key, {}).keys() != {"camera"}:
+                raise InputError(
+                    f"{key!r} is a track set. Give its camera, and no extent, with "
+                    f"+data.image_points.{key}.camera=NAME."
+                )
+            camera = self.settings.image_points[key]["camera"]
+            stores = [(item.store, item.aliases.get(camera, camera)) for item in self.mix]
+            shapes[key] = (count_points(stores, key), 2)
+        return shapes
+
+    def _robot(
+        self, schemas: list[Schema], keys: list[str], known: dict[str, tuple[int, ...]]
+    ) -> Robot:
+        cameras = {key: self.settings.image_points[key]["camera"] for key in known}
+        schema, statistics = _merged(schemas, [*keys, *cameras.values(), ACTION]), {}
+        for key, camera in cameras.items():
+            if camera in schema.cameras and any(key in s.known_tracks for s in schemas):
+                schema.arrays[key] = ArraySchema("float32", known[key], ["x", "y"])
+                statistics[key] = frame_statistics(schema.cameras[camera].size)
+        return Robot(schema, statistics)
+
+    def _action_space(
+        self, schemas: list[Schema], fields: Fields, inputs: list[str]
+    ) -> ActionSpace:
+        """`schemas` are the first store's."""
+        if (action := _merged(schemas, [ACTION]).arrays.get(ACTION)) is None:
+            names = ", ".join(schemas[0].arrays) or "no arrays"
+            raise InputError(
+                f"The store {self.mix[0].store.path} has no `action` to learn; it has {names}. "
+                "Name one with +data.aliases.action=KEY, add the store to another's data.mix, "
+                "or learn its motion with policy=track_predictor."
+            )
+        actions = ActionSpace.named(action.columns, **self.settings.actions)
+        actions.check(fields.action_size, {k: s for k, s in fields.arrays.items() if k in inputs})
+        return actions
+
+    def _useful(self, split: Split) -> list[str]:
+        """Without tracks or labels to learn, an episode without actions would only thin batches."""
+        if self.spec.track_horizon or self.settings.labels:
+            return split.train
+        withheld = set(split.action_free)
+        return [episode for episode in split.train if episode not in withheld]
 
     def _rate(self) -> float | None:
         """Steps a second, as the policy sees them."""

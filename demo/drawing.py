@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     block: np.ndarray
     gripper: np.ndarray
     holding: bool = False
+    swapped: bool = False  # the block is the blue one, and the distractor the red
 
 
 def _square(offsets: np.ndarray) -> np.ndarray:
@@ -44,10 +45,10 @@ def draw(layout: Layout) -> np.ndarray:
     """The frame that shows `layout`: uint8 RGB (96, 96, 3)."""
     canvas = _table().copy()
     colours = ((45, 95, 225), (225, 45, 40), (255, 215, 40) if layout.holding else (240, 240, 240))
-    for layer, (centre, colour) in enumerate(zip(layout[:3], colours, strict=True)):
+    for centre, look in zip(layout[:3], (1, 0, 2) if layout.swapped else (0, 1, 2), strict=True):
         corner = np.floor(centre).astype(int)
         shift = np.column_stack([np.eye(2), centre - corner])
-        sprite = _sprite(layer, colour)
+        sprite = _sprite(look, colours[look])
         sprite = cv2.warpAffine(sprite, shift, sprite.shape[:2])
         patch = canvas[corner[1] :, corner[0] :][: len(sprite), : len(sprite)]
         patch[:] = patch * (1 - sprite[..., 3:]) + sprite[..., :3]

@@ -29,12 +29,14 @@ class Expert:
         return (layout.gripper + limit(goal - layout.gripper, SPEED)).astype(np.float32)
 
 
-def demonstrate(start_seed: int, rng: np.random.Generator) -> Demonstration:
+def demonstrate(
+    start_seed: int, rng: np.random.Generator, two_goals: bool = False
+) -> Demonstration:
     """Run the expert with an unsteady hand.
 
     The actions recorded are the intended ones, so they show how to recover from drifting.
     """
-    scene, expert = DemoScene(), Expert()
+    scene, expert = DemoScene(two_goals), Expert()
     scene.reset(seed=start_seed)
     layouts, actions = [], []
     while True:

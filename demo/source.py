@@ -10,7 +10,7 @@ from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, Source
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.demo.drawing import Layout, draw, true_tracks
 from trackpolicy.demo.expert import Demonstration, demonstrate
-from trackpolicy.demo.scene import FPS
+from trackpolicy.demo.scene import FPS, instruction
 
 _VERSION = 1  # raise it when the scene or the expert changes, so that stores are refreshed
 _FIRST_EVALUATION_SEED = 100_000
@@ -21,28 +21,29 @@ class DemoSource(Source):
 
     format = "demo"
 
-    def __init__(self, episodes: int = 200, seed: int = 0) -> None:
+    def __init__(self, episodes: int = 200, seed: int = 0, two_goals: bool = False) -> None:
         if not isinstance(episodes, int) or not 0 < episodes <= _FIRST_EVALUATION_SEED:
             raise InputError(
                 f"episodes={episodes!r}: the demo makes 1 to {_FIRST_EVALUATION_SEED} episodes, "
                 "since later starts are kept for evaluation."
             )
         self._starts = {f"episode_{start:06d}": start for start in range(episodes)}
-        self._seed = seed
+        self._seed, self._two_goals = seed, two_goals
 
     def episodes(self) -> list[EpisodeRef]:
         stamp = stable_hash(_VERSION, self._seed)
         return [EpisodeRef(episode_id, stamp) for episode_id in self._starts]
 
     def settings(self) -> dict[str, Any]:
-        return {"seed": self._seed}
+        return {"seed": self._seed} | ({"two_goals": True} if self._two_goals else {})
 
     def demonstration(self, episode_id: str) -> Demonstration:
         """The episode's true states, from which `true_tracks` follows any point."""
         if episode_id not in self._starts:
             raise InputError(f"No episode {episode_id!r} among the demo's {len(self._starts)}.")
         start = self._starts[episode_id]
-        return demonstrate(start, np.random.default_rng(stable_seed(self._seed, start)))
+        rng = np.random.default_rng(stable_seed(self._seed, start))
+        return demonstrate(start, rng, self._two_goals)
 
     def load(self, episode_id: str) -> SourceEpisode:
         layouts, actions, success = self.demonstration(episode_id)
@@ -54,7 +55,7 @@ class DemoSource(Source):
                 "action": actions,
             },
             columns={"agent_pos": ["x", "y"], "action": ["x", "y"]},
-            instruction="Carry the red block to the green pad.",
+            instruction=instruction(layouts[0]),
             fps=FPS,
             metadata={"success": success},
             tracks={"truth": {"image": [_landmarks(layouts)]}},

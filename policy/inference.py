@@ -13,10 +13,10 @@ import torch
 from torch.utils.data import default_convert
 
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.fields import ACTION
+from trackpolicy.datasets.fields import ACTION, INSTRUCTION
 from trackpolicy.datasets.images import FrameTransform, resize
 from trackpolicy.datasets.windows import Batch
-from trackpolicy.policy.export import read_policy
+from trackpolicy.policy.export import read_export
 from trackpolicy.policy.network import PolicyNetwork
 
 
@@ -33,27 +33,40 @@ def load_policy(
     only if `allow_targets` names them.
     """
     with torch.random.fork_rng(devices=[]):  # initial weights would use up the caller's numbers
-        network, n_action_steps = read_policy(Path(path).expanduser(), allow_targets)
+        network, _, acting, _ = read_export(Path(path).expanduser(), allow_targets)
+    if not isinstance(network, PolicyNetwork):
+        raise InputError(
+            f"{path} is a track predictor, which does not act. Train a policy on it with "
+            f"policy.tracks=guided policy.predictor={path}."
+        )
     if robot not in range(len(network.spec.robots)):
         raise InputError(f"robot={robot}, but the policy knows {len(network.spec.robots)}, from 0.")
-    return Policy(network.to(device).eval(), n_action_steps, robot)
+    return Policy(network.to(device).eval(), robot=robot, **acting)
 
 
 class Policy:
     """Takes observations as the source had them, and gives actions in the source's units.
 
-    inputs    the shape of each observation, without the batch
+    inputs    the shape of each observation, without the batch; an "instruction" is a string
     columns   names along the last axis, for the inputs and the "action" that have them
     fps       how many times a second `act` expects to be called; None if the data did not say
     """
 
-    def __init__(self, network: PolicyNetwork, n_action_steps: int, robot: int = 0) -> None:
+    def __init__(
+        self,
+        network: PolicyNetwork,
+        n_action_steps: int,
+        robot: int = 0,
+        ensembling: float | None = None,
+    ) -> None:
+        """With `ensembling`, `act` plans at every step and averages the plans that cover it."""
         self._network, self._spec, self._robot = network, network.spec, robot
         self._schema = schema = self._spec.robots[robot].schema
         shapes: dict[str, tuple[int, ...]]
         shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
         shapes |= {key: array.shape for key, array in schema.arrays.items()}
         self.inputs = {key: shapes[key] for key in self._spec.inputs if key in shapes}
+        self.inputs |= {INSTRUCTION: ()} if self._spec.instructed else {}
         self.columns = {
             key: list(array.columns)
             for key, array in schema.arrays.items()
@@ -61,7 +74,7 @@ class Policy:
         }
         self.fps = self._spec.fps
         self.n_obs_steps = self._spec.n_obs_steps
-        self.n_action_steps = n_action_steps
+        self.n_action_steps, self._ensembling = n_action_steps, ensembling
         self.n_latency_steps = self._spec.n_latency_steps
         self._action_size = int(np.prod(shapes.get(ACTION, self._spec.fields.action_size)))
         self.reset()
@@ -84,6 +97,7 @@ class Policy:
         """Begin new episodes. Equal seeds and observations give equal actions."""
         self._history: deque[dict[str, np.ndarray]] = deque(maxlen=self.n_obs_steps)
         self._planned: deque[np.ndarray] = deque()
+        self._chunks: list[np.ndarray] = []  # what is left of those to average, oldest first
         self._last_action: np.ndarray | None = None
         self._generator = torch.Generator().manual_seed(seed)
 
@@ -97,7 +111,10 @@ class Policy:
         if not self._planned:
             history = {key: np.stack([s[key] for s in self._history], axis=1) for key in step}
             chunk = self._chunk(history, self._last_action, self._generator)
-            self._planned.extend(chunk.swapaxes(0, 1)[: self.n_action_steps])
+            if self._ensembling is None:
+                self._planned.extend(chunk.swapaxes(0, 1)[: self.n_action_steps])
+            else:
+                self._planned.append(self._ensembled(chunk, self._ensembling))
         self._last_action = self._planned.popleft()
         return self._last_action[:, : self._action_size].copy()
 
@@ -107,7 +124,7 @@ class Policy:
         """From the last steps (B, n_obs_steps, ...) of each input, the actions (B, T, A) from now.
 
         It keeps no state. A policy of delta actions counts from `previous_action` (B, A), and
-        without one from the robot's state.
+        without one from the robot's state. The instruction may be given once, as (B,).
         """
         steps = self._checked(history, ("batch", self.n_obs_steps))
         if previous_action is not None:
@@ -116,6 +133,14 @@ class Policy:
             previous_action = _padded(previous_action, self._spec.fields.action_size)
         chunk = self._chunk(steps, previous_action, torch.Generator().manual_seed(seed))
         return chunk[..., : self._action_size]
+
+    def _ensembled(self, chunk: np.ndarray, decay: float) -> np.ndarray:
+        """ACT's average (Zhao et al. 2023): the k-th oldest plan for now weighs exp(-decay * k)."""
+        self._chunks = [*(older[:, 1:] for older in self._chunks if older.shape[1] > 1), chunk]
+        votes, angles = np.stack([each[:, 0] for each in self._chunks]), self._spec.actions.angles
+        votes[..., angles] = np.unwrap(votes[::-1][..., angles], axis=0)[::-1]
+        weights = np.exp(-decay * np.arange(len(votes)))
+        return np.average(votes, axis=0, weights=weights).astype(np.float32)
 
     def _chunk(
         self,
@@ -146,10 +171,17 @@ class Policy:
         for key, shape in spec.fields.arrays.items():
             values = history[key].reshape(*steps, -1) if key in history else np.zeros((*steps, 0))
             obs[key] = _padded(values, shape).reshape(*steps, *shape)
+        seen = {key: np.isfinite(obs[key]).all(axis=-1) for key in self._network.tokens}
+        obs |= {key: np.nan_to_num(obs[key], posinf=0, neginf=0) for key in seen}
         known = {*self._schema.cameras, *self._schema.arrays}
         present = {key: np.full(size, key in known) for key in obs}
-        batch = {"obs": obs, "present": present, "robot": np.full(size, self._robot)}
+        batch: Batch = {"obs": obs, "present": present, "robot": np.full(size, self._robot)}
         spec.augmentation(batch, spec.fields.cameras, spec.point_scales(self._robot), rng=None)
+        batch["visible"] = {
+            key: seen[key] & batch.get("visible", {}).get(key, True) for key in seen
+        }
+        if spec.instructed:
+            batch[INSTRUCTION] = history[INSTRUCTION].reshape(size, -1)[:, -1]
         return batch
 
     def _checked(self, given: Mapping[str, Any], axes: tuple[Any, ...]) -> dict[str, np.ndarray]:
@@ -162,8 +194,11 @@ class Policy:
                 # A camera that ingest resized may have had frames of several sizes.
                 frame = ("height", "width", 3) if camera.transform.size else shape
                 checked[key] = _checked_frames(key, given[key], (*axes, *frame))
+            elif key == INSTRUCTION and self._spec.instructed:
+                checked[key] = _checked_text(given[key], axes)
             else:
-                checked[key] = _checked_array(key, given[key], (*axes, *shape))
+                may_hide = key in self._network.tokens
+                checked[key] = _checked_array(key, given[key], (*axes, *shape), may_hide)
         if len(sizes := {len(values) for values in checked.values()}) > 1:
             raise InputError(f"The inputs have different batch sizes: {sorted(sizes)}.")
         return checked
@@ -185,9 +220,19 @@ def _checked_frames(key: str, values: Any, shape: tuple[Any, ...]) -> np.ndarray
     return frames
 
 
-def _checked_array(key: str, values: Any, shape: tuple[Any, ...]) -> np.ndarray:
+def _checked_text(values: Any, axes: tuple[Any, ...]) -> np.ndarray:
+    strings = _shaped(INSTRUCTION, values, axes if np.ndim(values) > 1 else axes[:1])
+    if not all(isinstance(each, str) for each in strings.flat):
+        raise InputError(f"{INSTRUCTION!r} is {strings.dtype}. Give a string for each episode.")
+    return strings.astype(str)
+
+
+def _checked_array(
+    key: str, values: Any, shape: tuple[Any, ...], may_hide: bool = False
+) -> np.ndarray:
+    """Points that `may_hide` are NaN where they are hidden."""
     array = _shaped(key, values, shape)
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    if array.dtype.kind not in "biuf" or not (may_hide or np.isfinite(array).all()):
         raise InputError(f"{key!r} holds NaN, infinity or something other than numbers.")
     return array.astype(np.float32)
 
@@ -203,5 +248,7 @@ def _batch_size(observation: dict[str, np.ndarray]) -> int:
     return len(next(iter(observation.values())))
 
 
-def _to(batch: Batch, device: torch.device) -> Batch:
-    return {k: _to(v, device) if isinstance(v, dict) else v.to(device) for k, v in batch.items()}
+def _to(tree: Any, device: torch.device) -> Any:
+    if isinstance(tree, dict):
+        return {key: _to(branch, device) for key, branch in tree.items()}
+    return tree.to(device) if torch.is_tensor(tree) else tree

@@ -1,4 +1,4 @@
-"""The training step that every policy shares."""
+"""The training step that every policy and the track predictor share."""
 
 import copy
 import math
@@ -10,8 +10,7 @@ from lightning import LightningModule
 from torch import Tensor
 
 from trackpolicy.datasets.windows import Batch
-from trackpolicy.policy.layers import masked_mean
-from trackpolicy.policy.network import PolicyNetwork
+from trackpolicy.policy.export import Network
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class PolicyModule(LightningModule):
     """Trains `network`, and keeps in `ema` the average of its weights, which is what gets used."""
 
     def __init__(
-        self, network: PolicyNetwork, optimization: Optimization, loss_weights: dict[str, float]
+        self, network: Network, optimization: Optimization, loss_weights: dict[str, float]
     ) -> None:
         super().__init__()
         self.network = network
@@ -44,8 +43,9 @@ class PolicyModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings = self._optimization
+        trained = [weight for weight in self.network.parameters() if weight.requires_grad]
         return torch.optim.AdamW(
-            self.network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
+            trained, settings.lr, weight_decay=settings.weight_decay, fused=True
         )
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
@@ -54,10 +54,7 @@ class PolicyModule(LightningModule):
 
     def validation_step(self, batch: Batch) -> dict[str, Tensor]:
         self._seed_noise(batch)
-        metrics = self._with_total(self.ema(batch))
-        sampled = self.ema.sample(batch, torch.Generator().manual_seed(batch["seed"]))
-        mask = batch["action_mask"][..., None] & batch["action_dims"][:, None]
-        return metrics | {"action_error": masked_mean((sampled - batch["action"]).abs(), mask)}
+        return self._with_total(self.ema(batch)) | self.ema.errors(batch)
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, *closure: Any) -> None:
         # The rate and the average follow from the step, so a resumed run has no state to lose.

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from trackpolicy.datasets.drawing import PALETTE, draw_text, draw_tracks
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.windows import Batch
-from trackpolicy.policy.network import PolicyNetwork
+from trackpolicy.policy.export import Network
 
 _OVERLAYS = 4
 _TRUE, _PREDICTED = PALETTE[1], PALETTE[0]
@@ -121,15 +121,13 @@ class Monitor(Callback):
         return loss
 
 
-def track_overlays(network: PolicyNetwork, batch: Batch) -> dict[str, np.ndarray]:
+def track_overlays(network: Network, batch: Batch) -> dict[str, np.ndarray]:
     """For each camera, a row of frames with the tracked and the predicted futures."""
-    if not network.track_heads:
-        return {}
     pictures = {}
-    context = network.context(batch)[:_OVERLAYS]
-    for head, (camera, tracks) in zip(network.track_heads, batch["tracks"].items(), strict=True):
+    for camera, future in network.futures(batch).items():
+        tracks = batch["tracks"][camera]
         xy, visible = tracks["xy"][:_OVERLAYS], tracks["visible"][:_OVERLAYS]
-        predicted = torch.cat([xy[:, :1], head(context, xy[:, 0])], dim=1)
+        predicted = torch.cat([xy[:, :1], future[:_OVERLAYS]], dim=1)
         both = torch.cat([xy, predicted], dim=2).cpu().numpy()
         shown = torch.cat([visible, visible[:, :1].expand_as(visible)], dim=2).cpu().numpy()
         colors = np.repeat([_TRUE, _PREDICTED], xy.shape[2], axis=0)

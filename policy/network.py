@@ -1,37 +1,24 @@
 """Observations to one context vector, and from it an action chunk and, in training, tracks."""
 
-import math
-from importlib import import_module
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.fields import ACTION
+from trackpolicy.datasets.fields import ACTION, INSTRUCTION
 from trackpolicy.datasets.spec import DataSpec
 from trackpolicy.datasets.windows import Batch
-from trackpolicy.policy.layers import ExactLinear
+from trackpolicy.policy.building import build_module
+from trackpolicy.policy.language import InstructionFeatures, TextEncoder
+from trackpolicy.policy.layers import ExactLinear, masked_mean
 from trackpolicy.policy.normalizer import scaler_for
 from trackpolicy.policy.observation import ArrayFeatures, CameraFeatures, DetectedPoints
 from trackpolicy.policy.track_head import TrackHead
+from trackpolicy.policy.track_predictor import TrackGuide, TrackPredictor
 
 _CHANGE_GAIN = 8.0  # from one step to the next, things move by a small part of their range
-
-
-def build_module(config: dict[str, Any], *arguments: Any) -> nn.Module:
-    """Construct the class that `config["_target_"]` names, with the rest as its options."""
-    options = {key: value for key, value in config.items() if key != "_target_"}
-    module, _, name = config["_target_"].rpartition(".")
-    try:
-        constructor = getattr(import_module(module), name)
-        if not (isinstance(constructor, type) and issubclass(constructor, nn.Module)):
-            raise TypeError("it is not a torch module")
-        return constructor(*arguments, **options)
-    except (ImportError, AttributeError, TypeError) as error:
-        raise InputError(
-            f"Cannot build {config['_target_']}: {error}. Check its config."
-        ) from error
 
 
 class PolicyNetwork(nn.Module):
@@ -45,18 +32,31 @@ class PolicyNetwork(nn.Module):
         detector: dict[str, Any] | None = None,
         origin: str | None = None,
         width: int = 256,
+        tokens: Collection[str] = (),
+        point_encoder: dict[str, Any] | None = None,
+        guide_grid: int = 12,
+        predictor: TrackPredictor | None = None,
+        text: TextEncoder | None = None,
     ) -> None:
         """Arrays among the spec's labels are found in the frames by a `detector`.
 
         `origin` names an input that is a point in the same units as the image points, whose
-        offsets from it then become features too.
+        offsets from it then become features too. The `point_encoder` reads the arrays named in
+        `tokens`, and what a `predictor` expects of a grid of points on each camera.
         """
         super().__init__()
-        self.spec = spec
+        self.spec, self.tokens = spec, list(tokens)
         fields = spec.fields
         labels = [key for key in fields.arrays if key not in spec.inputs]
         if labels and not detector:
             raise InputError(f"policy.detect={labels} needs a policy.detector.")
+        if unknown := set(tokens) - spec.image_points.keys():
+            raise InputError(
+                f"policy.tokens names {min(unknown)!r}. It must be an input or a detected array, "
+                "and listed in data.image_points."
+            )
+        if (tokens or predictor) and not point_encoder:
+            raise InputError("policy.tokens and policy.tracks=guided need a policy.point_encoder.")
         self.detected = nn.ModuleList(
             DetectedPoints(spec, key, lambda *shape: build_module(detector or {}, *shape))
             for key in labels
@@ -64,21 +64,35 @@ class PolicyNetwork(nn.Module):
         cameras = [
             CameraFeatures(spec, k, build_module(encoder)) for k in fields.cameras if encoder
         ]
-        arrays = [ArrayFeatures(spec, key, origin) for key in fields.arrays]
+        arrays = [
+            ArrayFeatures(spec, key, origin, point_encoder if key in tokens else None)
+            for key in fields.arrays
+        ]
         features: list[Any] = [*cameras, *arrays]
         self.features = nn.ModuleList(features)
         watched = {spec.image_points[key].camera for key in labels}
-        if not encoder and (unseen := fields.cameras.keys() - watched):
+        if not (encoder or predictor) and (unseen := fields.cameras.keys() - watched):
             raise InputError(
                 f"Nothing reads camera {min(unseen)!r}. "
-                "Set policy.encoder, or leave it out of `inputs`."
+                "Add encoder=cnn, or leave it out of `inputs`."
             )
+        self.language = InstructionFeatures(text) if text else None
+        self.predictor = predictor.requires_grad_(False).eval() if predictor else None
+        guides = [
+            TrackGuide(camera, predictor.spec.track_horizon, guide_grid, point_encoder or {})
+            for camera in fields.cameras
+            if predictor
+        ]
+        self.guides = nn.ModuleList(guides)
         total = sum(feature.width * spec.n_obs_steps + 1 for feature in features)
+        total += sum(guide.width for guide in guides) + (
+            self.language.width if self.language else 0
+        )
         self.trunk = nn.Sequential(
             ExactLinear(total, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )
         self.action_scaler = scaler_for(spec, ACTION)
-        self.head: Any = build_module(head, width, spec.horizon, fields.action_size)
+        self.head = build_module(head, width, spec.horizon, fields.action_size)
         tracked = fields.cameras.values() if spec.track_horizon else ()
         self.track_heads = nn.ModuleList(TrackHead(width, s, spec.track_horizon) for s in tracked)
 
@@ -91,8 +105,7 @@ class PolicyNetwork(nn.Module):
             losses[f"{points.key}_px"], obs[points.key] = points.teach(batch)
         context = self._context(obs, batch)
         actions = self.action_scaler(batch["action"], batch["robot"])
-        mask = batch["action_mask"][..., None] & batch["action_dims"][:, None]
-        losses["action"] = self.head.loss(context, actions, mask)
+        losses["action"] = self.head.loss(context, actions, _action_mask(batch))
         if self.track_heads:
             per_camera = [
                 head.loss(context, tracks["xy"], tracks["visible"])  # type: ignore[operator]
@@ -111,14 +124,40 @@ class PolicyNetwork(nn.Module):
         chunk = self.head.sample(self.context(batch), generator)
         return self.action_scaler.invert(chunk, batch["robot"])
 
+    def errors(self, batch: Batch) -> dict[str, Tensor]:
+        """How far sampled actions lie from the recorded ones."""
+        sampled = self.sample(batch, torch.Generator().manual_seed(batch["seed"]))
+        return {"action_error": masked_mean((sampled - batch["action"]).abs(), _action_mask(batch))}
+
+    def futures(self, batch: Batch) -> dict[str, Tensor]:
+        """By camera, where the batch's tracked points are expected: (B, horizon, N, 2)."""
+        if not self.track_heads:
+            return {}
+        context, pairs = self.context(batch), zip(self.track_heads, batch["tracks"], strict=True)
+        return {key: head(context, batch["tracks"][key]["xy"][:, 0]) for head, key in pairs}
+
+    def parts(self) -> dict[str, nn.Module]:
+        """By the names that fine-tuning goes by. They follow the inputs' names, not their order."""
+        parts: dict[str, nn.Module] = {}
+        for module in (*self.detected, *self.features, *self.guides):
+            for role, child in module.named_children():
+                parts[f"{role}.{module.key}"] = child
+        for camera, head in zip(self.spec.fields.cameras, self.track_heads, strict=False):
+            parts[f"track_head.{camera}"] = head
+        language = {"language": self.language} if self.language else {}
+        return parts | language | {"trunk": self.trunk, "head": self.head}
+
     def _context(self, obs: dict[str, Tensor], batch: Batch) -> Tensor:
         columns = []
         for feature in self.features:
-            history = feature(obs, batch["robot"])  # (B, n_obs_steps, width)
+            history = feature(obs, batch)  # (B, n_obs_steps, width)
             changes = history.diff(dim=1).flatten(1) * _CHANGE_GAIN
             present = batch["present"][feature.key][:, None]
             columns += [torch.cat([history[:, -1], changes], dim=1) * present, present]
+        columns += [guide(batch, self.predictor) for guide in self.guides]
+        columns += [self.language(batch[INSTRUCTION])] if self.language else []
         return self.trunk(torch.cat(columns, dim=1))
 
-    def parameter_count(self) -> int:
-        return sum(math.prod(parameter.shape) for parameter in self.parameters())
+
+def _action_mask(batch: Batch) -> Tensor:
+    return batch["action_mask"][..., None] & batch["action_dims"][:, None]

@@ -13,6 +13,7 @@ from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.normalize import Affine
 from trackpolicy.datasets.spec import DataSpec
 from trackpolicy.datasets.windows import Batch
+from trackpolicy.policy.building import build_module
 from trackpolicy.policy.normalizer import Scaler, scaler_for
 
 _OFFSET_GAIN = 4.0  # what a robot handles lies close to it
@@ -31,13 +32,16 @@ class CameraFeatures(nn.Module):
         self.scaler = scaler_for(spec, key)
         self.encoder = encoder
 
-    def forward(self, obs: dict[str, Tensor], robot: Tensor) -> Tensor:
-        frames = obs[self.key]
+    def forward(self, obs: dict[str, Tensor], batch: Batch) -> Tensor:
+        frames, robot = obs[self.key], batch["robot"]
         return self.encoder(_planes(frames, self.scaler, robot)).unflatten(0, frames.shape[:2])
 
 
 class ArrayFeatures(nn.Module):
-    def __init__(self, spec: DataSpec, key: str, origin: str | None) -> None:
+    def __init__(
+        self, spec: DataSpec, key: str, origin: str | None, tokens: dict[str, Any] | None
+    ) -> None:
+        """`tokens` is the config of an encoder of points. Without it the numbers go in a row."""
         super().__init__()
         self.key = key
         self.scaler = scaler_for(spec, key)
@@ -45,15 +49,24 @@ class ArrayFeatures(nn.Module):
         if self.origin and spec.fields.arrays.get(self.origin) != (2,):
             raise InputError(f"policy.origin={origin} must be an input that holds x and y.")
         self.width = math.prod(spec.fields.arrays[key]) * (2 if self.origin else 1)
+        self.tokens, self.is_given = None, key in spec.inputs
+        if tokens:
+            points = math.prod(spec.fields.arrays[key]) // 2
+            self.tokens = build_module(tokens, self.width // points, points)
+            self.width = self.tokens.width
 
-    def forward(self, obs: dict[str, Tensor], robot: Tensor) -> Tensor:
-        values = obs[self.key]
+    def forward(self, obs: dict[str, Tensor], batch: Batch) -> Tensor:
+        values, robot = obs[self.key], batch["robot"]
         values = values.reshape(*values.shape[:2], -1, self.scaler.scale.shape[1])
         features = self.scaler(values, robot)
         if self.origin:
             offsets = features - self.scaler(obs[self.origin][:, :, None], robot)
-            features = torch.cat([features, offsets * _OFFSET_GAIN], dim=2)
-        return features.flatten(2)
+            features = torch.cat([features, offsets * _OFFSET_GAIN], dim=3 if self.tokens else 2)
+        if not self.tokens:
+            return features.flatten(2)
+        # A detector reports every point, so its labels count as visible too.
+        visible = batch["visible"][self.key].view(features.shape[:3]) if self.is_given else None
+        return self.tokens(features, visible)
 
 
 class DetectedPoints(nn.Module):

@@ -3,6 +3,7 @@
 defaults:
   - override /task: droid
   - override /queries: droid_reseeded
+  - override /policy: track_predictor
 
 reader:
   keep_uncalibrated: true

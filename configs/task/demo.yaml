@@ -18,7 +18,6 @@ data:
 
 policy:
   n_action_steps: 4
-  head: {width: 256, depth: 2}
 
 optimizer:
   lr: 2.0e-3

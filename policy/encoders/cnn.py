@@ -12,7 +12,7 @@ class SmallCnn(nn.Module):
 
     def __init__(self, points: int = 16, channels: int = 32, depth: int = 3) -> None:
         super().__init__()
-        self.width = 2 * points
+        self.width, self.channels = 2 * points, channels
         # Even kernels keep each cell centred on the pixels that it stands for.
         convolutions = [
             nn.Conv2d(3, channels // 2, 4, stride=2, padding=1),
@@ -29,7 +29,13 @@ class SmallCnn(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """(N, 3, H, W) to (N, 2 * points)."""
-        return spatial_softmax(self.layers(frames).float()).flatten(1)
+        return self.locate(self.maps(frames))
+
+    def maps(self, frames: Tensor) -> Tensor:
+        return self.layers[:-1](frames)
+
+    def locate(self, maps: Tensor) -> Tensor:
+        return spatial_softmax(self.layers[-1](maps).float()).flatten(1)
 
 
 def spatial_softmax(maps: Tensor) -> Tensor:

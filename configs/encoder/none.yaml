@@ -1,0 +1,3 @@
+# @package policy
+# Frames are read only by a detector or a track predictor.
+encoder: null

@@ -1,0 +1,2 @@
+# @package policy
+head: {width: 64, depth: 2}

@@ -1,0 +1,2 @@
+# @package policy
+head: {width: 32, kernel: 3, steps: 5}

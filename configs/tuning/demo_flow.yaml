@@ -1,0 +1,2 @@
+# @package policy
+head: {width: 256, depth: 2}

@@ -1,0 +1,2 @@
+# @package policy
+head: {draws: 1}

@@ -1,0 +1,65 @@
+"""Instructions as features, through a frozen text encoder from Hugging Face."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.policy.building import import_extra
+
+_EMBEDDING_LENGTH = 4.0  # instructions are much alike, so unit vectors would differ too little
+
+
+class TextEncoder:
+    """Not a module, so that it stays out of optimizers, averages and checkpoints."""
+
+    def __init__(self, model: str) -> None:
+        """`model` is a name on the hub, or a folder."""
+        transformers = import_extra("transformers", "language")
+        transformers.logging.disable_progress_bar()
+        try:
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+                model, trust_remote_code=False
+            )
+            self._model = transformers.AutoModelForTextEncoding.from_pretrained(
+                model, trust_remote_code=False, use_safetensors=True
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot load the text encoder {model}: {str(error).splitlines()[0]} "
+                "Give policy.language a model on the hub or a folder, with safetensors weights."
+            ) from error
+        self.width: int = self._model.config.hidden_size
+        self._embedded = {"": np.zeros(self.width, np.float32)}  # an episode may have none
+
+    def __deepcopy__(self, memo: Any) -> "TextEncoder":
+        return self
+
+    @torch.compiler.disable
+    def embed(self, instructions: np.ndarray) -> Tensor:
+        """Strings (B,) to unit vectors (B, width). The model sees each string only once."""
+        for new in set(instructions.tolist()) - self._embedded.keys():
+            tokens = self._tokenizer(new, truncation=True, return_tensors="pt")
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                mean = self._model(**tokens).last_hidden_state[0].float().mean(dim=0)
+            self._embedded[new] = (mean / mean.norm()).numpy()
+        return torch.from_numpy(np.stack([self._embedded[each] for each in instructions]))
+
+    def save(self, folder: Path) -> None:
+        self._tokenizer.save_pretrained(folder)
+        self._model.save_pretrained(folder)
+
+
+class InstructionFeatures(nn.Module):
+    def __init__(self, text: TextEncoder, width: int = 32) -> None:
+        super().__init__()
+        self.text, self.width = text, width
+        self.project = nn.Linear(text.width, width)
+
+    def forward(self, instructions: np.ndarray) -> Tensor:
+        """Strings (B,) to (B, width)."""
+        embedded = self.text.embed(instructions).to(self.project.weight.device)
+        return self.project(embedded * _EMBEDDING_LENGTH).float()
