@@ -5,22 +5,22 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, InstantiationException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from trackpolicy.datasets.errors import InputError
 
 _CONFIGS = "trackpolicy.configs"
-_TASK_KEYS = {"name", "env", "embedded", "download"}
 _PATH_KEYS = ("source", "store", "run_dir", "calibration", "exclude", "tracker.checkpoint")
 
 
@@ -30,7 +30,7 @@ def run_with_hydra(command: Callable[[DictConfig], int], verb: str, argv: list[s
 
     def job(cfg: DictConfig) -> None:
         try:
-            _check_task(cfg)
+            _check_keys(cfg)
             codes.append(command(cfg))
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
@@ -46,7 +46,12 @@ def run_with_hydra(command: Callable[[DictConfig], int], verb: str, argv: list[s
             hydra.main(f"pkg://{_CONFIGS}", "config", version_base="1.3")(job)()
             if errors:
                 raise errors[0]
-        except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+        except (
+            HydraException,
+            OmegaConfBaseException,
+            yaml.YAMLError,
+            UnicodeDecodeError,
+        ) as error:
             raise InputError(_explain(error)) from error
     return max(codes, default=0)
 
@@ -73,14 +78,37 @@ def as_path(value: object) -> Path:
     return Path(str(value)).expanduser().resolve()
 
 
-def _check_task(cfg: DictConfig) -> None:
-    """Without its header a task file lands under `task`, where its settings would go unread."""
-    task = cfg.task
-    if not isinstance(task, DictConfig) or set(task) != _TASK_KEYS or "name" not in task:
+def _check_keys(cfg: DictConfig) -> None:
+    """Hydra refuses a mistyped override, but merges a mistyped key of a file without a word."""
+    if not isinstance(cfg.task, DictConfig) or "name" not in cfg.task:
         raise InputError(
             "The task's file must have `# @package _global_` as its very first line, and a `task:` "
-            f"section with a `name`. That section takes only {', '.join(sorted(_TASK_KEYS))}."
+            "section with a `name`."
         )
+    folder = files(_CONFIGS)
+    known = yaml.safe_load((folder / "config.yaml").read_text("utf-8"))
+    known |= {group.name: None for group in folder.iterdir() if group.name not in known}
+    known["reader"] = None  # its keys are the reader's own
+    added = [
+        o.lstrip("+").partition("=")[0] for o in HydraConfig.get().overrides.task if o[0] == "+"
+    ]
+    for key in _unknown(OmegaConf.to_container(cfg), known):
+        if not any(f"{word}.".startswith(f"{key}.") for word in added):
+            raise InputError(f"A config file sets {key!r}, which is no key. {_hint(key, known)}")
+
+
+def _unknown(tree: Any, known: Any, prefix: str = "") -> Iterator[str]:
+    """Sections that are empty or null in `known` take any keys."""
+    for key, value in tree.items() if isinstance(tree, dict) and known else ():
+        if key not in known:
+            yield f"{prefix}{key}"
+        elif isinstance(known[key], dict):
+            yield from _unknown(value, known[key], f"{prefix}{key}.")
+
+
+def _hint(key: str, known: Any) -> str:
+    close = difflib.get_close_matches(key, list(_dotted(known)), n=1)
+    return f"Did you mean {close[0]}?" if close and close != [key] else "See --help for the keys."
 
 
 def _quote_path(word: str, argv: list[str]) -> str:
@@ -114,15 +142,10 @@ def _explain(error: Exception) -> str:
         return f"There is no {group} {name!r}. Choose from: {', '.join(error.options)}."
     if mistyped := re.match(r"Could not override '([^']+)'", text):
         key = mistyped[1]
-        close = difflib.get_close_matches(key, list(_known_keys()), n=1)
-        hint = f"Did you mean {close[0]}?" if close and close != [key] else "See --help for keys."
+        with hydra.initialize_config_module(_CONFIGS, version_base="1.3"):
+            hint = _hint(key, OmegaConf.to_container(hydra.compose("config")))
         return f"The config has no key {key!r}. {hint} To add a new key, write +{key}=..."
     return f"Cannot read the config: {' '.join(line.strip() for line in text.splitlines()[:4])}"
-
-
-def _known_keys() -> Iterator[str]:
-    with hydra.initialize_config_module(_CONFIGS, version_base="1.3"):
-        yield from ["experiment", *_dotted(OmegaConf.to_container(hydra.compose("config")))]
 
 
 def _dotted(tree: Any, prefix: str = "") -> Iterator[str]:

@@ -17,20 +17,20 @@ def gather_frames(
     """uint8 (B, T, H, W, 3) for `rows` (B, T), and which of the B parts have the camera."""
     clips = np.empty((*rows.shape, *size, 3), np.uint8)
     present = np.ones(len(parts), bool)
-    for number, (clip, part, clip_rows) in enumerate(zip(clips, parts, rows.tolist(), strict=True)):
+    consecutive = (np.diff(rows) == 1).all(axis=1).tolist()
+    for number, (part, clip_rows) in enumerate(zip(parts, rows.tolist(), strict=True)):
         if camera not in part.schema.cameras:
-            present[number], clip[:] = False, 0
-            continue
-        reader = part.camera(camera)
-        for step, row in enumerate(clip_rows):
-            if step and row == clip_rows[step - 1]:
-                clip[step] = clip[step - 1]
-            elif reader.size == size:
-                reader.decode_into(clip[step], row)
-            else:
-                stored = np.empty(reader.shape, np.uint8)
-                reader.decode_into(stored, row)
-                clip[step] = resize(stored, size)
+            present[number], clips[number] = False, 0
+        elif (reader := part.camera(camera)).size == size and consecutive[number]:
+            reader.decode_into(clips[number], clip_rows[0])
+        else:
+            stored = np.empty((1, *reader.shape), np.uint8)
+            for step, row in enumerate(clip_rows):
+                if step and row == clip_rows[step - 1]:
+                    clips[number, step] = clips[number, step - 1]
+                else:
+                    reader.decode_into(stored, row)
+                    clips[number, step] = resize(stored[0], size)
     return clips, present
 
 

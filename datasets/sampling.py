@@ -4,21 +4,25 @@ There is no state to save, so a resumed run, or one with other workers, sees the
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from trackpolicy.datasets.hashing import stable_seed
 
+_BLOCK = 2048
 _ROUNDS = 4
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def shuffled(positions: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The samples at `positions` of an endless stream that shuffles `count` anew each epoch."""
-    epochs, samples = np.divmod(positions, count)
-    for epoch in np.unique(epochs).tolist():
-        samples[epochs == epoch] = _permute(samples[epochs == epoch], count, seed, epoch)
-    return samples
+    epochs, places = np.divmod(positions, count)
+    blocks, offsets = np.divmod(places, _BLOCK)
+    pieces = zip(epochs.tolist(), blocks.tolist(), offsets.tolist(), strict=True)
+    return np.array(
+        [_block(count, seed, epoch, block)[at] for epoch, block, at in pieces], np.int64
+    )
 
 
 def shares(total: int, weights: Sequence[float]) -> list[int]:
@@ -28,6 +32,13 @@ def shares(total: int, weights: Sequence[float]) -> list[int]:
         counts.append(int(total * (weight / sum(weights[number:]))))
         total -= counts[-1]
     return counts
+
+
+@lru_cache(maxsize=64)
+def _block(count: int, seed: int, epoch: int, block: int) -> list[int]:
+    """Part of an epoch's order, since permuting a few samples costs as much as a thousand."""
+    places = np.arange(block * _BLOCK, min(count, (block + 1) * _BLOCK))
+    return _permute(places, count, seed, epoch).tolist()
 
 
 def _permute(samples: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:

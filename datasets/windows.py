@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trackpolicy.datasets.collate import split
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.fields import ACTION, Fields, schemas_of
 from trackpolicy.datasets.future_tracks import FutureTracks, TrackRequest
@@ -94,11 +95,10 @@ class WindowDataset:
         return int(self.first_window[-1])
 
     def __getitem__(self, index: int) -> Batch:
-        return self.__getitems__([index])[0]
+        return _first(self.batch([index]))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
-        batch = self.batch(indices)
-        return [_item(batch, number) for number in range(len(indices))]
+        return split(self.batch(indices), len(indices))
 
     def batch(
         self, indices: Sequence[int] | np.ndarray, rng: np.random.Generator | None = None
@@ -169,8 +169,5 @@ def _records(store: EpisodeStore, ids: Sequence[str]) -> list[Record]:
     return [by_id[episode] for episode in ids]
 
 
-def _item(batch: Batch, number: int) -> Batch:
-    return {
-        key: _item(value, number) if isinstance(value, dict) else value[number]
-        for key, value in batch.items()
-    }
+def _first(batch: Batch) -> Batch:
+    return {k: _first(value) if isinstance(value, dict) else value[0] for k, value in batch.items()}

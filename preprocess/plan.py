@@ -9,6 +9,7 @@ from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
 
+_EXCLUDED = "excluded"
 _WANTED_JOBS = 32  # so that a small source still feeds every rank
 _MAX_BLOCK = 128  # so that all of DROID needs about 100,000 inodes
 
@@ -99,11 +100,19 @@ def _compare(
             continue
         new = known._replace(position=position, generation=known.generation + 1)
         if ref.id in dropped:
-            if (known.stamp, known.position) != ("excluded", position):
-                new = new._replace(outcome=SKIPPED, reason="excluded", detail=dropped[ref.id])
-                notes.append(new._replace(stamp="excluded"))
+            if (known.stamp, known.position) != (_EXCLUDED, position):
+                notes.append(_excluded(new, dropped))
         elif not changed:
             notes.append(new)
         elif ref.id not in ignored:
             to_read.append(new._replace(stamp=ref.stamp, outcome=STORED, reason="", detail=""))
+    for moved_away in sorted(dropped.keys() - {ref.id for ref in listing}):
+        if (stored := store.index.records.get(moved_away)) and stored.stamp != _EXCLUDED:
+            notes.append(_excluded(stored._replace(generation=stored.generation + 1), dropped))
     return to_read, notes
+
+
+def _excluded(record: Record, reasons: dict[str, str]) -> Record:
+    """Its stamp matches no source's, so the episode is judged again once it is readmitted."""
+    detail = reasons[record.id]
+    return record._replace(stamp=_EXCLUDED, outcome=SKIPPED, reason=_EXCLUDED, detail=detail)

@@ -1,6 +1,7 @@
 # @package _global_
 # Push-T, from Diffusion Policy (Chi et al. 2023). Without source= it is downloaded.
 defaults:
+  - override /encoder: none
   # Relative actions have long tails, so min_max would shrink the usual ones below the noise.
   - override /normalize: mean_std
 
@@ -32,10 +33,8 @@ data:
   tracks: {points: 8}
 
 policy:
-  encoder: null
   detect: [keypoints]
   origin: agent_pos
-  head: {draws: 1}
 
 optimizer:
   lr: 2.0e-3

@@ -104,8 +104,8 @@ class Episode:
             raise IndexError(f"Episode {self.id} has {len(self)} steps: {error}") from None
         reader = self._part.camera(camera)
         out = np.empty((len(rows), *size, 3), np.uint8)
-        for frame, row in zip(out, rows.tolist(), strict=True):
-            reader.decode_into(frame, row)
+        for number, row in enumerate(rows.tolist()):
+            reader.decode_into(out[number : number + 1], row)
         return out
 
     def clip(self, camera: str) -> "Clip":
@@ -147,7 +147,7 @@ class Episode:
             digest.add_tracks({camera: self.segments(camera, name) for camera in self.cameras})
         for camera in self.cameras:
             for row in range(*self._rows):
-                digest.add_frame(self._part.camera(camera).encoded(row))
+                digest.add_frame(*self._part.camera(camera).encoded(row))
         if digest.text() != record.digest:
             raise InputError(
                 f"Episode {self.id} differs from what was written. Delete {self._part.path} "

@@ -20,7 +20,7 @@ blosc.use_threads = False  # its global thread pool does not survive a fork
 _CODECS = ("auto", "lossless", "jpeg")
 _SMALL_FRAME_PIXELS = 128 * 128  # JPEG's artefacts are as large as the objects in such a frame
 _BLOSC = {"cname": "lz4", "clevel": 5, "shuffle": "noshuffle", "typesize": 1, "blocksize": 0}
-_TWO_OFFSETS = struct.Struct("<QQ")
+_BLOSC_SIZES = struct.Struct("<4xI4xI")
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class FrameWriter:
 
 
 class FrameReader:
-    """Reads and decodes single frames of a camera, out of `rows` in the part."""
+    """Reads and decodes the frames of a camera, out of `rows` in the part."""
 
     def __init__(self, path: Path, schema: CameraSchema, rows: int) -> None:
         self.size = schema.size
@@ -174,25 +174,30 @@ class FrameReader:
         else:
             self._data = layout.ArrayFile(path / "frames", "uint8", self.shape)
 
-    def encoded(self, row: int) -> bytes:
+    def encoded(self, first: int, count: int = 1) -> list[bytes]:
+        """The stored bytes of `count` frames in a row, in two reads."""
         if self._jpeg:
-            start, stop = _TWO_OFFSETS.unpack(self._offsets.bytes_at(8 * row, 16))
-            return self._data.bytes_at(start, stop - start)
-        start, size = _TWO_OFFSETS.unpack(self._data.bytes_at(16 * (row - self._rows), 16))
-        return self._data.bytes_at(start, size)
+            index = self._offsets.bytes_at(8 * first, 8 * (count + 1))
+            bounds = struct.unpack(f"<{count + 1}Q", index)
+        else:
+            index = self._data.bytes_at(16 * (first - self._rows), 16 * count)
+            pairs = struct.unpack(f"<{2 * count}Q", index)
+            bounds = (*pairs[::2], pairs[-2] + pairs[-1])
+        start = bounds[0]
+        data = self._data.bytes_at(start, bounds[-1] - start)
+        return [data[a - start : b - start] for a, b in itertools.pairwise(bounds)]
 
-    def decode_into(self, out: np.ndarray, row: int) -> None:
-        """Fill `out`, contiguous uint8 (H, W, 3)."""
-        encoded = self.encoded(row)
-        try:
-            if self._jpeg:
-                whole = decode_jpeg(encoded, out).shape == self.shape
-            else:
+    def decode_into(self, out: np.ndarray, first: int) -> None:
+        """Fill `out`, contiguous uint8 (T, H, W, 3), with the frames from row `first` on."""
+        for number, encoded in enumerate(self.encoded(first, len(out))):
+            frame = out[number]
+            try:
+                if self._jpeg:
+                    whole = decode_jpeg(encoded, frame).shape == self.shape
                 # Blosc trusts the two sizes in its header.
-                whole = struct.unpack_from("<I4xI", encoded, 4) == (out.nbytes, len(encoded))
-                if whole:
-                    blosc.decompress(encoded, out)
-        except (ValueError, RuntimeError, struct.error) as error:
-            raise layout.damaged(self._data.path, f"frame {row}: {error}") from error
-        if not whole:
-            raise layout.damaged(self._data.path, f"frame {row} has the wrong size")
+                elif whole := _BLOSC_SIZES.unpack_from(encoded) == (frame.size, len(encoded)):
+                    blosc.decompress(encoded, frame)
+                if not whole:
+                    raise ValueError("it has the wrong size")
+            except (ValueError, RuntimeError, struct.error) as error:
+                raise layout.damaged(self._data.path, f"frame {first + number}: {error}") from error

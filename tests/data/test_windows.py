@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from support.frames import read_indices
 from support.stores import MemorySource, counting_episode, ingest, prepare
@@ -87,6 +87,15 @@ def test_a_default_loader_works_after_the_parent_has_read(store, start_method):
     assert frames.dtype == torch.uint8 and frames.shape == (33, 2, 24, 48, 3)
     assert np.array_equal(frames, expected["obs"]["image"])
     assert np.array_equal(torch.cat([batch["action"] for batch in batches]), expected["action"])
+
+
+@pytest.mark.parametrize("change", ["replace", "reorder", "drop"])
+def test_collation_sees_what_a_custom_collate_changed(store, change):
+    items = WindowDataset(store).__getitems__([9, 20, 30])
+    if change == "replace":
+        items[1]["action"] = -items[1]["action"]
+    items = {"reorder": [items[0], items[2], items[1]], "drop": items[:2]}.get(change, items)
+    assert np.array_equal(default_collate(items)["action"], [item["action"] for item in items])
 
 
 def test_many_files_fit_under_a_low_limit_on_descriptors(tmp_path):

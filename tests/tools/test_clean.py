@@ -106,7 +106,6 @@ def test_trash_moves_files_and_restore_brings_them_back(source):
     assert files(source) == before and read_exclusions(source) == {}
 
 
-@pytest.mark.xfail(reason="the plan excludes only episodes that the source still lists")
 def test_a_trashed_episode_leaves_a_store_that_had_it(source):
     assert len(prepared(source)) == 4
     assert command(source, "--drop", "e1.h5", "--trash") == 0

@@ -1,0 +1,71 @@
+"""Ingest and `klt` on Push-T under torchrun, one thread a rank: two ranks against one.
+
+python benchmarks/ranks.py --data DIR
+
+Times are of the whole command. It also checks every stored pixel against the source.
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import zarr
+
+from trackpolicy.datasets.store import EpisodeStore
+
+
+def prepare(source: Path, store: Path, ranks: int) -> float:
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    job = [
+        "task=pusht",
+        "tracker=klt",
+        "preprocess.previews=0",
+        f"source={source}",
+        f"store={store}",
+    ]
+    start = time.perf_counter()
+    subprocess.run(
+        [
+            sys.executable,
+            *torchrun,
+            f"--nproc-per-node={ranks}",
+            "-m",
+            "trackpolicy.preprocess",
+            *job,
+        ],
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        check=True,
+        capture_output=True,
+    )
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=os.environ.get("TRACKPOLICY_TEST_DATA"))
+    data = parser.parse_args().data
+    if data is None:
+        parser.error("give --data DIR, or set TRACKPOLICY_TEST_DATA")
+    source = data / "pusht/pusht_cchi_v7_replay.zarr"
+    with tempfile.TemporaryDirectory() as name:
+        one, two = (prepare(source, Path(name, str(ranks)), ranks) for ranks in (1, 2))
+        print(f"One rank {one:.1f} s, two ranks {two:.1f} s: {one / two:.2f} times as fast")
+        kilobytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        print(f"Largest process: {kilobytes / 1e3:.0f} MB")
+        images, row = zarr.open_array(source / "data/img", mode="r"), 0
+        stores = [EpisodeStore(Path(name, str(ranks))) for ranks in (1, 2)]
+        for alone, shared in zip(*stores, strict=True):
+            assert np.array_equal(shared.frames("image"), images[row : row + len(shared)])
+            assert np.array_equal(shared.tracks("image").xy, alone.tracks("image").xy)
+            row += len(shared)
+        print(f"{len(stores[1])} episodes and {row:,} frames equal the source; the tracks agree")
+
+
+if __name__ == "__main__":
+    main()
