@@ -21,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from trackpolicy.datasets.errors import InputError
 
 _CONFIGS = "trackpolicy.configs"
+_TASK_KEYS = ("name", "env", "embedded", "download")
 _PATH_KEYS = ("source", "store", "run_dir", "calibration", "exclude", "tracker.checkpoint")
 
 
@@ -87,8 +88,10 @@ def _check_keys(cfg: DictConfig) -> None:
         )
     folder = files(_CONFIGS)
     known = yaml.safe_load((folder / "config.yaml").read_text("utf-8"))
-    known |= {group.name: None for group in folder.iterdir() if group.name not in known}
-    known["reader"] = None  # its keys are the reader's own
+    known |= {
+        group.name: None for group in folder.iterdir() if group.is_dir()
+    }  # checked when built
+    known |= {"task": dict.fromkeys(_TASK_KEYS), "reader": None}
     added = [
         o.lstrip("+").partition("=")[0] for o in HydraConfig.get().overrides.task if o[0] == "+"
     ]
