@@ -21,7 +21,6 @@ from omegaconf.errors import OmegaConfBaseException
 from trackpolicy.datasets.errors import InputError
 
 _CONFIGS = "trackpolicy.configs"
-_TASK_KEYS = ("name", "env", "embedded", "download")
 _PATH_KEYS = ("source", "store", "run_dir", "calibration", "exclude", "tracker.checkpoint")
 
 
@@ -88,10 +87,9 @@ def _check_keys(cfg: DictConfig) -> None:
         )
     folder = files(_CONFIGS)
     known = yaml.safe_load((folder / "config.yaml").read_text("utf-8"))
-    known |= {
-        group.name: None for group in folder.iterdir() if group.is_dir()
-    }  # checked when built
-    known |= {"task": dict.fromkeys(_TASK_KEYS), "reader": None}
+    groups = dict.fromkeys(group.name for group in folder.iterdir() if group.is_dir())
+    known = groups | known | {"reader": None}  # these are checked when they are built
+    known["policy"] |= {"head": None, "encoder": None, "detector": None, "point_encoder": None}
     added = [
         o.lstrip("+").partition("=")[0] for o in HydraConfig.get().overrides.task if o[0] == "+"
     ]
