@@ -53,6 +53,18 @@ class TextEncoder:
         self._model.save_pretrained(folder)
 
 
+class Film(nn.Module):
+    """Lets the instruction choose what an encoder looks for (Perez et al. 2018)."""
+
+    def __init__(self, language_width: int, channels: int) -> None:
+        super().__init__()
+        self.gain = nn.Linear(language_width, channels)
+
+    def forward(self, maps: Tensor, told: Tensor) -> Tensor:
+        """`maps` is (N, channels, h, w), and `told` (N, language_width)."""
+        return maps * (1 + self.gain(told))[..., None, None]
+
+
 class InstructionFeatures(nn.Module):
     def __init__(self, text: TextEncoder, width: int = 32) -> None:
         super().__init__()

@@ -61,8 +61,12 @@ class PolicyNetwork(nn.Module):
             DetectedPoints(spec, key, lambda *shape: build_module(detector or {}, *shape))
             for key in labels
         )
+        self.language = InstructionFeatures(text) if text else None
+        language_width = self.language.width if self.language else 0
         cameras = [
-            CameraFeatures(spec, k, build_module(encoder)) for k in fields.cameras if encoder
+            CameraFeatures(spec, k, build_module(encoder), language_width)
+            for k in fields.cameras
+            if encoder
         ]
         arrays = [
             ArrayFeatures(spec, key, origin, point_encoder if key in tokens else None)
@@ -76,7 +80,6 @@ class PolicyNetwork(nn.Module):
                 f"Nothing reads camera {min(unseen)!r}. "
                 "Add encoder=cnn, or leave it out of `inputs`."
             )
-        self.language = InstructionFeatures(text) if text else None
         self.predictor = predictor.requires_grad_(False).eval() if predictor else None
         guides = [
             TrackGuide(camera, predictor.spec.track_horizon, guide_grid, point_encoder or {})
@@ -85,9 +88,7 @@ class PolicyNetwork(nn.Module):
         ]
         self.guides = nn.ModuleList(guides)
         total = sum(feature.width * spec.n_obs_steps + 1 for feature in features)
-        total += sum(guide.width for guide in guides) + (
-            self.language.width if self.language else 0
-        )
+        total += sum(guide.width for guide in guides) + language_width
         self.trunk = nn.Sequential(
             ExactLinear(total, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )
@@ -149,13 +150,15 @@ class PolicyNetwork(nn.Module):
 
     def _context(self, obs: dict[str, Tensor], batch: Batch) -> Tensor:
         columns = []
+        if self.language:
+            columns.append(self.language(batch[INSTRUCTION]))
+            obs = obs | {INSTRUCTION: columns[0]}
         for feature in self.features:
             history = feature(obs, batch)  # (B, n_obs_steps, width)
             changes = history.diff(dim=1).flatten(1) * _CHANGE_GAIN
             present = batch["present"][feature.key][:, None]
             columns += [torch.cat([history[:, -1], changes], dim=1) * present, present]
         columns += [guide(batch, self.predictor) for guide in self.guides]
-        columns += [self.language(batch[INSTRUCTION])] if self.language else []
         return self.trunk(torch.cat(columns, dim=1))
 
 

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.fields import INSTRUCTION
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.normalize import Affine
 from trackpolicy.datasets.spec import DataSpec
 from trackpolicy.datasets.windows import Batch
 from trackpolicy.policy.building import build_module
+from trackpolicy.policy.language import Film
 from trackpolicy.policy.normalizer import Scaler, scaler_for
 
 _OFFSET_GAIN = 4.0  # what a robot handles lies close to it
@@ -25,16 +27,22 @@ def _planes(frames: Tensor, scaler: Scaler, robot: Tensor) -> Tensor:
 
 
 class CameraFeatures(nn.Module):
-    def __init__(self, spec: DataSpec, key: str, encoder: Any) -> None:
+    def __init__(self, spec: DataSpec, key: str, encoder: Any, language_width: int) -> None:
         super().__init__()
         self.key = key
         self.width: int = encoder.width
         self.scaler = scaler_for(spec, key)
         self.encoder = encoder
+        self.film = Film(language_width, encoder.channels) if language_width else None
 
     def forward(self, obs: dict[str, Tensor], batch: Batch) -> Tensor:
         frames, robot = obs[self.key], batch["robot"]
-        return self.encoder(_planes(frames, self.scaler, robot)).unflatten(0, frames.shape[:2])
+        planes = _planes(frames, self.scaler, robot)
+        if not self.film:
+            return self.encoder(planes).unflatten(0, frames.shape[:2])
+        told = obs[INSTRUCTION].repeat_interleave(frames.shape[1], dim=0)
+        maps = self.film(self.encoder.maps(planes), told)
+        return self.encoder.locate(maps).unflatten(0, frames.shape[:2])
 
 
 class ArrayFeatures(nn.Module):

@@ -12,7 +12,7 @@ from trackpolicy.datasets.fields import INSTRUCTION
 from trackpolicy.datasets.spec import DataSpec
 from trackpolicy.datasets.windows import Batch
 from trackpolicy.policy.building import build_module
-from trackpolicy.policy.language import InstructionFeatures, TextEncoder
+from trackpolicy.policy.language import Film, InstructionFeatures, TextEncoder
 from trackpolicy.policy.layers import ExactLinear, fourier_features, masked_mean
 from trackpolicy.policy.normalizer import scaler_for
 
@@ -40,6 +40,7 @@ class TrackPredictor(nn.Module):
         self.scaler = scaler_for(spec, camera)
         self.encoder = build_module(encoder)
         self.language = InstructionFeatures(text) if text else None
+        self.film = Film(self.language.width, self.encoder.channels) if self.language else None
         seen = self.encoder.width + (self.language.width if self.language else 0)
         self.trunk = nn.Sequential(
             ExactLinear(seen, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
@@ -60,8 +61,10 @@ class TrackPredictor(nn.Module):
         if planes.shape[2:] != self.size:
             planes = functional.interpolate(planes, self.size, mode="bilinear", antialias=True)
         maps = self.encoder.maps(planes)
-        landmarks = self.encoder.locate(maps)
         told = [self.language(instructions)] if self.language else []
+        if self.film:
+            maps = self.film(maps, *told)
+        landmarks = self.encoder.locate(maps)
         context = self.trunk(torch.cat([landmarks, *told], dim=1))
 
         places = (2 * queries + 1) / sides - 1

@@ -1,6 +1,6 @@
 """Encoders of frames and of points.
 
-An image encoder has a `width`, and maps frames (N, 3, H, W) to (N, width). To serve a track
-predictor it also offers the two halves of that: `maps` gives (N, `channels`, h, w), and `locate`
-turns those into points.
+An image encoder has a `width`, and maps frames (N, 3, H, W) to (N, width). For language and for a
+track predictor it also offers the two halves of that: `maps` gives (N, `channels`, h, w), and
+`locate` turns those into points.
 """

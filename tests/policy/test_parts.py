@@ -113,7 +113,7 @@ def test_every_combination_trains_and_acts_in_a_fresh_process(demo, bert, predic
     assert printed.count("acted") == 54
 
 
-@pytest.mark.parametrize("task", ["demo", "droid"])
+@pytest.mark.parametrize("task", ["demo", "pusht", "droid"])
 @pytest.mark.parametrize("policy", ["flow", "diffusion", "bc"])
 def test_a_task_leaves_the_head_and_the_encoder_free(task, policy):
     with hydra.initialize_config_module("trackpolicy.configs", version_base="1.3"):

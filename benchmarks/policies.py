@@ -1,0 +1,126 @@
+"""Success on the demo for each head, for guided tracks, and with and without language; and the
+open-loop error on real data before and after a short training.
+
+    python benchmarks/policies.py [RUN ...] [--data DIR] [--out DIR] [--set KEY=VALUE ...]
+
+Each run takes about a minute of one core. With the same --out, finished runs are only evaluated
+again, and their CPU time says nothing.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trackpolicy.cli import main as trackpolicy
+from trackpolicy.policy import load_policy
+
+DEMO = {
+    "flow": "task=demo policy=flow",
+    "diffusion": "task=demo policy=diffusion",
+    "bc": "task=demo policy=bc",
+    "predictor": "task=demo policy=track_predictor",
+    "guided": "task=demo encoder=none policy.tracks=guided policy.predictor={out}/predictor/policy",
+    "language": "experiment=demo_language",
+    "no_language": "experiment=demo_language policy.language=null",
+}
+REAL = {
+    "droid": "task=droid source={data}/droid/rlds/1.0.0 calibration={data}/droid/cameras",
+    "picknplace": "task=custom source={data}/lerobot/v2-picknplace",
+}
+RUNS = DEMO | REAL
+
+
+def command(*words):
+    with contextlib.redirect_stdout(io.StringIO()):
+        if code := trackpolicy(list(words)):
+            sys.exit(code)
+
+
+def chunk_milliseconds(folder):
+    """The median CPU time from raw observations to a chunk of actions."""
+    policy = load_policy(folder)
+    steps = (1, policy.n_obs_steps)
+    history = {key: np.ones((*steps, *shape), np.uint8) for key, shape in policy.inputs.items()}
+    history["instruction"] = ["Carry the red block to the green pad."]
+    times = []
+    for _ in range(50):
+        start = time.process_time()
+        policy.predict(history)
+        times.append(time.process_time() - start)
+    return 1000 * np.median(times)
+
+
+def train(words, run_dir):
+    """Returns the CPU seconds that it took, and the evaluation if there is one."""
+    start = time.process_time()
+    command("train", "logger=csv", "trainer.accelerator=cpu", *words, f"run_dir={run_dir}")
+    file = run_dir / "eval.json"
+    return time.process_time() - start, json.loads(file.read_text()) if file.exists() else None
+
+
+def demo_row(name, out, overrides):
+    words = [word.format(out=out) for word in DEMO[name].split()]
+    words += [f"store={out / ('two_goals' if 'language' in name else 'demo')}"]
+    words += ["trainer.max_steps=1500", "eval.episodes=100", "eval.videos=0", *overrides]
+    command("preprocess", *words)
+    seconds, result = train(words, out / name)
+    if result is None:
+        return f"{seconds:4.0f} CPU-s"
+    low, high = result["success_rate_ci95"]
+    return (
+        f"{seconds:4.0f} CPU-s, {chunk_milliseconds(out / name / 'policy'):.1f} ms a chunk, success "
+        f"{result['success_rate']:.0%} (95%: {low:.0%} to {high:.0%}) of {result['episodes']}"
+    )
+
+
+def real_row(name, out, overrides, data):
+    if not data:
+        return "left out: give --data"
+    words = [word.format(data=data) for word in REAL[name].split()]
+    words += ["tracker=klt", f"store={out / name / 'store'}", "preprocess.previews=0"]
+    words += ["data.batch_size=16", "data.image_size=64", "trainer.max_steps=500", *overrides]
+    command("preprocess", *words)
+    _, before = train([*words, "trainer.max_steps=0"], out / name / "untrained")
+    seconds, after = train(words, out / name / "trained")
+    before, after = before["open_loop"], after["open_loop"]
+    return (
+        f"{seconds:4.0f} CPU-s, open-loop error {before['action_error']:.3g} to "
+        f"{after['action_error']:.3g}; holding the last action gives {after['holding_error']:.3g}"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("runs", nargs="*", help=f"of {', '.join(RUNS)}; by default all")
+    parser.add_argument("--data", default=os.environ.get("TRACKPOLICY_TEST_DATA"))
+    parser.add_argument("--out", type=Path, help="keep the stores and runs here")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every run")
+    options = parser.parse_args()
+    if unknown := set(options.runs) - RUNS.keys():
+        parser.error(f"there is no run {min(unknown)!r}")
+    wanted = {*(options.runs or RUNS), *["predictor"] * ("guided" in options.runs)}
+
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = (options.out or Path(scratch)).resolve()
+        for name in filter(wanted.__contains__, RUNS):
+            if name in DEMO:
+                row = demo_row(name, out, options.set)
+            else:
+                row = real_row(name, out, options.set, options.data)
+            print(f"{name:12}{row}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
