@@ -13,6 +13,8 @@ import pytest
 import zarr
 
 from support.commands import (
+    ROOT,
+    TINY,
     TORCHRUN,
     finish,
     free_port,
@@ -23,6 +25,7 @@ from support.commands import (
     wait_until,
     write_replay_buffer,
 )
+from support.runs import wandb_history, wandb_records
 from support.stores import contents
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
@@ -75,6 +78,38 @@ def test_two_nodes_share_the_work(source, expected, tmp_path):
     for node in nodes:
         finish(node)
     assert result(tmp_path) == expected
+
+
+def test_ranks_that_srun_would_start_share_the_work(source, expected, tmp_path):
+    step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NODELIST": "127.0.0.1"}
+    step["MASTER_PORT"] = str(free_port() - 1)  # the preparation takes the next
+    ranks = [
+        start([*ALONE, *job(source, tmp_path)], env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n})
+        for n in "01"
+    ]
+    assert ["150 episodes" in finish(rank) for rank in ranks] == [True, False]
+    assert result(tmp_path) == expected
+
+
+def test_train_py_prepares_on_the_ranks_that_it_finds_itself_among(source, expected, tmp_path):
+    store, run_dir = tmp_path / "store", tmp_path / "run"
+    training = (*TINY, "trainer.max_steps=2", "logger=csv", f"run_dir={run_dir}")
+
+    run([*torchrun(2), ROOT / "train.py", *job(source, store, *training)])
+
+    assert len(json.loads((store / "reports/manifest.json").read_text())["counts_by_rank"]) == 2
+    assert result(store) == expected and (run_dir / "policy/model.safetensors").exists()
+
+
+def test_the_manifest_and_a_preview_go_to_wandb_on_request(tmp_path):
+    source, store = write_replay_buffer(tmp_path / "data.zarr", [4, 4]), tmp_path / "store"
+    words = ("preprocess.wandb=true", "preprocess.previews=1")
+    assert main(["preprocess", *overrides(*words, source=source, store=store)]) == 0
+
+    (file,) = store.glob("reports/wandb/offline-run-*/*.wandb")
+    logged = {key: v for row in wandb_history(wandb_records(file)) for key, v in row.items()}
+    assert logged["episodes/stored"] == 2 and "preview_0.path" in logged
+    assert json.loads((file.parent / "files/manifest.json").read_text())["frames"] == 8
 
 
 @pytest.mark.parametrize("shards", [("0/2", "1/2"), ("null", "null")])
