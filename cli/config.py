@@ -1,14 +1,12 @@
 """From a command line to a complete config, with Hydra's complaints made short."""
 
 import difflib
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 import yaml
@@ -18,6 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from trackpolicy.cli.console import environment
 from trackpolicy.datasets.errors import InputError
 
 _CONFIGS = "trackpolicy.configs"
@@ -38,21 +37,16 @@ def run_with_hydra(command: Callable[[DictConfig], int], verb: str, argv: list[s
             errors.append(error)  # Hydra would add its own report
 
     argv = _with_default_task([_quote_path(word, argv) for word in argv])
-    with (
-        patch.object(sys, "argv", [f"trackpolicy {verb}", *argv]),
-        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # so that errors come here
-    ):
-        try:
+    own_argv, sys.argv = sys.argv, [f"trackpolicy {verb}", *argv]  # Hydra takes no argument for it
+    try:
+        with environment(HYDRA_FULL_ERROR="1"):  # so that errors come here
             hydra.main(f"pkg://{_CONFIGS}", "config", version_base="1.3")(job)()
-            if errors:
-                raise errors[0]
-        except (
-            HydraException,
-            OmegaConfBaseException,
-            yaml.YAMLError,
-            UnicodeDecodeError,
-        ) as error:
-            raise InputError(_explain(error)) from error
+        if errors:
+            raise errors[0]
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+        raise InputError(_explain(error)) from error
+    finally:
+        sys.argv = own_argv
     return max(codes, default=0)
 
 

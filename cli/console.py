@@ -6,7 +6,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.files import is_storage_error
@@ -21,6 +22,19 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
 def is_first_rank() -> bool:
     in_step = "SLURM_STEP_NUM_TASKS" in os.environ
     return os.environ.get("RANK", os.environ.get("SLURM_PROCID") if in_step else "0") == "0"
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Set environment variables for a block, and undo whatever it sets itself."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def guarded(command: Callable[[], int]) -> int:

@@ -8,12 +8,11 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
-from unittest.mock import patch
 
 from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.cli.config import plain
-from trackpolicy.cli.console import INTERRUPTED, guarded, is_first_rank
+from trackpolicy.cli.console import INTERRUPTED, environment, guarded, is_first_rank
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.preprocess.team import launched_ranks
 
@@ -29,7 +28,7 @@ def launch(stage: str, cfg: DictConfig, ranks: int) -> int:
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)  # the ranks speak themselves
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // ranks))
-    with tempfile.TemporaryDirectory() as name, patch.dict(os.environ, OMP_NUM_THREADS=threads):
+    with tempfile.TemporaryDirectory() as name, environment(OMP_NUM_THREADS=threads):
         folder = Path(name)
         (folder / "config.json").write_text(json.dumps(plain(cfg)))
         torchrun = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
