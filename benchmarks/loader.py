@@ -9,10 +9,12 @@ uint8 tensors through PyTorch's DataLoader, from a warm cache. Data are built on
 import argparse
 import itertools
 import os
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -32,6 +34,7 @@ from trackpolicy.datasets.training_data import DataSettings, Ingredient, Trainin
 from trackpolicy.datasets.windows import WindowDataset
 
 BATCH = 64
+ROUNDS = 7
 STRONG = Augmentation(0.9, rotation=5, brightness=0.3, contrast=0.4, saturation=0.5, hue=0.05)
 DROID_MAPPING = (
     "mapping.cameras={exterior:exterior_image_1_left,wrist:wrist_image_left}",
@@ -81,16 +84,27 @@ def write_peers(store: EpisodeStore, state: str, folder: Path) -> None:
     np.savez(folder / "peer.npz", **arrays)
 
 
-def rate(batches: Iterable[object], seconds: float) -> float:
-    """Windows a second, after a few batches that open the files."""
-    batches = iter(batches)
-    for _ in range(3):
-        next(batches)
+def rate(batches: Iterator[object], seconds: float) -> float:
+    """Windows a second."""
     count, start = 0, time.perf_counter()
     while time.perf_counter() - start < seconds:
         next(batches)
         count += BATCH
     return count / (time.perf_counter() - start)
+
+
+def lerobot_rounds(python: str, folder: Path, seconds: float) -> Iterator[float]:
+    script = Path(__file__).parent / "peers/lerobot_loader.py"
+    command = [python, script, folder / "peer.npz", folder / "lerobot", str(seconds)]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hf")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        (folder / "lerobot.log").open("w") as log,
+        subprocess.Popen(command, env=environment, stderr=log, **pipes) as peer,
+    ):
+        while True:
+            print(file=peer.stdin, flush=True)
+            yield float(peer.stdout.readline() or sys.exit(f"LeRobot failed: see {log.name}"))
 
 
 def default_loader(dataset: WindowDataset | FlatWindows) -> DataLoader:
@@ -143,43 +157,49 @@ def compare(label: str, options: argparse.Namespace) -> None:
     if not (folder / "peer.npz").exists():
         write_peers(store, state, folder)
 
+    parts = [*store.path.glob("parts/*/cameras"), *store.path.glob("parts/*/arrays")]
+    windows = WindowDataset(store, inputs=[*store[0].cameras, state])
+    loaders = {
+        "zarr-python, a zstd chunk a frame": default_loader(
+            FlatWindows(zarr.open_group(folder / "peer.zarr", mode="r"))
+        ),
+        "h5py, raw": default_loader(FlatWindows(h5py.File(folder / "peer.h5"))),
+        "trackpolicy": training_loader(store, state),
+        "WindowDataset in a default DataLoader": default_loader(windows),
+        "with tracks": training_loader(store, state, tracks=True),
+        "with tracks and strong augmentation": training_loader(store, state, True, True),
+    }
+    if store.index.schemas[0].cameras[store[0].cameras[0]].codec == "jpeg":
+        loaders["limit: decoding the JPEGs alone"] = bare_decoding(store)
+
+    # Rounds take turns, so that a slow spell of the machine falls on all loaders alike.
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
-    peer = [options.lerobot, Path(__file__).parent / "peers/lerobot_loader.py", folder / "peer.npz"]
-    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hf")}
-    ran = subprocess.run(
-        [*peer, folder / "lerobot", str(seconds)], env=environment, capture_output=True, text=True
-    )
-    if ran.returncode:
-        sys.exit(ran.stderr)
-    lerobot = float(ran.stdout.split()[-1])
-
-    def report(name: str, batches: Iterable[object] | None, disk: str = "") -> float:
-        speed = rate(batches, seconds) if batches else lerobot
-        print(f"  {name:<44}{speed:>9,.0f}{speed / lerobot:>8.1f}x{disk:>12}", flush=True)
-        return speed
-
-    print(f"{label}: windows a second, times LeRobot, disk")
-    report("LeRobot (torchcodec, uint8)", None, megabytes(folder / "lerobot"))
-    flat = FlatWindows(zarr.open_group(folder / "peer.zarr", mode="r"))
-    report(
-        "zarr-python, a zstd chunk a frame", default_loader(flat), megabytes(folder / "peer.zarr")
-    )
-    flat = FlatWindows(h5py.File(folder / "peer.h5"))
-    report("h5py, raw", default_loader(flat), megabytes(folder / "peer.h5"))
-    disk = megabytes(*store.path.glob("parts/*/cameras"), *store.path.glob("parts/*/arrays"))
-    ours = report("trackpolicy", training_loader(store, state), disk)
-    if store.index.schemas[0].cameras[store[0].cameras[0]].codec == "jpeg":
-        limit = report("limit: decoding the JPEGs alone", bare_decoding(store))
-        print(f"  trackpolicy reaches {ours / limit:.0%} of that limit")
-    windows = WindowDataset(store, inputs=[*store[0].cameras, state])
-    report("WindowDataset in a default DataLoader", default_loader(windows))
-    tracks = "+" + megabytes(*store.path.glob("parts/*/tracks"))
-    report("with tracks", training_loader(store, state, tracks=True), tracks)
-    report("with tracks and strong augmentation", training_loader(store, state, True, True))
+    streams = {name: iter(loader) for name, loader in loaders.items()}
+    rounds = {"LeRobot": [], **{name: [] for name in streams}}
+    with closing(lerobot_rounds(options.lerobot, folder, seconds)) as lerobot:
+        for _ in range(1 + ROUNDS):
+            rounds["LeRobot"].append(next(lerobot))
+            for name, stream in streams.items():
+                rounds[name].append(rate(stream, seconds))
     os.sched_setaffinity(0, cores)
-    name = f"the same, {len(cores)} workers on {len(cores)} cores"
-    report(name, training_loader(store, state, True, True, workers=len(cores)))
+    stream = iter(training_loader(store, state, True, True, workers=len(cores)))
+    name = f"tracks, augmentation and {len(cores)} workers"
+    rounds[name] = [rate(stream, seconds) for _ in range(1 + ROUNDS)]
+
+    disk = {
+        "LeRobot": megabytes(folder / "lerobot"),
+        "zarr-python, a zstd chunk a frame": megabytes(folder / "peer.zarr"),
+        "h5py, raw": megabytes(folder / "peer.h5"),
+        "trackpolicy": megabytes(*parts),
+        "with tracks": "+" + megabytes(*store.path.glob("parts/*/tracks")),
+    }
+    speeds = {name: statistics.median(rates[1:]) for name, rates in rounds.items()}  # 0 warms up
+    print(f"{label}: median windows a second, times LeRobot, disk")
+    for name, speed in speeds.items():
+        print(
+            f"  {name:<40}{speed:>9,.0f}{speed / speeds['LeRobot']:>8.1f}x{disk.get(name, ''):>12}"
+        )
 
 
 def main() -> None:
@@ -187,7 +207,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=os.environ.get("TRACKPOLICY_TEST_DATA"))
     parser.add_argument("--lerobot", default=".cache/lerobot/bin/python")
     parser.add_argument("--cache", type=Path, default=Path(".cache/benchmarks"))
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=0.5, help="of each round")
     options = parser.parse_args()
     if options.data is None:
         parser.error("give --data DIR, or set TRACKPOLICY_TEST_DATA")

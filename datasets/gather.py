@@ -1,6 +1,9 @@
 """Reading chosen steps of many episodes into one array."""
 
 import math
+import weakref
+from collections import deque
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +13,14 @@ from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part import Part
 
+_spare: deque[bytearray] = deque(maxlen=8)
+
 
 def gather_frames(
     parts: list[Part], camera: str, rows: np.ndarray, size: Size
 ) -> tuple[np.ndarray, np.ndarray]:
     """uint8 (B, T, H, W, 3) for `rows` (B, T), and which of the B parts have the camera."""
-    clips = np.empty((*rows.shape, *size, 3), np.uint8)
+    clips = _recycled((*rows.shape, *size, 3))
     present = np.ones(len(parts), bool)
     consecutive = (np.diff(rows) == 1).all(axis=1).tolist()
     for number, (part, clip_rows) in enumerate(zip(parts, rows.tolist(), strict=True)):
@@ -32,6 +37,26 @@ def gather_frames(
                     reader.decode_into(stored, row)
                     clips[number, step] = resize(stored[0], size)
     return clips, present
+
+
+def _recycled(shape: tuple[int, ...]) -> np.ndarray:
+    """Uninitialised uint8, in the memory of an earlier batch to which nothing refers any more.
+
+    The allocator would hand so large a block back to the system, and touching fresh pages costs
+    up to half as much as decoding into them.
+    """
+    size, memory = math.prod(shape), None
+    with suppress(IndexError):  # another thread took the last one
+        for _ in range(len(_spare)):
+            if len(spare := _spare.popleft()) == size:
+                memory = spare
+                break
+            _spare.append(spare)
+    if memory is None:
+        memory = bytearray(size)  # were it an array, views would refer to it and not to `array`
+    array = np.ndarray(shape, np.uint8, memory)
+    weakref.finalize(array, _spare.append, memory)  # views and tensors keep `array` alive
+    return array
 
 
 class ArrayGatherer:

@@ -1,8 +1,9 @@
-"""LeRobot's side of loader.py. It runs in LeRobot's environment, and prints windows a second.
+"""LeRobot's side of loader.py. It runs in LeRobot's environment.
 
 python lerobot_loader.py EPISODES.npz FOLDER SECONDS
 
 LeRobot writes its own copy of the episodes into FOLDER, once, with its default encoding.
+Each line of input starts a round of SECONDS, answered with its windows a second.
 """
 
 import sys
@@ -51,10 +52,11 @@ def main() -> None:
     sampler = torch.utils.data.RandomSampler(dataset, replacement=True, num_samples=10**7)
     batches = iter(torch.utils.data.DataLoader(dataset, batch_size=64, sampler=sampler))
     assert next(batches)[observed[-1]].shape[:3] == (64, 2, 3)
-    count, start = 0, time.perf_counter()
-    while time.perf_counter() - start < seconds:
-        count += len(next(batches)["action"])
-    print(count / (time.perf_counter() - start))
+    for _ in sys.stdin:
+        count, start = 0, time.perf_counter()
+        while time.perf_counter() - start < seconds:
+            count += len(next(batches)["action"])
+        print(count / (time.perf_counter() - start), flush=True)
 
 
 if __name__ == "__main__":

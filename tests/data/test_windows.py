@@ -98,6 +98,18 @@ def test_collation_sees_what_a_custom_collate_changed(store, change):
     assert np.array_equal(default_collate(items)["action"], [item["action"] for item in items])
 
 
+def test_frames_that_are_still_held_are_never_overwritten(store):
+    windows = WindowDataset(store)
+    view = windows.batch([9, 20])["obs"]["image"][1, -1]
+    tensor = default_collate(windows.__getitems__([10, 21]))["obs"]["image"][1, -1]
+    row = windows.__getitems__([11, 22])[1]["obs"]["image"][-1]
+
+    for _ in range(20):
+        windows.batch([0, 1])
+
+    assert read_indices([view, tensor.numpy(), row]) == [307, 308, 309]
+
+
 def test_many_files_fit_under_a_low_limit_on_descriptors(tmp_path):
     wide = {f"joint{n}": np.zeros((2, 1)) for n in range(10)}
     windows = WindowDataset(
