@@ -2,12 +2,15 @@
 
 python benchmarks/ranks.py --data DIR
 
-Times are of the whole command. It also checks every stored pixel against the source.
+Each runs twice, in the order 1, 2, 2, 1, so that a drift in the machine's speed cancels. The work
+lasts from the store's creation to its manifest; the command also starts torchrun and Python. Every
+stored pixel is then checked against the source.
 """
 
 import argparse
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +23,9 @@ import zarr
 from trackpolicy.datasets.store import EpisodeStore
 
 
-def prepare(source: Path, store: Path, ranks: int) -> float:
+def prepare(source: Path, store: Path, ranks: int) -> tuple[float, float]:
+    """Seconds of work, and of the whole command."""
+    shutil.rmtree(store, ignore_errors=True)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     job = [
         "task=pusht",
@@ -43,7 +48,8 @@ def prepare(source: Path, store: Path, ranks: int) -> float:
         check=True,
         capture_output=True,
     )
-    return time.perf_counter() - start
+    begun, ended = (store / name for name in ("zarr.json", "reports/manifest.json"))
+    return ended.stat().st_mtime - begun.stat().st_mtime, time.perf_counter() - start
 
 
 def main() -> None:
@@ -54,8 +60,10 @@ def main() -> None:
         parser.error("give --data DIR, or set TRACKPOLICY_TEST_DATA")
     source = data / "pusht/pusht_cchi_v7_replay.zarr"
     with tempfile.TemporaryDirectory() as name:
-        one, two = (prepare(source, Path(name, str(ranks)), ranks) for ranks in (1, 2))
-        print(f"One rank {one:.1f} s, two ranks {two:.1f} s: {one / two:.2f} times as fast")
+        times = np.array([prepare(source, Path(name, str(ranks)), ranks) for ranks in (1, 2, 2, 1)])
+        means = zip(times[[0, 3]].mean(axis=0), times[[1, 2]].mean(axis=0), strict=True)
+        for label, (one, two) in zip(("Work", "Command"), means, strict=True):
+            print(f"{label}: one rank {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as fast")
         kilobytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
         print(f"Largest process: {kilobytes / 1e3:.0f} MB")
         images, row = zarr.open_array(source / "data/img", mode="r"), 0
