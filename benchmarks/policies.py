@@ -1,5 +1,5 @@
 """Success on the demo for each head, for guided tracks, and with and without language; and the
-open-loop error on real data before and after a short training.
+open-loop error on real data after one step of training and after 500.
 
     python benchmarks/policies.py [RUN ...] [--data DIR] [--out DIR] [--set KEY=VALUE ...]
 
@@ -75,9 +75,10 @@ def demo_row(name, out, overrides):
     seconds, result = train(words, out / name)
     if result is None:
         return f"{seconds:4.0f} CPU-s"
+    latency = chunk_milliseconds(out / name / "policy")
     low, high = result["success_rate_ci95"]
     return (
-        f"{seconds:4.0f} CPU-s, {chunk_milliseconds(out / name / 'policy'):.1f} ms a chunk, success "
+        f"{seconds:4.0f} CPU-s, {latency:.1f} ms a chunk, success "
         f"{result['success_rate']:.0%} (95%: {low:.0%} to {high:.0%}) of {result['episodes']}"
     )
 
@@ -89,7 +90,7 @@ def real_row(name, out, overrides, data):
     words += ["tracker=klt", f"store={out / name / 'store'}", "preprocess.previews=0"]
     words += ["data.batch_size=16", "data.image_size=64", "trainer.max_steps=500", *overrides]
     command("preprocess", *words)
-    _, before = train([*words, "trainer.max_steps=0"], out / name / "untrained")
+    _, before = train([*words, "trainer.max_steps=1"], out / name / "first_step")
     seconds, after = train(words, out / name / "trained")
     before, after = before["open_loop"], after["open_loop"]
     return (

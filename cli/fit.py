@@ -22,6 +22,7 @@ from trackpolicy.datasets.settings import differences
 from trackpolicy.datasets.training_data import TrainingData
 from trackpolicy.policy.checkpoints import Checkpoints, read_checkpoint
 from trackpolicy.policy.export import (
+    ACTING_KEYS,
     Export,
     build_network,
     read_export,
@@ -39,7 +40,6 @@ log = logging.getLogger(__name__)
 
 _PREDICTOR_KEYS = ("head", "encoder", "width")
 _POLICY_KEYS = (*_PREDICTOR_KEYS, "detector", "origin", "tokens", "point_encoder", "guide_grid")
-_ACTING_KEYS = ("n_action_steps", "ensembling")
 _FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches")
 _MAX_WORKERS = 8
 
@@ -96,7 +96,7 @@ def _assemble(cfg: DictConfig, run: dict[str, Any] | None) -> tuple[TrainingData
         load_matching(network, read_export(as_path(policy["init"]), trusted).network)
     if policy["freeze"]:
         freeze(network, policy["freeze"])
-    acting = {key: policy[key] for key in _ACTING_KEYS if acts}
+    acting = {key: policy[key] for key in ACTING_KEYS if acts}
     return data, Export(network, architecture, acting, predictor)
 
 
@@ -154,7 +154,7 @@ def _fixed_settings(cfg: DictConfig) -> dict[str, Any]:
     settings = {section: plain(cfg[section]) for section in sections}
     for key in _FREE_DATA_KEYS:
         del settings["data"][key]
-    for key in _ACTING_KEYS:
+    for key in ACTING_KEYS:
         del settings["policy"][key]
     settings["data"]["mix"] = [entry | {"store": None} for entry in settings["data"]["mix"]]
     batch = cfg.data.batch_size * launched_ranks() * cfg.trainer.accumulate_grad_batches

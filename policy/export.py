@@ -22,6 +22,7 @@ from trackpolicy.policy.network import PolicyNetwork
 from trackpolicy.policy.track_predictor import TrackPredictor
 
 FORMAT_VERSION = 1
+ACTING_KEYS: tuple[str, ...] = ("n_action_steps", "ensembling")  # they do not affect training
 
 Network = PolicyNetwork | TrackPredictor
 
@@ -92,7 +93,7 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
         network.load_state_dict(weights, strict=False)
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from error
-    acting = {key: config[key] for key in ("n_action_steps", "ensembling") if key in config}
+    acting = {key: config[key] for key in ACTING_KEYS if key in config}
     return Export(network, architecture, acting, predictor)
 
 

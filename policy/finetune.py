@@ -21,7 +21,8 @@ def load_matching(network: Network, donor: Network) -> None:
             "predictor. A policy reads a predictor with policy.tracks=guided policy.predictor=DIR."
         )
     offered = {name: part.state_dict() for name, part in donor.parts().items()}
-    loaded, fresh = [], []
+    loaded: list[str] = []
+    fresh: list[str] = []
     for name, part in network.parts().items():
         own, theirs = part.state_dict(), offered.get(name, {})
         fitting = {k: v for k, v in theirs.items() if k in own and own[k].shape == v.shape}

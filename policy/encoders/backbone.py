@@ -35,7 +35,12 @@ class TimmEncoder(nn.Module):
             )
         try:
             self.backbone = timm.create_model(
-                name, pretrained, features_only=True, out_indices=(stage,), **options or {}
+                name,
+                pretrained,
+                checkpoint_path=None,  # so that no export's options can have a file unpickled
+                features_only=True,
+                out_indices=(stage,),
+                **options or {},
             )
         except (OSError, RuntimeError, AssertionError, IndexError) as error:
             raise InputError(

@@ -9,7 +9,11 @@ _OCTAVES = 6
 
 
 class FlowHead(nn.Module):
-    """Learns the velocity that carries noise along a straight line to the demonstrated chunk."""
+    """Learns the velocity that carries noise along a straight line to the demonstrated chunk.
+
+    A velocity contains the noise, which a network cannot pass on if it is not much wider than the
+    chunk. Such a network predicts the line's end instead, and the velocity follows from that.
+    """
 
     def __init__(
         self,
@@ -25,6 +29,7 @@ class FlowHead(nn.Module):
         super().__init__()
         self.chunk_shape = (horizon, action_size)
         self.steps, self.draws = steps, draws
+        self.predicts_end = 2 * horizon * action_size > width
         self.embed_context = nn.Linear(context_width, width)
         self.embed_chunk = ExactLinear(horizon * action_size + 2 * _OCTAVES, width)
         self.body = ResidualMlp(width, depth)
@@ -35,8 +40,9 @@ class FlowHead(nn.Module):
         noise = torch.randn(self.draws, *actions.shape, device=actions.device)
         time = torch.rand(self.draws, len(actions), 1, device=actions.device)
         noisy = torch.lerp(noise, actions, time[..., None])
-        velocity = self._velocity(self.embed_context(context), noisy, time)
-        return masked_mean((velocity - (actions - noise)).square(), mask)
+        predicted = self._predict(self.embed_context(context), noisy, time)
+        target = actions if self.predicts_end else actions - noise
+        return masked_mean((predicted - target).square(), mask)
 
     def sample(self, context: Tensor, generator: torch.Generator) -> Tensor:
         """One chunk (B, horizon, A) for each context. `generator` is on the CPU."""
@@ -44,9 +50,13 @@ class FlowHead(nn.Module):
         chunk = torch.randn(len(context), *self.chunk_shape, generator=generator).to(context.device)
         for step in range(self.steps):
             time = chunk.new_full((len(chunk), 1), step / self.steps)
-            chunk = chunk + self._velocity(embedded, chunk, time) / self.steps
+            predicted = self._predict(embedded, chunk, time)
+            velocity = (
+                (predicted - chunk) / (1 - time[..., None]) if self.predicts_end else predicted
+            )
+            chunk = chunk + velocity / self.steps
         return chunk
 
-    def _velocity(self, embedded: Tensor, chunk: Tensor, time: Tensor) -> Tensor:
+    def _predict(self, embedded: Tensor, chunk: Tensor, time: Tensor) -> Tensor:
         features = torch.cat([chunk.flatten(-2), fourier_features(time, _OCTAVES)], dim=-1)
         return self.velocity(self.body(self.embed_chunk(features) + embedded)).view(chunk.shape)

@@ -34,6 +34,7 @@ from trackpolicy.policy.encoders.backbone import TimmEncoder
 from trackpolicy.policy.encoders.tokens import PointTokens
 from trackpolicy.policy.export import read_predictor
 from trackpolicy.policy.heads.diffusion import DiffusionHead
+from trackpolicy.policy.heads.flow import FlowHead
 from trackpolicy.policy.heads.transformer import TransformerHead
 from trackpolicy.policy.language import TextEncoder
 
@@ -128,6 +129,7 @@ def test_a_task_leaves_the_head_and_the_encoder_free(task, policy):
     [
         lambda: DiffusionHead(32, 3, 1, width=16, depth=1, kernel=3, steps=5),
         lambda: DiffusionHead(32, 3, 1, 16, 1, 3, "ddpm", 20, 20, "epsilon", clip=1.0),
+        lambda: FlowHead(32, 3, 40, width=16, depth=1),  # narrower than its chunk
         lambda: TransformerHead(32, 3, 1, width=16, depth=1),
     ],
 )
@@ -135,6 +137,7 @@ def test_a_head_learns_the_chunk_that_its_context_asks_for(make):
     torch.manual_seed(0)
     head, context = make(), torch.tensor([[-1.0], [1.0]]).repeat(8, 1)
     actions = context[:, None] * torch.tensor([[0.8], [-0.4], [0.2]])
+    actions = actions.expand_as(head.sample(context.expand(-1, 32), torch.Generator()))
     optimizer = torch.optim.Adam(head.parameters(), fused=True)
     for rate in np.linspace(5e-3, 0, 180):
         optimizer.param_groups[0]["lr"] = rate

@@ -38,7 +38,7 @@ def test_the_losses_fall(trained):
 
 def test_padding_counts_in_neither_half_of_the_loss():
     head, actions = FlowHead(3, horizon=16, action_size=2), torch.randn(1, 16, 2)
-    head._velocity = lambda embedded, chunk, time: torch.zeros_like(chunk)
+    head._predict = lambda embedded, chunk, time: torch.zeros_like(chunk)
     torch.manual_seed(0)
     noise = torch.randn(1, 16, 2)
     torch.manual_seed(0)
