@@ -51,11 +51,22 @@ def training_data(
         if "store" not in entry or entry.keys() - {"store", "weight", "aliases", "tracks"}:
             raise InputError(f"data.mix takes store, weight, aliases and tracks, not {entry}.")
         store = EpisodeStore(as_path(entry["store"]))
-        name = run["track_sets"][number] if run else _track_set(cfg, store, entry.get("tracks"))
+        wanted = entry.get("tracks")
+        name = run["track_sets"][number] if run else _track_set(cfg, store, wanted)
+        if name and wanted and name != wanted:
+            raise InputError(
+                f"{cfg.run_dir} was trained on the track set {name!r}, not {wanted!r}. "
+                "Restore tracks.name to resume, or give a new run_dir."
+            )
         tracks = FutureTracks(name, **data["tracks"]) if name else None
         mix.append(Ingredient(store, entry.get("weight", 1.0), entry.get("aliases", {}), tracks))
     resumed = run and (DataSpec.from_json(run["spec"]), [Split(**s) for s in run["splits"]])
     result = TrainingData(mix, settings, excluded_by_config(cfg), resumed or None)
+    if run and run["content"] != result.content():
+        raise InputError(
+            f"{cfg.run_dir} was trained on episodes with these ids but other contents. "
+            "Resume with the store that it had, or give a new run_dir."
+        )
     _describe(result, read_only=not has_source(cfg))
     return result
 

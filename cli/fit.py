@@ -119,6 +119,7 @@ def _train(
         "settings": _fixed_settings(cfg),
         "spec": asdict(data.spec),
         "splits": [vars(split) for split in data.splits],
+        "content": data.content(),
         "track_sets": [item.tracks and item.tracks.name for item in data.mix],
     }
     checkpoints = Checkpoints(run_dir, cfg.checkpoint.every_n_steps, record)

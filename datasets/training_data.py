@@ -12,6 +12,7 @@ from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.fields import ACTION, Fields, default_inputs, schemas_of
 from trackpolicy.datasets.future_tracks import FutureTracks
 from trackpolicy.datasets.known_points import count_points, frame_statistics
+from trackpolicy.datasets.hashing import stable_hash
 from trackpolicy.datasets.normalize import Normalization
 from trackpolicy.datasets.spec import DataSpec, Robot
 from trackpolicy.datasets.splits import Split, SplitRule
@@ -95,6 +96,12 @@ class TrainingData:
                 Robot(robot.schema, fitted | robot.statistics) for robot, fitted in pairs_of_robots
             ]
             self.spec = replace(self.spec, robots=robots)
+
+    def content(self) -> str:
+        """Identifies the frames and arrays of the run's episodes, wherever the stores now lie."""
+        return stable_hash(
+            [[r.digest for r in windows.records] for windows in self.train + self.val]
+        )
 
     def _describe(self) -> DataSpec:
         """The spec, but for the statistics of its arrays."""

@@ -111,6 +111,14 @@ def test_a_grown_store_changes_nothing_within_a_run(tmp_path):
     assert same_weights(tmp_path / "whole", tmp_path / "broken") and whole == broken != new
 
 
+def test_other_data_under_the_same_ids_is_refused(tmp_path, capsys):
+    for code, lengths in [(0, [6, 5]), (2, [5, 6])]:
+        source = write_replay_buffer(tmp_path / f"{code}.zarr", lengths)
+        data = {"source": source, "store": tmp_path / str(code), "tracker": "none"}
+        assert train("trainer.max_steps=1", run_dir=tmp_path / "run", **data) == code
+    assert "these ids but other contents" in capsys.readouterr().err
+
+
 def test_a_config_that_does_not_fit_is_named(trained, store, capsys):
     run_dir = trained()
     before = (run_dir / "last.ckpt").read_bytes()
@@ -118,6 +126,8 @@ def test_a_config_that_does_not_fit_is_named(trained, store, capsys):
     assert train("data.horizon=6", store=store, run_dir=run_dir) == 2
 
     assert "data.horizon was 4, now 6" in capsys.readouterr().err
+    assert train("tracks.name=other", store=store, run_dir=run_dir) == 2
+    assert "track set 'klt', not 'other'" in capsys.readouterr().err
     assert (run_dir / "last.ckpt").read_bytes() == before
     (run_dir / "last.ckpt").write_bytes(before[:1000])
     assert train(store=store, run_dir=run_dir) == 2
