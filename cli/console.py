@@ -90,9 +90,15 @@ class _Terminal(logging.Handler):
 
 def set_up_logging() -> None:
     logger = logging.getLogger("trackpolicy")
-    logger.setLevel(logging.INFO if is_first_rank() else logging.WARNING)
+    logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)  # ranks mostly echo it
     others = [handler for handler in logger.handlers if not isinstance(handler, _Terminal)]
     logger.handlers = [*others, _Terminal()]
+
+
+def let_every_rank_warn() -> None:
+    """For work that the ranks share out, where each meets oddities of its own."""
+    if not is_first_rank():
+        logging.getLogger("trackpolicy").setLevel(logging.WARNING)
 
 
 def _follow_torchrun() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from trackpolicy.cli.config import as_path, build, plain, run_with_hydra
-from trackpolicy.cli.console import EPISODES_FAILED, guarded, is_first_rank
+from trackpolicy.cli.console import EPISODES_FAILED, guarded, is_first_rank, let_every_rank_warn
 from trackpolicy.cli.launch import is_launched, launch
 from trackpolicy.cli.locations import settle_data
 from trackpolicy.cli.source import excluded_by_config, has_source, open_ingester
@@ -51,6 +51,7 @@ def prepare(cfg: DictConfig) -> int:
         import cv2
 
         cv2.setNumThreads(int(threads))  # it ignores the variable, and would crowd other ranks
+    let_every_rank_warn()
     failed = preparation.run(join_team())
     if cfg.preprocess.wandb and is_first_rank():
         from trackpolicy.cli.loggers import log_preparation

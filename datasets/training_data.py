@@ -11,8 +11,8 @@ from trackpolicy.datasets.augment import Augmentation, ImagePoints
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.fields import ACTION, Fields, default_inputs, schemas_of
 from trackpolicy.datasets.future_tracks import FutureTracks
-from trackpolicy.datasets.known_points import count_points, frame_statistics
 from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.datasets.known_points import count_points, frame_statistics
 from trackpolicy.datasets.normalize import Normalization
 from trackpolicy.datasets.spec import DataSpec, Robot
 from trackpolicy.datasets.splits import Split, SplitRule
