@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+from support import slow_head
 from support.commands import (
     ROOT,
     TINY,
@@ -28,18 +29,25 @@ LONG = ("trainer.max_steps=150", "checkpoint.every_n_steps=7", "trainer.val_chec
 
 def job(store, run_dir, *more):
     return overrides(
-        *TINY, *LONG, "augment=strong", "logger=csv", *more, store=store, run_dir=run_dir
+        *TINY,
+        *LONG,
+        slow_head.OVERRIDE,
+        "augment=strong",
+        "logger=csv",
+        *more,
+        store=store,
+        run_dir=run_dir,
     )
 
 
 def stop_once_saved(command, run_dir, number):
     """Signal the command's own process, as a scheduler would, and wait for all that it started."""
-    process = start(command)
+    process = start(command, env=slow_head.SLOW)
     wait_until((run_dir / "last.ckpt").exists, process)
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
     output = finish(process, -number if number == signal.SIGKILL else 130)
-    assert all(c.status() == psutil.STATUS_ZOMBIE for c in psutil.wait_procs(children, 3)[1])
+    assert all(c.status() == psutil.STATUS_ZOMBIE for c in psutil.wait_procs(children, 5)[1])
     assert 0 < checkpoint(run_dir)["global_step"] < 150
     return output
 

@@ -1,17 +1,20 @@
 """The preparation under real torchrun, real signals and a real limit on the disk."""
 
+import glob
 import json
 import random
 import resource
 import signal
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
 import zarr
 
+from support import slow_tracker
 from support.commands import (
     ROOT,
     TINY,
@@ -54,6 +57,11 @@ def job(source, store, *more):
 
 def part_names(store):
     return sorted(path.name for path in store.glob("parts/0*"))
+
+
+def staged(store):
+    """The work in progress. Unlike pathlib, `glob` passes over folders that vanish."""
+    return set(glob.glob("staging/*+*/**", root_dir=store, recursive=True))  # noqa: PTH207
 
 
 def result(store):
@@ -123,12 +131,13 @@ def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_p
     rng = random.Random(0)
     for ranks in rng.sample([1] * 15 + [2] * 3 + [3] * 2, 20):
         launcher = ALONE if ranks == 1 else [*torchrun(ranks), *MODULE]
-        staged = set(tmp_path.glob("staging/*+*"))
-        process = start([*launcher, *job(source, tmp_path)])
-        wait_until(lambda old=staged: set(tmp_path.glob("staging/*+*")) - old, process)
+        before = staged(tmp_path)
+        process = start([*launcher, *job(source, tmp_path, slow_tracker.OVERRIDE)])
+        wait_until(lambda before=before: staged(tmp_path) - before, process)
         time.sleep(rng.uniform(0, 0.03))
         for victim in [process, *psutil.Process(process.pid).children(recursive=True)]:
-            victim.kill()
+            with suppress(psutil.NoSuchProcess):  # a rank follows torchrun by itself
+                victim.kill()
         finish(process, -signal.SIGKILL)
         for episode in EpisodeStore(tmp_path):
             episode.verify()
@@ -136,12 +145,13 @@ def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_p
     assert len(EpisodeStore(tmp_path)) > 0
     run([*ALONE, *job(source, tmp_path)])
     assert result(tmp_path) == expected
-    assert not list(tmp_path.glob("staging/*+*"))
+    assert not staged(tmp_path)
 
 
 def test_ctrl_c_has_its_own_code_and_leaves_a_valid_store(source, expected, tmp_path):
-    process = start([*ALONE, *job(source, tmp_path)])
-    wait_until(lambda: part_names(tmp_path), process)
+    process = start([*ALONE, *job(source, tmp_path, slow_tracker.OVERRIDE)])
+    wait_until(lambda: sum("+klt/" in name for name in staged(tmp_path)) > 4, process)
+    time.sleep(0.1)
     process.send_signal(signal.SIGINT)
 
     assert "Traceback" not in finish(process, 130)
