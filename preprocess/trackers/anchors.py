@@ -73,8 +73,8 @@ class Anchors:
     def sample(self, image: np.ndarray, pose: Pose) -> np.ndarray:
         """The patches (N, K, 3) under `pose`."""
         places = pose.position[:, None] + pose.warp[:, None] * self._offsets
-        xy: np.ndarray = places.view(np.float32).reshape(*places.shape, 2)
-        samples = cv2.remap(image, xy, np.empty(0), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        x, y = np.ascontiguousarray(places.real), np.ascontiguousarray(places.imag)
+        samples = cv2.remap(image, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         return samples / pose.gain[:, None, None]
 
     def match(self, points: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
