@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PYTHON_3_12 ?= python3.12
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 QUIET := --quiet --disable-pip-version-check
@@ -34,7 +35,7 @@ test: setup ## Run the tests
 
 # LeRobot needs Python 3.12 and FFmpeg's libraries, so it has an environment of its own.
 $(LEROBOT)/ready:
-	python3.12 -m venv $(LEROBOT)
+	$(PYTHON_3_12) -m venv $(LEROBOT)
 	$(LEROBOT)/bin/pip install $(QUIET) 'lerobot[dataset]==0.7.1' torch==2.14.1 torchvision==0.29.1
 	touch $@
 
