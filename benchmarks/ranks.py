@@ -1,6 +1,6 @@
 """Ingest and `klt` on Push-T under torchrun, one thread a rank: two ranks against one.
 
-python benchmarks/ranks.py --data DIR
+python benchmarks/ranks.py --data DIR [OVERRIDE ...]
 
 Each runs twice, in the order 1, 2, 2, 1, so that a drift in the machine's speed cancels. The work
 lasts from the store's creation to its manifest; the command also starts torchrun and Python. Every
@@ -23,7 +23,7 @@ import zarr
 from trackpolicy.datasets.store import EpisodeStore
 
 
-def prepare(source: Path, store: Path, ranks: int) -> tuple[float, float]:
+def prepare(source: Path, store: Path, ranks: int, more: list[str]) -> tuple[float, float]:
     """Seconds of work, and of the whole command."""
     shutil.rmtree(store, ignore_errors=True)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
@@ -33,6 +33,7 @@ def prepare(source: Path, store: Path, ranks: int) -> tuple[float, float]:
         "preprocess.previews=0",
         f"source={source}",
         f"store={store}",
+        *more,
     ]
     start = time.perf_counter()
     subprocess.run(
@@ -55,12 +56,16 @@ def prepare(source: Path, store: Path, ranks: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("TRACKPOLICY_TEST_DATA"))
-    data = parser.parse_args().data
+    parser.add_argument("overrides", nargs="*", help="such as more points, for a longer job")
+    options = parser.parse_args()
+    data, more = options.data, options.overrides
     if data is None:
         parser.error("give --data DIR, or set TRACKPOLICY_TEST_DATA")
     source = data / "pusht/pusht_cchi_v7_replay.zarr"
     with tempfile.TemporaryDirectory() as name:
-        times = np.array([prepare(source, Path(name, str(ranks)), ranks) for ranks in (1, 2, 2, 1)])
+        times = np.array(
+            [prepare(source, Path(name, str(ranks)), ranks, more) for ranks in (1, 2, 2, 1)]
+        )
         means = zip(times[[0, 3]].mean(axis=0), times[[1, 2]].mean(axis=0), strict=True)
         for label, (one, two) in zip(("Work", "Command"), means, strict=True):
             print(f"{label}: one rank {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as fast")
