@@ -50,10 +50,10 @@ def run_with_hydra(command: Callable[[DictConfig], int], verb: str, argv: list[s
     return max(codes, default=0)
 
 
-def build(node: DictConfig, *arguments: Any, **extra: Any) -> Any:
+def build(node: DictConfig) -> Any:
     """Instantiate a `_target_`, letting its own error through."""
     try:
-        return hydra.utils.instantiate(node, *arguments, **extra, _convert_="all")
+        return hydra.utils.instantiate(node, _convert_="all")
     except InstantiationException as error:
         cause: BaseException = error
         while isinstance(cause, InstantiationException) and cause.__cause__:

@@ -19,6 +19,7 @@ from trackpolicy.evaluation.open_loop import Replay, evaluate_open_loop
 from trackpolicy.evaluation.rollouts import evaluate
 from trackpolicy.policy import Policy, load_policy
 from trackpolicy.policy.checkpoints import read_checkpoint
+from trackpolicy.policy.export import targets_in
 from trackpolicy.preprocess.prepare import preview_folder
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def _command(cfg: DictConfig) -> int:
 def evaluate_run(cfg: DictConfig, run_log: RunLog, step: int) -> None:
     """Evaluate the policy that a run has just exported, and say where everything is."""
     if cfg.eval.episodes:
-        _evaluate(cfg, run_log, step, allow_targets=_targets(plain(cfg)))
+        _evaluate(cfg, run_log, step, allow_targets=list(targets_in(plain(cfg))))
     previews = sorted(preview_folder(Path(cfg.store), cfg.tracks.name or "").glob("*.mp4"))
     if previews:
         run_log.log_videos("tracks/preview", previews[:1], step)
@@ -116,11 +117,3 @@ def _open_loop(cfg: DictConfig, policy: Policy, run_log: RunLog, step: int) -> d
         run_log.log_image("eval/open_loop", picture[..., ::-1], step)
         log.info("Action plot:   %s", plot)
     return result
-
-
-def _targets(tree: Any) -> list[str]:
-    """The classes that the user's own config names, and so trusts."""
-    if not isinstance(tree, dict):
-        return []
-    own = [tree["_target_"]] if tree.get("_target_") else []
-    return own + [target for branch in tree.values() for target in _targets(branch)]

@@ -71,7 +71,7 @@ class Ingester:
         )
 
     def ingest(
-        self, writer: StoreWriter, records: list[Record], on_episode: Callable[[], None]
+        self, writer: StoreWriter, records: list[Record], on_episode: Callable[[], object]
     ) -> list[Record]:
         """Read and commit the episodes of `records`, and return their outcomes."""
         notes = []

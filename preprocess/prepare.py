@@ -123,10 +123,8 @@ class Preparation:
         log.info(summary(self.store, self.manifest))
         counts = self.manifest["counts"]
         if self.track_set and not counts[PENDING]:
-            writer, missing = (
-                StoreWriter(self.store),
-                untracked(store, store.records, self.track_set),
-            )
+            writer = StoreWriter(self.store)
+            missing = untracked(store, store.records, self.track_set)
             if not missing:
                 writer.remove_progress(self.track_set)
             if len(missing) < len(store):
@@ -143,7 +141,7 @@ class Preparation:
             ingest, track = ([*map(Record._make, rows)] for rows in team.read(f"job/{number}"))
             writer = StoreWriter(self.store)
             if self.ingester and ingest:
-                outcomes = self.ingester.ingest(writer, ingest, partial(_tick, team, "read"))
+                outcomes = self.ingester.ingest(writer, ingest, partial(team.add, "read"))
                 work.update(record.outcome for record in outcomes)
                 track += [record for record in outcomes if record.outcome == STORED]
                 team.add("tracked", sum(record.outcome != STORED for record in outcomes))
@@ -152,7 +150,7 @@ class Preparation:
                 for record in track:
                     parts[record.part].append(record)
                 for records in parts.values():
-                    tick = partial(_tick, team, "tracked")
+                    tick = partial(team.add, "tracked")
                     failures = track_part(writer, records, self.tracker, self.track_set, tick)
                     work += Counter(tracked=len(records) - len(failures), failed=len(failures))
 
@@ -175,7 +173,3 @@ class Preparation:
 
 def preview_folder(store: Path, track_set: str) -> Path:
     return store / "reports" / "previews" / track_set
-
-
-def _tick(team: Team, counter: str) -> None:
-    team.add(counter)

@@ -27,7 +27,7 @@ def track_part(
     records: list[Record],
     tracker: EpisodeTracker,
     name: str,
-    on_episode: Callable[[], None],
+    on_episode: Callable[[], object],
 ) -> dict[int, str]:
     """Give `records`, all of one part, the set `name`. Returns the failures by first row."""
     part = Part.open(writer.path / "parts" / records[0].part)
@@ -61,7 +61,7 @@ def _track_into(
     progress: Path,
     episodes: dict[int, Episode],
     tracker: EpisodeTracker,
-    on_episode: Callable[[], None],
+    on_episode: Callable[[], object],
 ) -> dict[int, str]:
     failures = {}
     saving: Future[None] | None = None
