@@ -79,7 +79,9 @@ def open_stream(path: Path) -> tuple["av.container.InputContainer", "av.VideoStr
     import av
 
     limits = {"format_whitelist": CONTAINERS, "max_pixels": str(MAX_FRAME_PIXELS)}
-    container = av.open(str(path), options=limits, metadata_errors="ignore")
+    # Cameras write tags that are not UTF-8, which PyAV before 19 refuses unless told otherwise.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
+    container = av.open(str(path), options=limits, **lenient)
     streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
     if not streams or streams[0].codec_context is None:
         container.close()
@@ -134,7 +136,7 @@ def _describe(path: Path, container: Any, stream: Any) -> VideoInfo:
     return VideoInfo(
         path=path,
         container=container.format.name.partition(",")[0],
-        codec=stream.codec.canonical_name,
+        codec=stream.codec_context.codec.canonical_name,
         pixel_format=first.format.name,
         interlaced=bool(first.interlaced_frame),
         size=(first.width, first.height) if quarter_turns % 2 else (first.height, first.width),

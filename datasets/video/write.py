@@ -33,10 +33,9 @@ def write_video(path: Path | str, frames: Iterable[np.ndarray], fps: float) -> N
     ):
         rate = Fraction(float(fps)).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, {"crf": "20", "preset": "veryfast"})
-        stream.height, stream.width = height + height % 2, width + width % 2
-        stream.pix_fmt = "yuv420p"
-        stream.codec_context.colorspace = _BT601
-        stream.codec_context.color_range = _LIMITED_RANGE
+        codec = stream.codec_context
+        codec.height, codec.width = height + height % 2, width + width % 2
+        codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", _BT601, _LIMITED_RANGE
         for index, frame in enumerate(chain([first], remaining)):
             if frame.dtype != np.uint8 or frame.shape != (height, width, 3):
                 raise ValueError(

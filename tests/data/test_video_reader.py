@@ -34,6 +34,14 @@ def test_the_probe(clip):
     assert info.keyframes.tolist() == [0, 10, 20, 30, 40]
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(clip, tmp_path):
+    head, _, rest = clip.read_bytes().partition(b"VideoHandler")
+    (tmp_path / "latin.mp4").write_bytes(head + "VidéoHandler".encode("latin-1") + rest)
+
+    with VideoReader(tmp_path / "latin.mp4") as video:
+        assert read_indices(video.frames_at(range(45))) == list(range(45))
+
+
 def test_a_rewritten_file_is_probed_again(tmp_path):
     assert len(probe(write_clip(tmp_path / "clip.mp4", range(5)))) == 5
     assert len(probe(write_clip(tmp_path / "clip.mp4", range(7)))) == 7

@@ -56,10 +56,10 @@ class VideoFiles:
         path.parent.mkdir(parents=True, exist_ok=True)
         container = av.open(str(path), "w", options={"movflags": "faststart"})
         self._stream = container.add_stream("libx264", self._rate, self._options)
-        self._stream.height, self._stream.width = self._size
-        self._stream.pix_fmt = self.pixel_format
-        self._stream.codec_context.colorspace = _BT601
-        self._stream.codec_context.color_range = _LIMITED_RANGE
+        codec = self._stream.codec_context
+        codec.height, codec.width = self._size
+        codec.pix_fmt = self.pixel_format
+        codec.colorspace, codec.color_range = _BT601, _LIMITED_RANGE
 
     def _encode(self, picture: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(picture):

@@ -54,7 +54,7 @@ class PyAVDecoder(SeekingDecoder):
             self._close_file()
         if self._opened is None:
             self._opened = open_stream(self.info.path)
-            self._opened[1].thread_type = "AUTO"
+            self._opened[1].codec_context.thread_type = "AUTO"
             self._opened[1].codec_context.thread_count = self.options["threads"]
         container, stream = self._opened
         if keyframe:
