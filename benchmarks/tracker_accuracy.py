@@ -20,7 +20,7 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 from trackpolicy import configs
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.sources import apply_mapping, open_source
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.demo.source import DemoSource

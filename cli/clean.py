@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from trackpolicy.cli.data_arguments import data_parser, names, open_data
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.tools.clean import Exclusions, clean
 from trackpolicy.tools.review import review
 from trackpolicy.tools.terminal import counted, table

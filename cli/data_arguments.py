@@ -5,7 +5,7 @@ import json
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 
 if TYPE_CHECKING:
     from trackpolicy.tools.recordings import Recordings

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.cli.data_arguments import data_parser, names, open_data
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.tools.output import check_output, output_folder
 from trackpolicy.tools.pictures import NO_TRACKS, save_frames, save_video
 from trackpolicy.tools.replay import EpisodeReplay, Replay, Step, choose_steps, draw_steps

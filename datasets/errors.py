@@ -1,11 +1,8 @@
-"""The two ways in which trackpolicy turns input down."""
+"""The two ways in which a reader turns an episode down."""
 
+from trackpolicy.common.errors import InputError
 
-class InputError(ValueError):
-    """Input that the user can correct. The message gives the cause and the fix.
-
-    Commands print it without a traceback.
-    """
+__all__ = ["InputError", "SkipEpisode"]
 
 
 class SkipEpisode(Exception):
@@ -16,8 +13,3 @@ class SkipEpisode(Exception):
         super().__init__(f"{reason}: {detail}" if detail else reason)
         self.reason = str(reason)
         self.detail = str(detail)
-
-
-def describe(error: BaseException) -> str:
-    """One message for an error, with its type unless it was written for the user."""
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

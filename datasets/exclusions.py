@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.marker import is_store
 
 

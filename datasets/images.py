@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 
 Size = tuple[int, int]
 
@@ -35,6 +35,10 @@ def resize_points(xy: np.ndarray, old: Size, new: Size) -> np.ndarray:
 def decode_jpeg(jpeg: bytes, out: np.ndarray | None = None) -> np.ndarray:
     """Decode to RGB (H, W, 3), into `out` if given. Damaged data raises ValueError."""
     return simplejpeg.decode_jpeg(jpeg, "RGB", buffer=out, strict=True)
+
+
+def encode_png(frame: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 @dataclass(frozen=True)

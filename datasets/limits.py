@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 
 MAX_STEPS = 10_000_000  # of one episode: more than two days at 50 Hz
 MAX_FRAME_PIXELS = 8192 * 8192

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.hashing import stable_hash, stable_seed
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash, stable_seed
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.demo.drawing import Layout, draw, true_tracks

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 
 _RENDER = "render"
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import fmean, stdev
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
@@ -17,10 +17,6 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
 
 def wilson_interval(successes: int, trials: int) -> list[float]:
     """Wilson's interval for a rate, which stays honest at 0% and 100%."""
-    z = NormalDist().inv_cdf(0.975)
-    centre = (successes + z**2 / 2) / (trials + z**2)
-    margin = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
-    return [
-        0.0 if successes == 0 else centre - margin,
-        1.0 if successes == trials else centre + margin,
-    ]
+    from scipy.stats import binomtest
+
+    return [float(end) for end in binomtest(successes, trials).proportion_ci(method="wilson")]

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.files import atomic_file
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import atomic_file
 from trackpolicy.datasets.store import Episode
 from trackpolicy.policy import Policy
 
@@ -22,17 +22,16 @@ _PLOT_COLUMNS = 2
 
 
 @dataclass(frozen=True)
-class Replay:
-    """How a store's episodes are shown to a policy."""
+class HeldOut:
+    """Episodes, and how they are shown to a policy."""
 
+    episodes: Sequence[Episode]
     aliases: Mapping[str, str]  # stored names by the policy's
     stride: int = 1  # stored steps to one of the policy's
     angles: Sequence[int] = ()  # action dimensions that wrap at ±π
 
 
-def evaluate_open_loop(
-    policy: Policy, episodes: Sequence[Episode], replay: Replay, plots: int, plot_dir: Path
-) -> dict[str, Any]:
+def evaluate_open_loop(policy: Policy, data: HeldOut, plots: int, plot_dir: Path) -> dict[str, Any]:
     """Mean absolute errors in the action's own units, as JSON values.
 
     Beside each stands the error of repeating the last recorded action, which a policy should beat.
@@ -40,10 +39,10 @@ def evaluate_open_loop(
     policy = policy.for_stored_frames()
     errors, holding_errors = [], []
     paths: list[Path] = []
-    for episode in episodes:
-        recorded, predicted, held = _follow(policy, episode, replay)
-        errors.append(_distance(predicted, recorded, replay.angles))
-        holding_errors.append(_distance(held, recorded, replay.angles))
+    for episode in data.episodes:
+        recorded, predicted, held = _follow(policy, episode, data)
+        errors.append(_distance(predicted, recorded, data.angles))
+        holding_errors.append(_distance(held, recorded, data.angles))
         names = policy.columns.get("action") or [str(n) for n in range(recorded.shape[1])]
         if len(paths) < plots:
             paths.append(plot_dir / f"episode_{len(paths)}.png")
@@ -54,16 +53,16 @@ def evaluate_open_loop(
         "action_error_by_dimension": dict(zip(names, error.tolist(), strict=True)),
         "holding_error": float(holding.mean()),
         "holding_error_by_dimension": dict(zip(names, holding.tolist(), strict=True)),
-        "episodes": [episode.id for episode in episodes],
+        "episodes": [episode.id for episode in data.episodes],
         "steps": sum(map(len, errors)),
         "plots": [str(path) for path in paths],
     }
 
 
-def _follow(policy: Policy, episode: Episode, replay: Replay) -> tuple[np.ndarray, ...]:
+def _follow(policy: Policy, episode: Episode, data: HeldOut) -> tuple[np.ndarray, ...]:
     """Recorded, predicted and held actions (T, A), with a new chunk whenever `act` would plan."""
-    steps = np.arange(0, len(episode), replay.stride)
-    actions = episode.array(replay.aliases.get("action", "action")).reshape(len(episode), -1)[steps]
+    steps = np.arange(0, len(episode), data.stride)
+    actions = episode.array(data.aliases.get("action", "action")).reshape(len(episode), -1)[steps]
     latency, executed = policy.n_latency_steps, policy.n_action_steps
     if len(steps) <= latency:
         raise InputError(f"Episode {episode.id} is shorter than the policy's latency. Exclude it.")
@@ -72,7 +71,7 @@ def _follow(policy: Policy, episode: Episode, replay: Replay) -> tuple[np.ndarra
     chunks = []
     for group in np.array_split(np.arange(len(nows)), math.ceil(len(nows) / _CHUNKS_AT_ONCE)):
         seen = steps[np.maximum(nows[group, None] + np.arange(1 - policy.n_obs_steps, 1), 0)]
-        history = {key: _read(episode, replay.aliases.get(key, key), seen) for key in policy.inputs}
+        history = {key: _read(episode, data.aliases.get(key, key), seen) for key in policy.inputs}
         chunks.append(policy.predict(history, previous_action=before[group])[:, :executed])
     recorded = actions[latency:]
     predicted = np.concatenate(chunks).reshape(-1, recorded.shape[1])

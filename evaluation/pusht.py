@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import import_extra
 
 MAX_STEPS = 300
 _SIDE = 96  # of the image, in pixels
@@ -43,14 +43,8 @@ class PushT(gymnasium.Env):
     def __init__(self, image: bool = True) -> None:
         """Without `image`, nothing is drawn, which is most of a step's cost."""
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        try:
-            from gym_pusht.envs import PushTEnv
-        except ImportError as error:
-            raise InputError(
-                f"Push-T rollouts need gym-pusht, which failed to import ({error}). "
-                "Run pip install '.[pusht]' in the checkout, or skip them with eval.episodes=0."
-            ) from error
-        self._simulator, self._draws = PushTEnv(obs_type="state"), image
+        envs = import_extra("gym_pusht.envs", "pusht")
+        self._simulator, self._draws = envs.PushTEnv(obs_type="state"), image
         self.action_space = spaces.Box(0, 512, (2,), np.float32)
         seen: dict[str, spaces.Space] = {
             "agent_pos": spaces.Box(-np.inf, np.inf, (2,), np.float32),

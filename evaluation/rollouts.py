@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.evaluation.metrics import mean_interval, wilson_interval
 
 _VIDEO_SIDE = 384  # smaller frames are enlarged to about this

@@ -1,5 +1,5 @@
 """Policies: their networks, their training and their use."""
 
-from trackpolicy.policy.inference import Policy, load_policy
+from trackpolicy.policy.deploy.policy import Policy, load_policy
 
 __all__ = ["Policy", "load_policy"]

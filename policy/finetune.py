@@ -7,15 +7,15 @@ import logging
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.policy.export import Network
+from trackpolicy.common.errors import InputError
+from trackpolicy.policy.networks import Network
 
 log = logging.getLogger(__name__)
 
 
 def load_matching(network: Network, donor: Network) -> None:
     """Copy each tensor whose name and shape agree, and list what that leaves."""
-    if type(network) is not type(donor):
+    if network.spec.has_actions != donor.spec.has_actions:
         raise InputError(
             "policy.init must be a policy for a policy, and a track predictor for a track "
             "predictor. A policy reads a predictor with policy.tracks=guided policy.predictor=DIR."

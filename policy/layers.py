@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+MOTION_UNIT = 0.1  # share of a side of the frame that networks call 1
+
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean over `mask` alone, which broadcasts to `values`. Zero if the mask is empty."""
@@ -41,3 +43,12 @@ class ResidualMlp(nn.Module):
         for block in self.blocks:
             features = features + block(features)
         return features
+
+
+def mlp_trunk(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(ExactLinear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+
+
+def frame_sides(frames: Tensor) -> Tensor:
+    """Width and height of (..., H, W, 3)."""
+    return torch.tensor([frames.shape[-2], frames.shape[-3]], device=frames.device)

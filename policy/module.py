@@ -9,18 +9,18 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from trackpolicy.datasets.windows import Batch
-from trackpolicy.policy.export import Network
+from trackpolicy.datasets.spec.batch import Batch
+from trackpolicy.policy.networks import Network
 
 
 @dataclass(frozen=True)
 class Optimization:
     """AdamW, with a linear warm-up and then a cosine down to zero at the last step."""
 
-    lr: float = 1e-3
-    weight_decay: float = 1e-4
-    warmup_steps: int = 100
-    ema_decay: float = 0.999
+    lr: float
+    weight_decay: float
+    warmup_steps: int
+    ema_decay: float
 
     def lr_factor(self, step: int, max_steps: int) -> float:
         if step < self.warmup_steps:
@@ -75,9 +75,9 @@ class PolicyModule(LightningModule):
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), gradient_clip_val)
 
     def _seed_noise(self, batch: Batch) -> None:
-        torch.default_generator.manual_seed(batch["seed"])
+        torch.default_generator.manual_seed(batch.seed)
         if self.device.type == "cuda":
-            torch.cuda.manual_seed(batch["seed"])
+            torch.cuda.manual_seed(batch.seed)
 
     def _with_total(self, losses: dict[str, Tensor]) -> dict[str, Tensor]:
         total = sum(self._loss_weights.get(name, 1.0) * loss for name, loss in losses.items())

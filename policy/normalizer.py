@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trackpolicy.datasets.fields import ACTION
-from trackpolicy.datasets.normalize import Affine
-from trackpolicy.datasets.spec import DataSpec
+from trackpolicy.datasets.spec.data_spec import DataSpec
+from trackpolicy.datasets.spec.fields import ACTION
+from trackpolicy.datasets.spec.normalization import Affine
 
 
-class Scaler(nn.Module):
-    """An affine map of the last axis, one for each robot. It is rebuilt from the spec."""
+class AffineMap(nn.Module):
+    """A scale and an offset along the last axis, for each embodiment. It is not saved."""
 
     scale: Tensor
     offset: Tensor
@@ -20,33 +20,40 @@ class Scaler(nn.Module):
         for name, values in zip(("scale", "offset"), zip(*affines, strict=True), strict=True):
             self.register_buffer(name, torch.tensor(np.stack(values)).float(), persistent=False)
 
-    def forward(self, values: Tensor, robot: Tensor) -> Tensor:
-        """`values` is (B, ..., D), and `robot` (B,)."""
-        scale, offset = self._of(robot, values.ndim)
+    def forward(self, values: Tensor, embodiment: Tensor) -> Tensor:
+        """`values` is (B, ..., D), and `embodiment` (B,)."""
+        scale, offset = self._of(embodiment, values.ndim)
         return torch.addcmul(offset, values, scale)
 
-    def invert(self, normalized: Tensor, robot: Tensor) -> Tensor:
-        scale, offset = self._of(robot, normalized.ndim)
-        return (normalized - offset) / scale
+    def invert(self, values: Tensor, embodiment: Tensor) -> Tensor:
+        scale, offset = self._of(embodiment, values.ndim)
+        return (values - offset) / scale
 
-    def _of(self, robot: Tensor, dimensions: int) -> tuple[Tensor, Tensor]:
-        shape = (len(robot), *[1] * (dimensions - 2), -1)
-        return self.scale[robot].view(shape), self.offset[robot].view(shape)
-
-
-def scaler_for(spec: DataSpec, key: str) -> Scaler:
-    """For a camera, an array or the action."""
-    normalization = spec.normalization.for_key(key)
-    if key in spec.fields.cameras:
-        return Scaler([normalization.for_images()] * len(spec.robots))
-    columns = spec.fields.action_size if key == ACTION else (1, *spec.fields.arrays[key])[-1]
-    absent = Affine(np.ones(columns), np.zeros(columns))
-    statistics = [robot.statistics.get(key) for robot in spec.robots]
-    return Scaler([normalization.fit(fitted) if fitted else absent for fitted in statistics])
+    def _of(self, embodiment: Tensor, dimensions: int) -> tuple[Tensor, Tensor]:
+        shape = (len(embodiment), *[1] * (dimensions - 2), -1)
+        return self.scale[embodiment].view(shape), self.offset[embodiment].view(shape)
 
 
-def pixel_scaler(spec: DataSpec, key: str) -> Scaler:
+class Normalizer(AffineMap):
+    """For a camera, an array or the "action", as the run's `normalize` section says."""
+
+    def __init__(self, spec: DataSpec, key: str) -> None:
+        rule = spec.normalization.for_key(key)
+        if key in spec.fields.cameras:
+            super().__init__([rule.for_images()] * len(spec.embodiments))
+            return
+        columns = spec.fields.action_size if key == ACTION else (1, *spec.fields.arrays[key])[-1]
+        absent = Affine(np.ones(columns), np.zeros(columns))
+        statistics = [each.statistics.get(key) for each in spec.embodiments]
+        super().__init__([rule.fit(fitted) if fitted else absent for fitted in statistics])
+
+    def planes(self, frames: Tensor, embodiment: Tensor) -> Tensor:
+        """uint8 (B, T, H, W, 3) as normalized (B * T, 3, H, W), still channels-last in memory."""
+        return self(frames.float(), embodiment).flatten(0, 1).permute(0, 3, 1, 2)
+
+
+def to_pixels(spec: DataSpec, key: str) -> AffineMap:
     """From an array of image points to the pixels of its camera's frames, as loaded."""
-    scales = (spec.point_scales(robot).get(key) for robot in range(len(spec.robots)))
+    scales = (spec.point_scales(number).get(key) for number in range(len(spec.embodiments)))
     unused = Affine(np.ones(2), np.zeros(2))
-    return Scaler([Affine(*scale[1:]) if scale else unused for scale in scales])
+    return AffineMap([Affine(*scale[1:]) if scale else unused for scale in scales])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size, resize_points
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Tracks

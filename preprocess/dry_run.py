@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from trackpolicy.datasets.errors import SkipEpisode, describe
+from trackpolicy.common.errors import describe
+from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import SourceEpisode
-from trackpolicy.datasets.sources.mapping import MappingError
+from trackpolicy.datasets.sources.mapping.source import MappingError
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.preprocess.ingest import Ingester
 

@@ -1,15 +1,17 @@
 """Copying a source's episodes into a store."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError, SkipEpisode, describe
-from trackpolicy.datasets.files import is_storage_error
+from trackpolicy.common.errors import InputError, describe
+from trackpolicy.common.files import is_storage_error
+from trackpolicy.common.formats import as_record
+from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode
-from trackpolicy.datasets.sources.mapping import MappingError
+from trackpolicy.datasets.sources.mapping.source import MappingError
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
@@ -26,7 +28,7 @@ class Ingester:
     location: str  # where the source is now, for telling it from others
 
     def settings(self) -> dict[str, Any]:
-        return {"format": self.source.format, **self.source.settings(), **asdict(self.encoder)}
+        return {"format": self.source.format, **self.source.settings(), **as_record(self.encoder)}
 
     def listing(self) -> list[EpisodeRef]:
         listing = self.source.episodes()

@@ -11,8 +11,8 @@ import cv2
 
 from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.format import FORMAT_VERSION, recorded_ingest
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
-from trackpolicy.datasets.store.store import FORMAT_VERSION, recorded_ingest
 
 _LIBRARIES = ("trackpolicy", "numpy", "torch", "av", "simplejpeg")
 _FAILURES_SHOWN = 10

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
@@ -46,6 +46,8 @@ class Shard:
 class Plan:
     jobs: list[Job]
     notes: list[Record]  # outcomes that need no reading: new positions and exclusions
+    listing: list[EpisodeRef]
+    ignored: Collection[str]
 
 
 def block_size(episodes: int) -> int:
@@ -76,7 +78,7 @@ def make_plan(
         first_position = int(record.part.partition("-")[0])  # keeps a part's episodes together
         jobs[first_position // size].track.append(record)
     ours = [jobs[block] for block in sorted(jobs) if block % shard.count == shard.number]
-    return Plan(ours, notes)
+    return Plan(ours, notes, listing, ignored)
 
 
 def untracked(store: EpisodeStore, records: Iterable[Record], name: str | None) -> list[Record]:

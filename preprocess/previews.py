@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.drawing import (
     WHITE,
     Canvas,
@@ -18,7 +19,6 @@ from trackpolicy.datasets.drawing import (
     legible_height,
     text_width,
 )
-from trackpolicy.datasets.hashing import stable_hash
 from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.datasets.video.write import write_video
 from trackpolicy.preprocess.queries.base import known_tracks

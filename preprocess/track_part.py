@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError, describe
-from trackpolicy.datasets.files import atomic_file
+from trackpolicy.common.errors import InputError, describe
+from trackpolicy.common.files import atomic_file
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part import Part

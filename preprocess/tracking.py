@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.hashing import stable_seed
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_seed
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Segment, inside
 from trackpolicy.preprocess.queries.base import Strategy, View, known_tracks

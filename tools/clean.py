@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import write_json
+from trackpolicy.common.names import suggest
 from trackpolicy.datasets.exclusions import exclusion_file, read_exclusion_file
-from trackpolicy.datasets.files import write_json
-from trackpolicy.datasets.names import suggest
 from trackpolicy.tools import trash
 from trackpolicy.tools.check import Finding, check
 from trackpolicy.tools.check.findings import ERROR, WARNING, known_kinds

@@ -1,20 +1,18 @@
 """What a store or source holds."""
 
 import json
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.names import suggest
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import suggest
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.keys import select, selects
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.recordings import Recordings, Unreadable
 from trackpolicy.tools.summaries import Numbers, Pixels, Texts
 from trackpolicy.tools.terminal import as_json, with_progress
@@ -35,13 +33,11 @@ def inspect(
     "instruction" or "split", or of entries of the episodes' metadata.
     """
     data = data if isinstance(data, Recordings) else Recordings(data)
-    with tempfile.TemporaryDirectory(prefix="trackpolicy-") as scratch:
-        survey = _Survey(_listed(keys), Path(scratch) if stats else None, _listed(unique))
-        for episode in with_progress(data, len(data), "Reading"):
-            survey.add(episode)
-        found = survey.result()
+    survey = _Survey(_listed(keys), stats, _listed(unique))
+    for episode in with_progress(data, len(data), "Reading"):
+        survey.add(episode)
     head = {"path": str(data.path), "format": data.format}
-    return as_json(head | found | {"excluded": data.excluded, "skipped": data.skipped})
+    return as_json(head | survey.result() | {"excluded": data.excluded, "skipped": data.skipped})
 
 
 @dataclass
@@ -53,8 +49,8 @@ class _Form:
 
 
 class _Survey:
-    def __init__(self, wanted: list[str], scratch: Path | None, unique: list[str]) -> None:
-        self._wanted, self._scratch = wanted, scratch
+    def __init__(self, wanted: list[str], stats: bool, unique: list[str]) -> None:
+        self._wanted, self._stats = wanted, stats
         self._values: dict[str, Counter[str]] = {key: Counter() for key in unique}  # as JSON
         self._per_step: set[str] = set()
         self._forms: dict[tuple[str, tuple[int, ...], str], _Form] = {}
@@ -137,17 +133,15 @@ class _Survey:
             facts = {"kind": kind, "shape": shape, "dtype": dtype, "episodes": 0}
             if names := episode.columns.get(key):
                 facts["columns"] = names
-            self._forms[key, shape, dtype] = _Form(facts, self._summary(kind, shape, dtype))
+            self._forms[key, shape, dtype] = _Form(facts, self._summary(kind, shape))
         self._forms[key, shape, dtype].facts["episodes"] += 1
         return self._forms[key, shape, dtype]
 
-    def _summary(
-        self, kind: str, shape: tuple[int, ...], dtype: str
-    ) -> Numbers | Pixels | Texts | None:
-        if self._scratch is None:
+    def _summary(self, kind: str, shape: tuple[int, ...]) -> Numbers | Pixels | Texts | None:
+        if not self._stats:
             return None
         if kind == "array":
-            return Numbers(shape, np.dtype(dtype), self._scratch / str(len(self._forms)))
+            return Numbers(shape)
         return Pixels() if kind == "camera" else Texts()
 
     def _described_keys(self) -> dict[str, dict[str, Any]]:

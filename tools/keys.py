@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.names import matches, suggest
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import matches, suggest
 
 
 def parts(key: str) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.files import commit_folder
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import commit_folder
 
 
 def check_output(out: str | Path, data: Path, overwrite: bool) -> Path:

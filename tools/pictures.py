@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.drawing import Canvas, draw_text, group_colors, legible_height
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.hashing import stable_hash
-from trackpolicy.datasets.images import resize
+from trackpolicy.datasets.images import encode_png, resize
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.video.write import write_video
-from trackpolicy.tools.recording import Recording
 
 NO_TRACKS = "none"
 
@@ -89,7 +88,7 @@ def as_text(picture: np.ndarray, columns: int) -> str:
 
 def write_png(path: Path, frame: np.ndarray) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))[1].tobytes())
+    path.write_bytes(encode_png(frame))
     return path
 
 

@@ -8,13 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from trackpolicy.datasets.errors import InputError, SkipEpisode
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import suggest
+from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.exclusions import read_exclusions
-from trackpolicy.datasets.names import suggest
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources import MappingError, open_source
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED
-from trackpolicy.tools.recording import Recording, SourceRecording, StoredRecording, explained
+from trackpolicy.tools.source_recording import SourceRecording, explained
 
 
 @dataclass(frozen=True)
@@ -113,4 +115,6 @@ class Recordings:
             record = self.store.index.records[episode_id]
             if record.outcome == FAILED:
                 raise InputError(f"Ingest failed: {record.detail or record.reason}")
-            return StoredRecording(self.store.episode(record))
+            episode = self.store.episode(record)
+            _ = episode.metadata, episode.timestamps, episode.track_sets  # damage shows here
+            return episode

@@ -11,9 +11,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.keys import nest, parts, select
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.recordings import Recordings
 
 _GROUP_OF = {

@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.files import write_json
-from trackpolicy.datasets.sources.guards import inside, read_json
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import write_json
+from trackpolicy.datasets.guards import inside, read_json
 from trackpolicy.tools.recordings import Recordings
 
 _LEDGER = "moved.json"  # the file of each episode id, below the source and below the trash

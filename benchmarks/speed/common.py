@@ -14,7 +14,7 @@ from typing import Any
 
 import hydra
 
-from trackpolicy.datasets.augment import Augmentation
+from trackpolicy.datasets.spec.augmentation import Augmentation
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,13 @@ from torch.utils.data import DataLoader, RandomSampler
 from benchmarks.speed import inputs
 from benchmarks.speed.common import Options, preprocess, strong_augmentation
 from benchmarks.speed.pages import table
-from trackpolicy.datasets.augment import Augmentation
-from trackpolicy.datasets.batches import Batches
-from trackpolicy.datasets.future_tracks import FutureTracks
-from trackpolicy.datasets.splits import SplitRule
+from trackpolicy.datasets.loading.batches import Batches
+from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.settings import DataSettings
+from trackpolicy.datasets.loading.splits import SplitRule
+from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
+from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.training_data import DataSettings, Ingredient, TrainingData
 from trackpolicy.datasets.windows import WindowDataset
 
 BATCH, WORKERS = 64, 2
@@ -121,11 +122,12 @@ def training_loader(
 ) -> DataLoader:
     """The path that train.py takes."""
     settings = DataSettings(
+        image_size=None,
         inputs=[*store[0].cameras, state],
         split=SplitRule(val_ratio=0),
         augmentation=strong_augmentation() if strong else Augmentation(),
     )
-    item = Ingredient(store, tracks=FutureTracks("klt", 16, 8, 4.0) if tracks else None)
+    item = WeightedStore(store, tracks=FutureTracks(16, 8, 4.0, name="klt") if tracks else None)
     data = TrainingData([item], settings)
     batches = Batches(data.spec, data.train, [1], BATCH, seed=0)
     return DataLoader(batches, None, sampler=range(10**8), num_workers=workers)

@@ -12,13 +12,14 @@ import psutil
 from benchmarks.speed import inputs
 from benchmarks.speed.common import Options, in_new_process, seconds
 from benchmarks.speed.pages import table
-from trackpolicy.datasets.batches import Batches
-from trackpolicy.datasets.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.batches import Batches
+from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.settings import DataSettings
+from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.datasets.training_data import DataSettings, Ingredient, TrainingData
 from trackpolicy.preprocess.droid import DroidSource
 from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.preprocess.prepare import Preparation
@@ -100,8 +101,8 @@ def load(options: Options) -> dict[str, str]:
 
     start = time.perf_counter()
     store = EpisodeStore(options.cache / "scale")
-    item = Ingredient(store, tracks=FutureTracks("still", POINTS, 4))
-    data = TrainingData([item], DataSettings())
+    item = WeightedStore(store, tracks=FutureTracks(POINTS, 4, 1.0, name="still"))
+    data = TrainingData([item], DataSettings(image_size=None))
     count = len(data.train[0]) // BATCH
     batches = Batches(data.spec, data.train, [1], BATCH, 0)
     loader = iter(DataLoader(batches, None, sampler=range(count)))

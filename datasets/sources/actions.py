@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trackpolicy.datasets.names import natural_key
+from trackpolicy.common.names import natural_key
 from trackpolicy.datasets.sources.base import SourceEpisode
 
 _ORDERS = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import simplejpeg
 
-from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.images import FrameTransform, decode_jpeg
 from trackpolicy.datasets.limits import check_frame_size
 from trackpolicy.datasets.tracks import Segment

@@ -7,22 +7,22 @@ import re
 from pathlib import Path
 from typing import Any
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import natural_key, suggest
+from trackpolicy.datasets.guards import check_file
 from trackpolicy.datasets.marker import is_store
-from trackpolicy.datasets.names import natural_key, suggest
 from trackpolicy.datasets.sources.base import Source
 from trackpolicy.datasets.sources.exported import restored
-from trackpolicy.datasets.sources.guards import check_file
 
 # Format -> module and class. The first to recognise a path reads it, so layouts that contain
 # others (a LeRobot data set holds videos) come before them.
 READERS = {
     "lerobot": "lerobot.LeRobotSource",
-    "rlds": "rlds.RLDSSource",
-    "real_robot": "real_robot.RealRobotSource",
-    "replay_buffer": "replay_buffer.ReplayBufferSource",
-    "hdf5": "hdf5.HDF5Source",
-    "npz": "npz.NPZSource",
+    "rlds": "rlds.source.RLDSSource",
+    "real_robot": "replay_buffer.real_robot.RealRobotSource",
+    "replay_buffer": "replay_buffer.source.ReplayBufferSource",
+    "hdf5": "hdf5.source.HDF5Source",
+    "npz": "npz.source.NPZSource",
     "videos": "videos.VideoSource",
 }
 
@@ -47,7 +47,7 @@ def open_source(path: str | Path, format: str = "auto", **options: Any) -> Sourc
 
 
 def _reader(format: str) -> Any:
-    module, name = READERS[format].split(".")
+    module, name = READERS[format].rsplit(".", 1)
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 

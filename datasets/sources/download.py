@@ -2,7 +2,6 @@
 
 import http.client
 import shutil
-import stat
 import tempfile
 import urllib.parse
 import urllib.request
@@ -12,10 +11,10 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.files import commit_folder, user_cache
-from trackpolicy.datasets.hashing import stable_hash
-from trackpolicy.datasets.sources.guards import inside
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import commit_folder, user_cache
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.guards import inside
 
 _TIMEOUT_SECONDS = 30
 _BY_HAND = "Try again, or download and unpack it yourself and give source=PATH."
@@ -30,9 +29,7 @@ def fetch_archive(url: str, member: str) -> Path:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            archive, draft = Path(scratch, "archive.zip"), Path(scratch, "unpacked")
-            _download(url, archive)
-            _unpack(archive, draft, url)
+            _download(url, draft := Path(scratch, "unpacked"))
             if not inside(draft, member).exists():
                 raise InputError(f"The archive at {url} holds no {member}. {_BY_HAND}")
             commit_folder(draft, folder)  # a process that got there first has the same files
@@ -41,40 +38,17 @@ def fetch_archive(url: str, member: str) -> Path:
     return path
 
 
-def _download(url: str, target: Path) -> None:
+def _download(url: str, folder: Path) -> None:
+    """Unpack the zip into `folder`. zipfile itself makes no link and writes nothing outside."""
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            total = response.length
-            bar = tqdm(desc=f"Downloading {url}", total=total, unit="B", unit_scale=True)
-            with bar, target.open("wb") as file:
-                while block := response.read(2**18):
-                    bar.update(file.write(block))
-    except (OSError, http.client.HTTPException) as error:
-        raise InputError(f"{url} could not be downloaded: {error}. {_BY_HAND}") from error
-    if total is not None and (size := target.stat().st_size) != total:
-        raise InputError(f"The download of {url} broke off at {size} of {total} bytes. {_BY_HAND}")
-
-
-def _unpack(archive: Path, folder: Path, url: str) -> None:
-    try:
-        with zipfile.ZipFile(archive) as content:
-            for entry in content.infolist():
-                name = PurePosixPath(entry.filename.replace("\\", "/"))
-                if (
-                    name.is_absolute()
-                    or ".." in name.parts
-                    or stat.S_ISLNK(entry.external_attr >> 16)
-                ):
-                    raise InputError(
-                        f"The archive at {url} is not unpacked, since its entry "
-                        f"{entry.filename!r} is a link or leaves its folder."
-                    )
-            size = sum(entry.file_size for entry in content.infolist())
-            if size > shutil.disk_usage(archive).free:
-                raise InputError(
-                    f"The archive at {url} unpacks to {size / 1e9:.1f} GB, more than is free in "
-                    f"{user_cache()}. Point XDG_CACHE_HOME at a larger disk."
-                )
-            content.extractall(folder)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{url} did not give a sound zip file: {error}. {_BY_HAND}") from error
+        with (
+            urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
+            tqdm.wrapattr(response, "read", response.length, desc=f"Downloading {url}") as body,
+            tempfile.TemporaryFile(dir=folder.parent) as archive,
+        ):
+            shutil.copyfileobj(body, archive)
+            zipfile.ZipFile(archive).extractall(folder)
+    except (OSError, http.client.HTTPException, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(
+            f"{url} could not be downloaded and unpacked in {user_cache()}: {error}. {_BY_HAND}"
+        ) from error

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
-from trackpolicy.datasets.track_columns import from_columns, track_key
+from trackpolicy.datasets.sources.track_columns import from_columns, track_key
 from trackpolicy.datasets.tracks import Segment
 
 log = logging.getLogger(__name__)

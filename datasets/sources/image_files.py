@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.limits import check_array_size, check_frame_size
 
 JPEG = b"\xff\xd8\xff"

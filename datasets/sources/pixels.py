@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.limits import check_frame_size
 
 _SMALLEST_SIDE = 8  # unless uint8: below this it is a stack of matrices or points

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import natural_key
 from trackpolicy.datasets.marker import is_store
-from trackpolicy.datasets.names import natural_key
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.sources.base import Camera
 from trackpolicy.datasets.video import VideoInfo, VideoReader, probe
 from trackpolicy.datasets.video.backends import check_backend

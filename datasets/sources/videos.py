@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import as_rate, check_length
-from trackpolicy.datasets.oddities import Oddities
-from trackpolicy.datasets.sources import guards
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.search import find_files, split_of, walk_files
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, probe_whole
@@ -38,7 +38,7 @@ class VideoSource(Source):
         self._root = path if path.is_dir() else path.parent
         self._step_rate = None if step_rate is None else as_rate(step_rate, "step_rate")
         self._videos = VideoCameras(video_backend, video_options)
-        self._oddities = Oddities()
+        self._warnings = WarnOnce()
 
     @staticmethod
     def recognises(path: Path) -> bool:
@@ -63,14 +63,14 @@ class VideoSource(Source):
             indices = np.fromiter(align_to_steps(zip(times, indices, strict=True), 1 / rate), int)
             times = np.arange(len(indices)) / rate
         elif not video.evenly_spaced:
-            self._oddities.note(
+            self._warnings.note(
                 "uneven",
                 f"The frames of {video.path}, and perhaps of other videos, are unevenly spaced. "
                 "Each is one step and keeps its time. For even steps, set the reader's step_rate.",
             )
         repeats = len(indices) - len(np.unique(indices))
         if repeats:
-            self._oddities.note(
+            self._warnings.note(
                 "repeats",
                 f"{video.path} has no frame in {repeats} steps at step_rate={rate:g}. In every "
                 "video such a step takes the next later frame.",

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trackpolicy.datasets.hashing import stable_hash
-from trackpolicy.datasets.store.schema import Schema
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.datasets.tracks import Segment
 
 

@@ -6,30 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import simplejpeg
-from numcodecs import blosc
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.images import FrameTransform, Size, decode_jpeg
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.images import Size, decode_jpeg
 from trackpolicy.datasets.limits import check_frame_size
 from trackpolicy.datasets.sources.base import Camera
+from trackpolicy.datasets.spec.schema import CameraSchema
+from trackpolicy.datasets.store.codecs import CODECS
 
-blosc.use_threads = False  # its global thread pool does not survive a fork
-
-BLOSC = {"cname": "lz4", "clevel": 5, "shuffle": "noshuffle", "typesize": 1, "blocksize": 0}
-
-_CODECS = ("auto", "lossless", "jpeg")
 _SMALL_FRAME_PIXELS = 128 * 128  # JPEG's artefacts are as large as the objects in such a frame
 
 
-@dataclass(frozen=True)
-class CameraSchema:
-    size: Size
-    codec: str  # "lossless" or "jpeg"
-    source_size: Size
-    transform: FrameTransform  # from the source's frames to these
-
-
-@dataclass(frozen=True)
+@dataclass
 class FrameEncoder:
     """Turns a source's frames into stored bytes.
 
@@ -41,8 +29,8 @@ class FrameEncoder:
     jpeg_quality: int = 90
 
     def __post_init__(self) -> None:
-        if self.codec not in _CODECS:
-            raise InputError(f"ingest.codec={self.codec} is unknown. Use: {', '.join(_CODECS)}.")
+        if self.codec not in (known := ("auto", *CODECS)):
+            raise InputError(f"ingest.codec={self.codec} is unknown. Use: {', '.join(known)}.")
         if self.jpeg_quality not in range(1, 101):
             raise InputError(f"ingest.jpeg_quality is {self.jpeg_quality}. Use 1 to 100.")
 
@@ -81,11 +69,7 @@ class FrameEncoder:
                     yield frame
                     continue
                 frame = pixels
-            frame = schema.transform(frame)
-            if schema.codec == "jpeg":
-                yield simplejpeg.encode_jpeg(frame, self.jpeg_quality, "RGB", "420")
-            else:
-                yield blosc.compress(frame, b"lz4", BLOSC["clevel"], blosc.NOSHUFFLE)
+            yield CODECS[schema.codec].encode(schema.transform(frame), self.jpeg_quality)
 
 
 def _size_of(frame: np.ndarray | bytes, camera: str, index: int) -> Size:

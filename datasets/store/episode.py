@@ -1,14 +1,18 @@
 """One stored episode."""
 
+# Read-only properties stand for the attributes of Recording.
+# mypy: disable-error-code="override"
+
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size
+from trackpolicy.datasets.recording import Recording, only_track_set
 from trackpolicy.datasets.store import layout
 from trackpolicy.datasets.store.digest import Digest, tracks_digest
 from trackpolicy.datasets.store.index import Record
@@ -18,26 +22,12 @@ from trackpolicy.datasets.tracks import Segment, Tracks
 Indices = Sequence[int] | np.ndarray | slice
 
 
-def only_track_set(names: Collection[str]) -> str:
-    """The set that is meant where none is named, out of the tracker-made sets `names`."""
-    if len(names) == 1:
-        return next(iter(names))
-    if not names:
-        raise InputError("No tracker has run on this store. Prepare it with tracker=klt.")
-    raise InputError(
-        f"The store has several track sets: {', '.join(names)}. "
-        "Name one, with tracks.name=NAME or the `name` argument."
-    )
-
-
-class Episode:
-    """A demonstration of T steps, read on demand."""
+class Episode(Recording):
+    """A stored demonstration of T steps, read on demand."""
 
     def __init__(self, record: Record, part: Part, tracker_sets: Collection[str]) -> None:
-        self.id = record.id
-        self.instruction = record.instruction
-        self.fps = record.fps
-        self.split = record.split
+        self.id, self.instruction = record.id, record.instruction
+        self.fps, self.split = record.fps, record.split
         self._record = record
         self._part = part
         self._tracker_sets = tracker_sets
@@ -45,21 +35,20 @@ class Episode:
     def __len__(self) -> int:
         return self._record.length
 
-    def __repr__(self) -> str:
-        return f"Episode({self.id!r}, {len(self)} steps, cameras={self.cameras}, keys={self.keys})"
-
     @property
     def cameras(self) -> list[str]:
         return list(self._part.schema.cameras)
 
     @property
     def keys(self) -> list[str]:
-        """The names that `array` takes."""
         return list(self._part.schema.arrays)
 
     @property
+    def known_track_sets(self) -> list[str]:
+        return list(self._part.schema.known_tracks)
+
+    @property
     def columns(self) -> dict[str, list[str]]:
-        """Names along the last axis, for the arrays that have them."""
         arrays = self._part.schema.arrays
         return {key: list(array.columns) for key, array in arrays.items() if array.columns}
 
@@ -69,34 +58,24 @@ class Episode:
 
     @property
     def timestamps(self) -> np.ndarray | None:
-        """Seconds (T,): the source's, else steps over `fps`, else None."""
         if self._part.schema.timestamps:
             return self._part.timestamps.rows(*self._rows)
         return np.arange(len(self)) / self.fps if self.fps else None
 
     @property
-    def known_track_sets(self) -> list[str]:
-        """The sets that came with the source, such as a projected gripper."""
-        return list(self._part.schema.known_tracks)
-
-    @property
     def track_sets(self) -> list[str]:
-        """The sets that this episode has: those from its source, then those from trackers."""
         made = [n for n in self._tracker_sets if self._rows[0] in self._part.tracks(n).metrics]
         return self._part.schema.known_tracks + made
 
     def array(self, key: str) -> np.ndarray:
-        """(T, ...)"""
         self._require("array", key, self.keys)
         return self._part.array(key).rows(*self._rows)
 
     def frame_size(self, camera: str) -> Size:
-        """Height and width."""
         self._require("camera", camera, self.cameras)
         return self._part.schema.cameras[camera].size
 
     def frames(self, camera: str, indices: Indices | None = None) -> np.ndarray:
-        """uint8 RGB (T, H, W, 3), or the frames at `indices`."""
         self._require("camera", camera, self.cameras)
         reader = self._part.camera(camera)
         steps = np.arange(*self._rows)
@@ -106,6 +85,10 @@ class Episode:
         except IndexError as error:
             raise IndexError(f"Episode {self.id} has {len(self)} steps: {error}") from None
         return reader.read(rows.tolist())
+
+    def stream(self, camera: str, steps: Sequence[int] | None = None) -> Iterator[np.ndarray]:
+        for step in range(len(self)) if steps is None else steps:
+            yield self.frames(camera, slice(step, step + 1))[0]
 
     def clip(self, camera: str) -> "Clip":
         """The frames as a sequence that decodes only what is indexed."""
@@ -173,12 +156,6 @@ class Episode:
         if self._rows[0] not in self._part.tracks(name).metrics:
             raise layout.damaged(self._part.path, f"it lacks the tracks {name!r} of {self.id}")
         return name
-
-    def _require(self, kind: str, name: str, names: list[str]) -> None:
-        if name not in names:
-            raise InputError(
-                f"Episode {self.id} has no {kind} {name!r}. It has: {', '.join(names) or 'none'}."
-            )
 
 
 def _changed(what: str, folder: Path) -> InputError:

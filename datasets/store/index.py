@@ -8,22 +8,17 @@ import logging
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.checks import MALFORMED, all_typed, count, typed
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.formats import as_record
 from trackpolicy.datasets.limits import MAX_STEPS
+from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.datasets.store import layout
-from trackpolicy.datasets.store.metadata import (
-    MALFORMED,
-    all_typed,
-    attributes_of,
-    count,
-    read_attributes,
-    typed,
-)
-from trackpolicy.datasets.store.schema import Schema
+from trackpolicy.datasets.store.metadata import attributes_of, read_attributes
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +118,7 @@ class Index:
             attributes = {
                 "fields": Record._fields,
                 "episodes": list(self.records.values()),
-                "schemas": [asdict(schema) for schema in self.schemas],
+                "schemas": [as_record(schema) for schema in self.schemas],
                 "parts": self.parts,
             }
             layout.publish_group(root / "index", attributes)

@@ -11,24 +11,16 @@ import os
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.files import write_json
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import write_json
 
 CHUNK_BYTES = 64 * 1024
 RAW = {"name": "bytes", "configuration": {"endian": "little"}}
 _TOO_SHORT = "the file is shorter than declared"
 _MAX_OPEN_FILES = min(512, max(16, os.sysconf("SC_OPEN_MAX") // 3))
-
-
-def escape(name: str) -> str:
-    """A source's name as one path component that Zarr does not reserve."""
-    safe = quote(name, safe="")
-    reserved = safe.startswith((".", "__")) or safe == "zarr.json"
-    return f"%{ord(safe[0]):02X}{safe[1:]}" if reserved else safe
 
 
 def damaged(path: Path, cause: object) -> InputError:

@@ -4,11 +4,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from trackpolicy.common.checks import all_typed
+from trackpolicy.common.names import escape
+from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.datasets.store import layout
-from trackpolicy.datasets.store.frames import FrameReader
+from trackpolicy.datasets.store.codecs import CODECS, FrameCodec
 from trackpolicy.datasets.store.index import read_part
-from trackpolicy.datasets.store.metadata import all_typed, attributes_of
-from trackpolicy.datasets.store.schema import Schema
+from trackpolicy.datasets.store.metadata import attributes_of
 from trackpolicy.datasets.store.track_sets import PartTracks
 
 
@@ -20,7 +22,7 @@ class Part:
         self.schema = schema
         self.rows = rows
         self._arrays: dict[str, layout.ArrayFile] = {}
-        self._cameras: dict[str, FrameReader] = {}
+        self._cameras: dict[str, FrameCodec] = {}
         self._tracks: dict[str, PartTracks] = {}
 
     @classmethod
@@ -34,14 +36,16 @@ class Part:
     def array(self, key: str) -> layout.ArrayFile:
         if key not in self._arrays:
             array = self.schema.arrays[key]
-            path = self.path / "arrays" / layout.escape(key)
+            path = self.path / "arrays" / escape(key)
             self._arrays[key] = layout.ArrayFile(path, array.dtype, array.shape)
         return self._arrays[key]
 
-    def camera(self, name: str) -> FrameReader:
+    def camera(self, name: str) -> FrameCodec:
         if name not in self._cameras:
-            path = self.path / "cameras" / layout.escape(name)
-            self._cameras[name] = FrameReader(path, self.schema.cameras[name], self.rows)
+            path = self.path / "cameras" / escape(name)
+            if (camera := self.schema.cameras[name]).codec not in CODECS:
+                raise layout.damaged(path, f"the codec {camera.codec!r} is unknown")
+            self._cameras[name] = CODECS[camera.codec](path, camera.size, self.rows)
         return self._cameras[name]
 
     def tracks(self, name: str) -> PartTracks:

@@ -2,22 +2,25 @@
 
 import itertools
 import json
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.common.checks import MALFORMED
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import json_value
+from trackpolicy.common.formats import as_record
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.names import escape
 from trackpolicy.datasets.sources.base import SourceEpisode
+from trackpolicy.datasets.spec.schema import ArraySchema, CameraSchema, Schema
 from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store.codecs import CODECS
 from trackpolicy.datasets.store.digest import Digest
-from trackpolicy.datasets.store.encoding import CameraSchema, FrameEncoder
-from trackpolicy.datasets.store.frames import FrameWriter
+from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.index import Record, check_records
-from trackpolicy.datasets.store.metadata import MALFORMED
-from trackpolicy.datasets.store.schema import ArraySchema, Schema
 from trackpolicy.datasets.store.track_sets import EpisodeTracks, write_track_set
 from trackpolicy.datasets.tracks import Segment, inside
 
@@ -25,6 +28,35 @@ from trackpolicy.datasets.tracks import Segment, inside
 def part_name(records: list[Record]) -> str:
     """Equal work gets equal names, so of two jobs that do it, the second finds it done."""
     return f"{min(record.position for record in records):06d}-{stable_hash(records)[:8]}"
+
+
+class FrameWriter:
+    """Appends encoded frames to a camera's file, and can take the last ones back."""
+
+    def __init__(self, path: Path, schema: CameraSchema) -> None:
+        self._codec = CODECS[schema.codec](path, schema.size)
+        self._offsets = [0]
+        self._file = self._codec.data.path
+        self._file.parent.mkdir(parents=True)
+        self._file.touch()
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def extend(self, frames: Iterable[bytes]) -> None:
+        with self._file.open("ab") as file:
+            for frame in frames:
+                file.write(frame)
+                self._offsets.append(self._offsets[-1] + len(frame))
+
+    def truncate(self, frames: int) -> None:
+        del self._offsets[frames + 1 :]
+        with self._file.open("ab") as file:
+            file.truncate(self._offsets[-1])
+
+    def finish(self) -> None:
+        layout.write_group(self._codec.path)
+        self._codec.finish(np.array(self._offsets, np.int64))
 
 
 class PartDraft:
@@ -36,7 +68,7 @@ class PartDraft:
         self.records: list[Record] = []
         self.rows = 0
         self.frames = {
-            name: FrameWriter(path / "cameras" / layout.escape(name), camera)
+            name: FrameWriter(path / "cameras" / escape(name), camera)
             for name, camera in schema.cameras.items()
         }
         self._episodes: list[SourceEpisode] = []
@@ -62,7 +94,7 @@ class PartDraft:
             writer.finish()
         for key in self.schema.arrays:
             values = np.concatenate([episode.arrays[key] for episode in self._episodes])
-            layout.write_array(self.path / "arrays" / layout.escape(key), values)
+            layout.write_array(self.path / "arrays" / escape(key), values)
         if self.schema.timestamps:
             times = np.concatenate([np.asarray(episode.timestamps) for episode in self._episodes])
             layout.write_array(self.path / "timestamps", times)
@@ -71,9 +103,9 @@ class PartDraft:
         pairs = list(zip(self.records, self._episodes, strict=True))
         for known in self.schema.known_tracks:
             tracks = [(r.start, EpisodeTracks(episode.tracks[known])) for r, episode in pairs]
-            write_track_set(self.path / "tracks" / layout.escape(known), tracks)
+            write_track_set(self.path / "tracks" / escape(known), tracks)
         attributes = {
-            "schema": asdict(self.schema),
+            "schema": as_record(self.schema),
             "rows": self.rows,
             "records": [record._asdict() for record in self.records],
             "metadata": {record.id: episode.metadata for record, episode in pairs},
@@ -155,7 +187,7 @@ def _normalised(episode: SourceEpisode) -> SourceEpisode:
         arrays=arrays,
         timestamps=None if times is None else times.ravel(),
         fps=float(episode.fps) if episode.fps else None,
-        metadata=json.loads(json.dumps(dict(episode.metadata), default=_json_value)),
+        metadata=json.loads(json.dumps(dict(episode.metadata), default=json_value)),
     )
 
 
@@ -163,7 +195,7 @@ def _readable(schema: Schema, record: Record) -> Schema:
     """`schema`, once it and `record` pass the reader's checks. Else one would spoil the store."""
     try:
         check_records([record])
-        Schema.from_json(asdict(schema))
+        Schema.from_json(as_record(schema))
     except MALFORMED as error:
         raise InputError(
             f"The episode cannot be stored: {error}. Correct the reader or the mapping."
@@ -181,10 +213,6 @@ def _storable(key: str, values: np.ndarray) -> np.ndarray:
         return np.array(values.tolist(), str)
     # A copy, because a view would keep all of the source's buffer alive until the commit.
     return np.array(values, values.dtype.newbyteorder("="))
-
-
-def _json_value(value: object) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def _require_length(what: str, found: int, steps: int) -> None:

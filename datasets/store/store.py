@@ -6,43 +6,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.exclusions import read_exclusions
-from trackpolicy.datasets.marker import is_store
 from trackpolicy.datasets.store import layout
 from trackpolicy.datasets.store.episode import Episode
+from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.index import STORED, Index, Record
-from trackpolicy.datasets.store.metadata import attributes_of, count, read_attributes, typed
+from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.datasets.store.part import Part
-
-FORMAT_VERSION = 1
-
-
-def recorded_ingest(path: Path) -> dict[str, Any] | None:
-    """The `settings` and `source` that the store at `path` was made with, if there is one."""
-    if not (path / "ingest").is_dir():
-        return None
-    with attributes_of(path / "ingest") as recorded:
-        typed("source", recorded["source"], str)
-        typed("format", recorded["settings"]["format"], str)
-        return recorded
-
-
-def require_store(path: Path) -> None:
-    """Raise InputError unless this version can open `path`."""
-    if not is_store(path):
-        cause = "is not a trackpolicy store" if path.exists() else "does not exist"
-        raise InputError(
-            f"{path} {cause}. Check the path, or make a store with "
-            "`trackpolicy preprocess task=custom source=PATH store=DIR`."
-        )
-    with attributes_of(path) as attributes:
-        version = count("format_version", attributes["format_version"], 1)
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"The store {path} has format version {version}, but this trackpolicy reads "
-            f"version {FORMAT_VERSION}. Upgrade trackpolicy."
-        )
 
 
 class EpisodeStore:

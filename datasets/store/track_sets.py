@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trackpolicy.common.checks import all_typed, count, texts, typed
+from trackpolicy.common.names import escape
 from trackpolicy.datasets.store import layout
 from trackpolicy.datasets.store.digest import tracks_digest
-from trackpolicy.datasets.store.metadata import all_typed, attributes_of, count, texts, typed
+from trackpolicy.datasets.store.metadata import attributes_of
 from trackpolicy.datasets.tracks import Segment, Tracks
 
 # Data type and row shape. `xy` and `visible` have a row for each point of each frame.
@@ -46,7 +48,7 @@ class SegmentRow(NamedTuple):
 
 
 def attempt_folder(part: Path, name: str, attempt: int) -> Path:
-    return part / "tracks" / (layout.escape(name) + (f"@{attempt}" if attempt else ""))
+    return part / "tracks" / (escape(name) + (f"@{attempt}" if attempt else ""))
 
 
 def write_track_set(path: Path, episodes: Iterable[tuple[int, EpisodeTracks]]) -> None:
@@ -66,9 +68,9 @@ def write_track_set(path: Path, episodes: Iterable[tuple[int, EpisodeTracks]]) -
                 values = (segment.xy, segment.visible, segment.queries, codes)
                 for (key, (dtype, shape)), value in zip(_ARRAYS.items(), values, strict=True):
                     rows = np.asarray(value, dtype).reshape(-1, *shape)
-                    layout.append_rows(path / layout.escape(camera) / key, rows)
+                    layout.append_rows(path / escape(camera) / key, rows)
     for camera, table in tables.items():
-        folder = path / layout.escape(camera)
+        folder = path / escape(camera)
         positions, points = _ends(table)
         counts = (positions, positions, points, points)
         for (key, (dtype, shape)), total in zip(_ARRAYS.items(), counts, strict=True):
@@ -171,6 +173,6 @@ class PartTracks:
             return None
         if (path, camera) not in self._readers:
             self._readers[path, camera] = CameraTracks(
-                path / layout.escape(camera), attributes["cameras"][camera], attributes["groups"]
+                path / escape(camera), attributes["cameras"][camera], attributes["groups"]
             )
         return self._readers[path, camera]

@@ -12,15 +12,21 @@ from typing import Any
 
 import psutil
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.files import commit_folder
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import commit_folder
+from trackpolicy.common.formats import differences
+from trackpolicy.common.names import escape
 from trackpolicy.datasets.marker import FORMAT, is_store
-from trackpolicy.datasets.settings import differences
 from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store.format import (
+    FORMAT_VERSION,
+    recorded_ingest,
+    require_store,
+    upgrade,
+)
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.datasets.store.part_writer import PartDraft, part_name
-from trackpolicy.datasets.store.store import FORMAT_VERSION, recorded_ingest, require_store
 from trackpolicy.datasets.store.track_sets import EpisodeTracks, attempt_folder, write_track_set
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -58,9 +64,9 @@ class StoreWriter:
 
     def fix_track_settings(self, name: str, settings: dict[str, Any]) -> None:
         """Record a track set's settings, or check them against the record."""
-        group = self.path / "track_sets" / layout.escape(name)
+        group = self.path / "track_sets" / escape(name)
         self._commit_group(group, settings)
-        if changes := differences(read_attributes(group), settings):
+        if changes := differences(upgrade(read_attributes(group)), settings):
             raise InputError(
                 f"The track set {name!r} in {self.path} was made with other settings ({changes}). "
                 "Restore them, or add a set with tracks.name=NEW_NAME."
@@ -68,11 +74,11 @@ class StoreWriter:
 
     def forget_track_settings(self, name: str) -> None:
         """Free the name of a set that has no tracks."""
-        shutil.rmtree(self.path / "track_sets" / layout.escape(name), ignore_errors=True)
+        shutil.rmtree(self.path / "track_sets" / escape(name), ignore_errors=True)
 
     def progress_folder(self, part: str, name: str) -> Path:
         """Where finished episodes wait for the rest of their part. It outlives a kill."""
-        return self.path / "staging" / f"tracks+{part}+{layout.escape(name)}"
+        return self.path / "staging" / f"tracks+{part}+{escape(name)}"
 
     def remove_progress(self, name: str) -> None:
         """For a set that is complete. A kill just after a commit leaves such a folder behind."""

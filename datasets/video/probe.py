@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.guards import check_file
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.limits import MAX_FRAME_PIXELS
-from trackpolicy.datasets.sources.guards import check_file
 from trackpolicy.datasets.video.packets import Packets, scan_packets
 from trackpolicy.datasets.video.timing import usual_rate
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.video.backends import Decoder, DecodingError, choose_decoder
 from trackpolicy.datasets.video.probe import probe
 from trackpolicy.datasets.video.timing import nearest_frames

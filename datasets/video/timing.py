@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 
 Frame = TypeVar("Frame")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trackpolicy.datasets.files import atomic_file
+from trackpolicy.common.files import atomic_file
 
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for the conversion that it does by default
 

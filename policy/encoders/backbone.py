@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.policy.building import import_extra
+from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.policy.encoders.cnn import spatial_softmax
 
 _CHANNELS_IN_A_GROUP = 16

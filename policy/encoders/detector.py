@@ -40,6 +40,6 @@ class PointDetector(nn.Module):
         squared = (self(frames) - labels).square().sum(dim=-1)
         return masked_mean((squared + 1e-4).sqrt(), visible)
 
-    def imitate(self, labels: Tensor) -> Tensor:
+    def add_noise(self, labels: Tensor) -> Tensor:
         """`labels` with errors like the detector's own."""
         return labels + self.label_noise_px * torch.randn_like(labels)

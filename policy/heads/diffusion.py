@@ -5,8 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.policy.building import import_extra
+from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.policy.layers import ExactLinear, fourier_features, masked_mean
 
 _OCTAVES = 6

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.policy.layers import ExactLinear, masked_mean
 
 

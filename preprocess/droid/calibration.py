@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from trackpolicy.datasets.errors import InputError, SkipEpisode
-from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import file_stamp
 from trackpolicy.preprocess.droid import names
 from trackpolicy.preprocess.droid.geometry import Pinhole

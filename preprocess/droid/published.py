@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError, SkipEpisode
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.datasets.errors import SkipEpisode
+from trackpolicy.datasets.guards import read_json
 from trackpolicy.datasets.images import Size
-from trackpolicy.datasets.oddities import Oddities
-from trackpolicy.datasets.sources.guards import read_json
 from trackpolicy.preprocess.droid import names
 from trackpolicy.preprocess.droid.geometry import Pinhole, pose_matrix
 from trackpolicy.preprocess.droid.options import Options
@@ -91,7 +92,7 @@ class PerEpisode(Published):
         self._options = options
         self.files = [folder / name for name in file_names]
         self._by_id = {self._id(file): file for file in self.files}
-        self._oddities = Oddities()
+        self._warnings = WarnOnce()
 
     @staticmethod
     def _id(file: Path) -> str:
@@ -134,7 +135,7 @@ class PerEpisode(Published):
     def _serial(self, content: dict[str, Any], camera: str) -> str | None:
         serials = _serials(content)
         if len(serials) == 1:
-            self._oddities.warn(
+            self._warnings.warn(
                 "Some calibration files describe one camera instead of two. It is taken for "
                 f"{EXTERIOR_CAMERAS[0]}, which they do not say: check the previews."
             )

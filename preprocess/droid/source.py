@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError, SkipEpisode
-from trackpolicy.datasets.hashing import stable_hash
-from trackpolicy.datasets.oddities import Oddities
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources import open_source
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode
-from trackpolicy.datasets.sources.mapping_spec import parse_mapping
+from trackpolicy.datasets.sources.mapping.spec import parse_mapping
 from trackpolicy.datasets.tracks import Segment, Tracks
 from trackpolicy.preprocess.droid import names
 from trackpolicy.preprocess.droid.calibration import Calibration, Found
@@ -55,7 +56,7 @@ class DroidSource(Source):
         if calibration is not None:
             folder = Path(str(calibration)).expanduser()
             self._calibration = Calibration(folder, self._options)
-        self._oddities = Oddities()
+        self._warnings = WarnOnce()
 
     def episodes(self) -> list[EpisodeRef]:
         """Only a record tells which calibration is its own, so any change restamps them all."""
@@ -109,7 +110,7 @@ class DroidSource(Source):
         if skips and not found and not self._options.keep_uncalibrated:
             raise skips[0]
         if skips:
-            self._oddities.warn(
+            self._warnings.warn(
                 "Exterior cameras without calibration get no gripper, and are tracked with uniform "
                 "queries. An episode's metadata lists its calibrated ones under `calibration`."
             )

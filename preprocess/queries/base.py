@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.checks import check_fields
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.formats import recorded_fields
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Tracks
@@ -79,25 +81,11 @@ class Strategy(ABC):
 
     def settings(self) -> dict[str, Any]:
         """All that shapes the result, as JSON values."""
-        values = {field.name: _as_json(getattr(self, field.name)) for field in fields(self)}
+        values = {name: _as_json(value) for name, value in recorded_fields(self).items()}
         return {"strategy": type(self).__name__, **values}
 
-    def _require_counts(self, *names: str, least: int = 1) -> None:
-        for name in names:
-            value = getattr(self, name)
-            if not isinstance(value, int) or value < least:
-                raise InputError(
-                    f"{type(self).__name__} queries have {name}={value!r}. "
-                    f"Give a whole number of at least {least}."
-                )
-
-    def _require_positive(self, *names: str) -> None:
-        for name in names:
-            value = getattr(self, name)
-            if not isinstance(value, int | float) or not value > 0:
-                raise InputError(
-                    f"{type(self).__name__} queries have {name}={value!r}. Give a number above 0."
-                )
+    def _check(self, *positive: str, **least: int) -> None:
+        check_fields(self, f"In {type(self).__name__} queries, ", positive, **least)
 
     def _require_strategies(self, *values: object) -> None:
         for value in values:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.preprocess.queries.base import Queries, Strategy, View
 from trackpolicy.preprocess.queries.spread import Uniform
 
@@ -23,8 +23,7 @@ class Combine(Strategy):
         if not self.parts:
             raise InputError("Combine queries have no parts. List at least one strategy.")
         self._require_strategies(*self._parts())
-        if self.total is not None:
-            self._require_counts("total")
+        self._check(total=1)
 
     def spans(self, view: View) -> list[range]:
         first, *others = (part.spans(view) for part in self._parts())
@@ -87,10 +86,7 @@ class Reseed(Strategy):
     length: int | None = None
 
     def __post_init__(self) -> None:
-        self._require_strategies(self.strategy)
-        self._require_counts("every")
-        if self.length is not None:
-            self._require_counts("length", least=self.every)
+        self._check(every=1, length=self.every)
 
     def spans(self, view: View) -> list[range]:
         length = self.length or 2 * self.every

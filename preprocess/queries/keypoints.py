@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.queries.base import Queries, Strategy, View, known_tracks
@@ -26,8 +26,7 @@ class Keypoints(Strategy):
     optional: bool = False  # an episode without them gives no points instead of failing
 
     def __post_init__(self) -> None:
-        if self.scale is not None:
-            self._require_positive("scale")
+        self._check("scale")
 
     def choose(self, view: View) -> Queries:
         known = self.tracks(view.episode, view.camera)
@@ -74,9 +73,7 @@ class Around(Strategy):
     group: str = "around"
 
     def __post_init__(self) -> None:
-        self._require_counts("count", least=0)
-        self._require_strategies(self.keypoints)
-        self._require_positive("sigma")
+        self._check("sigma")
 
     def choose(self, view: View) -> Queries:
         centres = np.repeat(_visible_at_start(self.keypoints, view), self.count, axis=0)
@@ -92,8 +89,7 @@ class Along(Strategy):
     group: str = "along"
 
     def __post_init__(self) -> None:
-        self._require_counts("count", least=0)
-        self._require_strategies(self.keypoints)
+        self._check()
 
     def choose(self, view: View) -> Queries:
         ends = _visible_at_start(self.keypoints, view)
@@ -110,8 +106,7 @@ class WhenVisible(Strategy):
     at_least: int = 1
 
     def __post_init__(self) -> None:
-        self._require_counts("at_least", least=0)
-        self._require_strategies(self.strategy, self.keypoints)
+        self._check()
 
     def spans(self, view: View) -> list[range]:
         visible = self.keypoints.tracks(view.episode, view.camera).visible[view.span]

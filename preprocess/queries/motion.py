@@ -22,7 +22,7 @@ class Changing(Strategy):
     group: str = "changing"
 
     def __post_init__(self) -> None:
-        self._require_counts("count")
+        self._check(count=1)
 
     def choose(self, view: View) -> Queries:
         frames, (height, width) = view.frames, view.size
@@ -57,9 +57,7 @@ class Moving(Strategy):
     group: str = "moving"
 
     def __post_init__(self) -> None:
-        self._require_counts("rounds")
-        self._require_positive("min_travel", "sigma")
-        self._require_strategies(self.candidates)
+        self._check("min_travel", "sigma", rounds=1)
 
     def spans(self, view: View) -> list[range]:
         return self.candidates.spans(view)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size
 from trackpolicy.preprocess.queries.base import Queries, Strategy, View
 
@@ -20,7 +20,7 @@ class _Spread(Strategy):
     region: Sequence[float] = (0.0, 0.0, 1.0, 1.0)
 
     def __post_init__(self) -> None:
-        self._require_counts("count")
+        self._check(count=1)
         try:
             left, top, right, bottom = self.region
             valid = 0 <= left < right <= 1 and 0 <= top < bottom <= 1

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.tracks import Tracks
 
 

@@ -1,12 +1,14 @@
 """Lucas-Kanade from frame to frame, corrected against each point's first appearance."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.checks import check_fields
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.formats import as_record
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.trackers.anchors import Anchors, Pose
@@ -35,13 +37,10 @@ class KltTracker(Tracker):
     max_error: float = 1.0  # pixels by which the forward-backward check may miss
 
     def __post_init__(self) -> None:
-        if not isinstance(self.window, int) or self.window < 7:
-            raise InputError(f"tracker.window is {self.window!r}. Give 7 or more whole pixels.")
-        if not isinstance(self.max_error, int | float) or not self.max_error > 0:
-            raise InputError(f"tracker.max_error is {self.max_error!r}. Give pixels above 0.")
+        check_fields(self, "tracker.", ["max_error"], window=7)
 
     def settings(self) -> dict[str, Any]:
-        return {"name": "klt", "version": _VERSION, **asdict(self)}
+        return {"name": "klt", "version": _VERSION, **as_record(self)}
 
     def track(self, frames: Frames, queries: np.ndarray) -> Tracks:
         queries = checked_queries(frames, queries)

@@ -12,7 +12,7 @@ from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
 
 
-@pytest.fixture(params=["0.1.0"])
+@pytest.fixture(params=["0.1.0", "checkpoint-2-policy-2"])
 def released(request, tmp_path, monkeypatch):
     """A copy of one release's files, as the working folder."""
     folder = shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "released")

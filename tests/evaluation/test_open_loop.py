@@ -7,7 +7,7 @@ from support.commands import overrides, train, write_replay_buffer
 from support.frames import read_indices
 from support.stores import counting_episode, ingest
 from trackpolicy.cli import main
-from trackpolicy.evaluation.open_loop import Replay, evaluate_open_loop
+from trackpolicy.evaluation.open_loop import HeldOut, evaluate_open_loop
 
 
 class Counter:
@@ -31,9 +31,9 @@ class Counter:
 @pytest.mark.parametrize(("stride", "latency"), [(1, 0), (2, 1)])
 def test_each_prediction_meets_the_action_of_its_own_step(tmp_path, stride, latency):
     store = ingest([counting_episode(70), counting_episode(4, 200)], tmp_path / "store")
-    replay = Replay({"front": "image"}, stride)
+    held_out = HeldOut(list(store), {"front": "image"}, stride)
 
-    result = evaluate_open_loop(Counter(stride, latency), list(store), replay, 1, tmp_path)
+    result = evaluate_open_loop(Counter(stride, latency), held_out, 1, tmp_path)
 
     assert result["action_error_by_dimension"] == {"far": 0, "near": 0.5}
     assert result["steps"] == 74 // stride - 2 * latency

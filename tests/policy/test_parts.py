@@ -17,27 +17,28 @@ from support.policies import RESNET, VIT, fit, write_text_encoder
 from support.runs import checkpoint, metric
 from support.stores import ingest
 from trackpolicy.cli import main
-from trackpolicy.cli.config import plain
-from trackpolicy.datasets.augment import Augmentation
-from trackpolicy.datasets.batches import Batches
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.future_tracks import FutureTracks
 from trackpolicy.datasets.images import resize_points
-from trackpolicy.datasets.splits import SplitRule
+from trackpolicy.datasets.loading.batches import Batches
+from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.settings import DataSettings
+from trackpolicy.datasets.loading.splits import SplitRule
+from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
+from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.training_data import DataSettings, Ingredient, TrainingData
 from trackpolicy.demo.drawing import draw
 from trackpolicy.demo.scene import DemoScene
 from trackpolicy.demo.source import DemoSource
+from trackpolicy.pipeline.config import plain
 from trackpolicy.policy import load_policy
 from trackpolicy.policy.building import build_module
+from trackpolicy.policy.deploy.export import read_predictor
 from trackpolicy.policy.encoders.backbone import TimmEncoder
 from trackpolicy.policy.encoders.tokens import PointTokens
-from trackpolicy.policy.export import read_predictor
+from trackpolicy.policy.features.language import TextEncoder
 from trackpolicy.policy.heads.diffusion import DiffusionHead
 from trackpolicy.policy.heads.flow import FlowHead
 from trackpolicy.policy.heads.transformer import TransformerHead
-from trackpolicy.policy.language import TextEncoder
 
 RED, BLUE = (f"Carry the {colour} block to the green pad." for colour in ("red", "blue"))
 TOKENS = ["inputs=[image,agent_pos,truth]", "policy.tokens=[truth]"]
@@ -210,13 +211,13 @@ def test_a_known_track_set_gives_each_window_its_own_points(demo):
         image_size=size,
         split=SplitRule(val_ratio=0),
     )
-    data = TrainingData([Ingredient(store)], settings)
+    data = TrainingData([WeightedStore(store)], settings)
     batch = Batches(data.spec, data.train, [1], len(data.train[0]), seed=0)[0]
     shifted = replace(data.spec, augmentation=Augmentation(shift=0.1))
 
     hidden = sum((~episode.tracks("image", "truth").visible).sum() for episode in store)
-    assert (~batch["visible"]["truth"][:, -1]).sum() == hidden > 0
-    for obs in (batch["obs"], Batches(shifted, data.train, [1], 16, seed=0)[0]["obs"]):
+    assert (~batch.visible["truth"][:, -1]).sum().item() == hidden > 0
+    for obs in (batch.obs, Batches(shifted, data.train, [1], 16, seed=0)[0].obs):
         ring = obs["truth"][:, :, 8:12].mean(axis=2)  # four points around the gripper
         np.testing.assert_allclose(ring, obs["agent_pos"], atol=1e-3)
 
@@ -270,7 +271,7 @@ def test_a_predictor_answers_in_the_pixels_of_any_frame(predictor):
     queries, answers = np.array([[[3.0, 4.0], [30.0, 20.0]]]), []
     for size in ((24, 40), (96, 60)):
         points = torch.tensor(resize_points(queries, (24, 40), size)).float()
-        xy, _ = network.predict(torch.full((1, *size, 3), 90, dtype=torch.uint8), points)
+        xy, _ = network.predict(torch.full((1, *size, 3), 90, dtype=torch.uint8), points, None)
         answers.append(resize_points(xy.detach().numpy(), size, (24, 40)))
     np.testing.assert_allclose(*answers, atol=1e-3)
 
@@ -291,9 +292,9 @@ def test_a_guided_policy_reads_a_predictor_that_it_leaves_unchanged(demo, predic
 def test_a_guide_asks_about_an_input_where_it_lies_in_the_frame(demo, predictor, tmp_path):
     words = ("+data.image_points.agent_pos.camera=image", "policy.guide_grid=0", "encoder=none")
     policy, asked = load_policy(fit(demo, tmp_path, *words, *guided(predictor))), []
-    inner = policy._network.predictor
-    predict = inner.predict
-    inner.predict = lambda frames, queries, *_: asked.append(queries) or predict(frames, queries)
+    (inner,) = policy._network.guides
+    predict = inner._predict
+    inner._predict = lambda *given: asked.append(given[1]) or predict(*given)
     seen = history(agent_pos=np.array([[[0.0, 0.0], [40.0, 19.0]]]))
 
     chunks = [policy.predict(seen), policy.predict(seen | {"image": ~seen["image"]})]
@@ -335,22 +336,24 @@ def test_a_predictor_is_fine_tuned_on_another_camera(demo, predictor, tmp_path, 
 
 def test_episodes_without_actions_are_left_out_when_they_teach_nothing(demo):
     settings = DataSettings(split=SplitRule(action_episodes=1))
-    data = TrainingData([Ingredient(EpisodeStore(demo))], settings)
-    assert Batches(data.spec, data.train, [1], 16, seed=0)[0]["action_mask"].any(axis=1).all()
+    data = TrainingData([WeightedStore(EpisodeStore(demo))], settings)
+    assert Batches(data.spec, data.train, [1], 16, seed=0)[0].action_mask.any(dim=(1, 2)).all()
 
 
 def test_episodes_that_lend_only_video_fill_half_of_a_batch_and_hide_their_state(demo):
     settings = DataSettings(split=SplitRule(val_ratio=0, action_episodes=1))
-    data = TrainingData([Ingredient(EpisodeStore(demo), tracks=FutureTracks("klt"))], settings)
+    data = TrainingData(
+        [WeightedStore(EpisodeStore(demo), tracks=FutureTracks(name="klt"))], settings
+    )
     [acting] = (e for e in EpisodeStore(demo) if e.id not in data.splits[0].action_free)
 
     batch = Batches(data.spec, data.train, [1], 2 * len(acting), seed=0)[0]
 
-    state, told = batch["obs"]["agent_pos"][:, -1], batch["action_mask"].any(axis=1)
-    assert told.mean() == 0.5 and np.array_equal(batch["present"]["agent_pos"], told)
+    state, told = batch.obs["agent_pos"][:, -1], batch.action_mask.any(dim=(1, 2))
+    assert told.float().mean() == 0.5 and np.array_equal(batch.present["agent_pos"], told)
     assert sorted(state[told].tolist()) == sorted(acting.array("agent_pos").tolist())
-    assert not state[~told].any() and batch["tracks"]["image"]["visible"][~told].any()
-    fitted = data.spec.robots[0].statistics["agent_pos"]["mean"]
+    assert not state[~told].any() and batch.tracks["image"].visible[~told].any()
+    fitted = data.spec.embodiments[0].statistics["agent_pos"]["mean"]
     np.testing.assert_allclose(fitted, state[told].mean(axis=0), rtol=1e-5)
 
 

@@ -37,7 +37,6 @@ def test_a_config_stands_alone_and_gives_the_tuned_defaults(name, tracker_class)
     assert vars(tracker) == vars(tracker_class(str(checkpoint)))
     settings = json.loads(json.dumps(tracker.settings()))
     assert (settings["checkpoint_sha256"], settings["precision"]) == (sha256(checkpoint), "bf16")
-    assert "windows" in settings["long_episodes"]
     assert checkpoint.name not in str(settings)
     options = set(OmegaConf.create(text)) - {"_target_", "checkpoint", "device"}
     assert options <= set(settings)

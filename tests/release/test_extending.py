@@ -14,6 +14,7 @@ from support.commands import ROOT, TRAIN_PY, run
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.demo.source import DemoSource
+from trackpolicy.pipeline import configure, train
 from trackpolicy.policy import load_policy
 
 PAGE = (ROOT / "docs/extending.md").read_text("utf-8")
@@ -43,11 +44,11 @@ def write_takes(folder, count):
 def test_the_page_shows_each_file_of_the_example_as_it_is():
     files = [*ROOT.glob("examples/my_lab/*.py"), *ROOT.glob("examples/configs/*/*.yaml")]
 
-    assert len(files) == 6
+    assert len(files) == 8
     assert {file.read_text("utf-8") for file in files} <= {*blocks("python"), *blocks("yaml")}
 
 
-def test_a_reader_a_tracker_and_a_head_from_outside_make_a_policy(tmp_path, monkeypatch):
+def test_a_reader_a_tracker_a_head_and_a_network_from_outside_make_a_policy(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     recorded = write_takes(tmp_path / "PATH", 3)
     setting, *command = shlex.split(blocks("sh")[0].replace("\\\n", ""))
@@ -69,9 +70,26 @@ def test_a_reader_a_tracker_and_a_head_from_outside_make_a_policy(tmp_path, monk
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path / "examples")
-    with pytest.raises(InputError, match=r"allow_targets=\['my_lab.head.MlpHead'\]"):
+    with pytest.raises(InputError, match=r"allow_targets=\['my_lab.network.GruNetwork'\]"):
         load_policy("RUN_DIR/policy")
-    assert "my_lab.head" not in sys.modules
+    assert "my_lab.network" not in sys.modules
     exec(blocks("python")[0], loaded := {})
     action = loaded["policy"].act({"image": frames[:2], "state": state[:2]})
     assert action.shape == (2, 2) and np.isfinite(action).all() and (action[0] != action[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("encoder=resnet18", "does not read policy.encoder"),
+        ("policy.origin=agent_pos", "does not read policy.origin"),
+        ("policy.tracks=auxiliary", "has no auxiliary loss"),
+        ("network._target_=torch.nn.Identity", "must subclass"),
+    ],
+)
+def test_a_setting_that_a_network_would_ignore_is_refused(tmp_path, monkeypatch, word, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    words = ("network=gru", "reader.episodes=2", "tracker=none", word)
+    with pytest.raises(InputError, match=message):
+        train(configure(*words, config_dir=ROOT / "examples/configs"))

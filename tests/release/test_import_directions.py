@@ -9,14 +9,24 @@ from pathlib import Path
 
 from support.commands import ROOT, run
 
+LOWEST = {"common", "datasets"}
+MIDDLE = {"preprocess", "policy", "evaluation", "demo", "tools"}
 MAY_IMPORT = {
-    "datasets": set(),
-    "preprocess": {"datasets"},
-    "policy": {"datasets"},
-    "evaluation": {"datasets", "policy"},
-    "demo": {"datasets"},
-    "tools": {"datasets", "preprocess"},
-    "cli": {"datasets", "preprocess", "policy", "evaluation", "demo", "tools", "train"},
+    "common": set(),
+    "datasets": {"common"},
+    "preprocess": LOWEST,
+    "policy": LOWEST,
+    "evaluation": LOWEST | {"policy"},
+    "demo": LOWEST,
+    "tools": LOWEST | {"preprocess"},
+    "configs": LOWEST | MIDDLE,
+    "pipeline": LOWEST | MIDDLE | {"configs"},
+    "cli": LOWEST | MIDDLE | {"configs", "pipeline", "train"},
+}
+# Within a package, from the top. Those in one string do not import each other.
+LAYERS = {
+    "policy": ["deploy", "networks", "features", "encoders heads"],
+    "datasets": ["loading", "store", "sources", "spec video"],
 }
 
 
@@ -34,6 +44,18 @@ def test_exactly_the_forbidden_imports_are_reported(tmp_path):
         module = other if other == "train" else f"{other}.leaf"
         lazy_import = f"def use():\n    import trackpolicy.{module}\n"
         (checkout / folder / f"uses_{other}.py").write_text(lazy_import)
+    upward = {("policy.deploy", "datasets.store"), ("policy.deploy", "datasets.sources")}
+    inner = set(upward)
+    for package, layers in LAYERS.items():
+        depth = {f"{package}.{name}": n for n, names in enumerate(layers) for name in names.split()}
+        inner |= set(itertools.permutations(depth, 2))
+        upward |= {(a, b) for a, b in itertools.permutations(depth, 2) if depth[a] >= depth[b]}
+    for folder, other in inner:
+        (place := checkout / folder.replace(".", "/")).mkdir(exist_ok=True)
+        (place / "leaf.py").touch()
+        (place / f"takes_{other.replace('.', '_')}.py").write_text(
+            f"import trackpolicy.{other}.leaf"
+        )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     output = run(
@@ -42,4 +64,6 @@ def test_exactly_the_forbidden_imports_are_reported(tmp_path):
 
     reported = set(re.findall(r"trackpolicy\.(\w+)\.uses_(\w+) ->", output))
     assert reported == {(a, b) for a, b in pairs if b not in MAY_IMPORT[a]}, output
+    reported = set(re.findall(r"trackpolicy\.([\w.]+)\.takes_(\w+) ->", output))
+    assert reported == {(a, b.replace(".", "_")) for a, b in upward}, output
     assert "trackpolicy.unplaced" in output

@@ -51,6 +51,18 @@ PUBLIC = {
     "datasets.video.write_video": "path, frames, fps",
     "datasets.windows.WindowDataset": "store, n_obs_steps=2, horizon=16",
     "datasets.windows.WindowDataset.batch": "self, indices",
+    "pipeline.InputError": None,
+    "pipeline.configure": "*overrides, config_dir=None",
+    "pipeline.evaluate": "cfg",
+    "pipeline.prepare": "cfg",
+    "pipeline.train": "cfg",
+    "policy.networks.Batch": None,
+    "policy.networks.DataSpec": None,
+    "policy.networks.Network": "spec",
+    "policy.networks.Network.forward": "self, batch",
+    "policy.networks.Network.sample": "self, batch, generator",
+    "policy.networks.Normalizer": "spec, key",
+    "policy.networks.Normalizer.invert": "self, values, embodiment",
     "policy.Policy.act": "self, observation",
     "policy.Policy.predict": "self, history, *, previous_action=None, seed=0",
     "policy.Policy.reset": "self, seed=0",
@@ -91,6 +103,8 @@ TARGETS = {
     "policy.heads.flow.FlowHead": "width depth steps draws temperature",
     "policy.heads.motion.MotionHead": "width depth",
     "policy.heads.transformer.TransformerHead": "width depth heads",
+    "policy.networks.mlp.MlpNetwork": "head width",
+    "policy.networks.track_predictor.TrackPredictor": "head encoder width",
     "preprocess.droid.DroidSource": "path calibration cameras",
     "preprocess.queries.Along": "keypoints count group",
     "preprocess.queries.Around": "keypoints count sigma group",
@@ -167,6 +181,7 @@ def test_targets_keep_their_options(name):
 
 def test_every_target_in_the_configs_is_pinned():
     configs = "".join(file.read_text("utf-8") for file in ROOT.glob("configs/**/*.yaml"))
+    configs += OmegaConf.to_yaml(find("configs.schema.Config"))
 
     assert set(re.findall(r"_target_: trackpolicy\.([\w.]+)", configs)) <= TARGETS.keys()
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from support.frames import painted_frames
-from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder

@@ -14,10 +14,9 @@ from support.exports import FRONT, LENGTHS, WRIST, random_segment, varied_store
 from support.footage import filmed, store_of
 from support.frames import painted_frames, read_indices
 from trackpolicy.cli import main
-from trackpolicy.datasets import track_columns
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.tools import spool
+from trackpolicy.datasets.sources import track_columns
+from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.tools.clean import Exclusions
 from trackpolicy.tools.export import export, lerobot, lerobot_videos, replay_buffer, tables
 from trackpolicy.tools.recordings import Recordings
@@ -89,11 +88,10 @@ def test_an_export_ingests_as_the_store_it_came_from(
     assert read_indices(frames) == list(range(100, 139))
 
 
-def test_npz_comes_back_equal_with_its_one_track_set(store, tmp_path):
+def test_npz_comes_back_equal_with_its_one_track_set(store, tmp_path, monkeypatch):
     export(store.path, "npz", tmp_path / "out", tracks=["marks"])
     expected = list(Recordings(store.path))
-    for episode in expected:
-        episode.track_sets = ["marks"]
+    monkeypatch.setattr(Episode, "track_sets", ["marks"])
     assert_same_episodes(Recordings(tmp_path / "out"), expected)
     with np.load(tmp_path / "out/episode_000001.npz") as file:
         assert (file["episode_idx"], read_indices(file["images_wrist"])[0]) == (1, 119)
@@ -139,8 +137,7 @@ def test_a_replay_buffer_is_flat_zarr_v2(store, tmp_path):
     assert read_indices(root["data/obs.front"][:]) == list(range(39))
 
 
-def test_lerobots_statistics_are_those_of_all_steps(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_BLOCK_VALUES", 10)
+def test_lerobots_statistics_are_those_of_all_steps(store, tmp_path):
     export(store.path, "lerobot", tmp_path / "out", state=["obs/gripper_pos", "pose"])
     info, stats = (
         json.loads((tmp_path / f"out/meta/{n}.json").read_text()) for n in ("info", "stats")

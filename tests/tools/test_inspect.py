@@ -47,14 +47,18 @@ def test_a_source_and_its_store_are_described_alike(tmp_path, takes):
 
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=24))
-def test_statistics_stay_exact_beyond_memory(tmp_path_factory, values):
+def test_statistics_do_not_depend_on_how_steps_are_cut_into_episodes(values):
     rows = np.array(values[: len(values) // 2 * 2], np.float32).reshape(-1, 2)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(summaries, "_BLOCK_VALUES", 6)
-        numbers = summaries.Numbers((2,), rows.dtype, tmp_path_factory.mktemp("rows") / "0")
-        for piece in np.array_split(rows, 3):
-            numbers.add(piece)
-        assert_as_numpy(numbers.result(), rows)
+    numbers = summaries.Numbers((2,))
+    for piece in np.array_split(rows, min(3, len(rows))):
+        numbers.add(piece)
+    assert_as_numpy(numbers.result(), rows)
+
+
+def test_large_integers_keep_their_extremes():
+    numbers = summaries.Numbers(())
+    numbers.add(2**60 + np.array([3, 1, 2]))
+    assert (numbers.result()["min"], numbers.result()["max"]) == (2**60 + 1, 2**60 + 3)
 
 
 def test_it_holds_one_episode_at_a_time(tmp_path):
@@ -62,7 +66,7 @@ def test_it_holds_one_episode_at_a_time(tmp_path):
     write_takes(tmp_path, [{"action": np.ones((20, 2)), "depth": depth}] * 30)
     inspect(tmp_path / "e0.h5")  # so that imports are not counted
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(summaries, "_BLOCK_VALUES", 2**16)
+        patch.setattr("trackpolicy.common.statistics._SAMPLE_VALUES", 2**16)
         tracemalloc.start()
         stats = inspect(tmp_path, stats=True)["keys"]["depth"]["stats"]
         peak = tracemalloc.get_traced_memory()[1]

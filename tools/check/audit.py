@@ -8,9 +8,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.store import is_store
-from trackpolicy.datasets.store.store import require_store
+from trackpolicy.datasets.store.format import require_store
 from trackpolicy.tools.check.actions import Actions
 from trackpolicy.tools.check.contents import Contents
 from trackpolicy.tools.check.duplicates import Duplicates
@@ -21,7 +22,6 @@ from trackpolicy.tools.check.timing import clock_faults, miscounts
 from trackpolicy.tools.check.tracks import track_faults
 from trackpolicy.tools.check.values import ConstantColumns, not_finite
 from trackpolicy.tools.check.video import Footage, video_faults, watch
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.recordings import Recordings, Unreadable
 from trackpolicy.tools.terminal import with_progress
 

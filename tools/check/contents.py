@@ -4,8 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check.findings import WARNING, Finding
-from trackpolicy.tools.recording import Recording
 
 _LANGUAGE = re.compile(r"instruction|(^|[./])(language|prompt|task|task_index|task_description)$")
 

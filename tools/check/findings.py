@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.names import suggest
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import suggest
 
 ERROR, WARNING = "error", "warning"
 

@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Iterator
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.recording import Recording
+from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding
-from trackpolicy.tools.recording import Recording, explained
+from trackpolicy.tools.source_recording import explained
 
 # A store keeps only the message of a failure, so that is what tells its kind.
 _MISCOUNT = re.compile(r"has \d+ (rows|frames|entries)\b.*\b(steps|rows)")
@@ -37,10 +38,10 @@ class StoreIntegrity:
         self._seen: set[str] = set()
 
     def verify(self, episode: Recording) -> Iterator[Finding]:
-        assert episode.stored is not None
+        assert isinstance(episode, Episode)
         try:
             with explained():
-                episode.stored.verify()
+                episode.verify()
         except InputError as error:
             yield damaged(error, episode.id)
         record = self._store.index.records[episode.id]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.actions import flatten, is_numeric
 from trackpolicy.tools.check.findings import WARNING, Finding
-from trackpolicy.tools.recording import Recording
 
 ACTION = "action"
 

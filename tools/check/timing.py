@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.terminal import counted
 
 _CLOCK = re.compile(r"(^|[./])(timestamps?|time)$")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.check.findings import WARNING, Finding, at_steps
-from trackpolicy.tools.recording import Recording
 
 _GRIPPER = "gripper"
 _IMPORTED = "imported"  # a tracker's points that came with the source

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from trackpolicy.datasets.images import resize
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
-from trackpolicy.tools.recording import Recording
 
 _THUMBNAIL_SIDE = 128  # at most; averaging removes noise, yet a small moving object still shows
 _BLACK_MEAN, _BLACK_PEAK = 8, 32  # of 255

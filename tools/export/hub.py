@@ -4,27 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError, import_extra
 
 
 class HubRepository:
     """A data set repository. Construction checks all it can, so that no long export is in vain."""
 
     def __init__(self, name: str, *, public: bool, overwrite: bool) -> None:
-        try:
-            from huggingface_hub import HfApi
-        except ImportError as error:
-            raise InputError(
-                f"--push needs huggingface_hub, which failed to import ({error}). "
-                "Run pip install '.[hub]' in the checkout."
-            ) from error
+        hub = import_extra("huggingface_hub", "hub")
         from huggingface_hub.utils import HFValidationError, validate_repo_id
 
         try:
             validate_repo_id(name)
         except HFValidationError as error:
             raise InputError(f"--push {name} is not of the form OWNER/NAME. {error}") from error
-        self._api, self._public, self._overwrite = HfApi(), public, overwrite
+        self._api, self._public, self._overwrite = hub.HfApi(), public, overwrite
         with _explained(f"Cannot push to {name}"):
             user = self._api.whoami()["name"]
             self.name = name if "/" in name else f"{user}/{name}"

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.files import write_json
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import write_json
 from trackpolicy.datasets.sources.exported import Renaming
-from trackpolicy.datasets.store.schema import ArraySchema
+from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.tools.export.lerobot_stats import ArrayStats, PixelStats
 from trackpolicy.tools.export.lerobot_videos import FILE_MEGABYTES, VideoFiles
 from trackpolicy.tools.export.tables import ParquetFiles, Plan, Rows, exported_names
@@ -92,7 +92,7 @@ class _Writer:
         self._arrays |= dict.fromkeys(_INDICES, ArraySchema("int64", (), None))
         self._pixel_stats = {camera: PixelStats() for camera in plan.cameras}
         self._array_stats = {
-            name: stack.enter_context(closing(ArrayStats(array.shape or (1,), folder)))
+            name: ArrayStats(array.shape or (1,))
             for name, array in self._arrays.items()
             if array.dtype != "str" and len(array.shape) < 2 and not name.startswith("tracks.")
         }

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trackpolicy.common.files import json_value
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.exported import NOTES, NOTES_AT_ONCE, NOTES_VERSION, Renaming
-from trackpolicy.datasets.track_columns import describe
+from trackpolicy.datasets.sources.track_columns import describe
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.tools.recording import Recording
 
 
 class NotesWriter:
@@ -49,7 +50,7 @@ class NotesWriter:
             "columns": recording.columns,
             "tracks": tracks,
         }
-        text = json.dumps(notes, default=_plain)
+        text = json.dumps(notes, default=json_value)
         self._waiting.append({"id": recording.id, "length": len(recording), "notes": text})
         if len(self._waiting) == NOTES_AT_ONCE:
             self._flush()
@@ -62,7 +63,3 @@ class NotesWriter:
         if self._waiting:
             self._writer.write_table(pa.Table.from_pylist(self._waiting, self._schema))
             self._waiting = []
-
-
-def _plain(value: object) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -1,4 +1,4 @@
-"""One NPZ file for each episode, in the layout that `datasets.sources.npz` describes and reads."""
+"""One NPZ file for each episode, as `datasets.sources.npz.source` describes and reads it."""
 
 import logging
 import zipfile
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.exported import Renaming
-from trackpolicy.datasets.sources.npz import GRIPPER, IMPORTED, TRACKED
+from trackpolicy.datasets.sources.npz.source import GRIPPER, IMPORTED, TRACKED
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.notes import NotesWriter
 from trackpolicy.tools.export.survey import Selection, Survey, blamed_on
-from trackpolicy.tools.recording import Recording
 
 log = logging.getLogger(__name__)
 

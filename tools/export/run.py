@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.names import suggest
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import suggest
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.exported import Renaming
-from trackpolicy.datasets.track_columns import to_columns, track_key
+from trackpolicy.datasets.sources.track_columns import to_columns, track_key
 from trackpolicy.tools.export import hf, lerobot, npz, replay_buffer
 from trackpolicy.tools.export.card import write_card
 from trackpolicy.tools.export.hub import HubRepository
@@ -22,7 +23,6 @@ from trackpolicy.tools.export.notes import NotesWriter
 from trackpolicy.tools.export.survey import Selection, Survey, blamed_on, readable, survey
 from trackpolicy.tools.export.tables import Plan, Rows
 from trackpolicy.tools.output import check_output, output_folder
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.recordings import Recordings
 
 log = logging.getLogger(__name__)

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.fields import default_inputs
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import suggest
 from trackpolicy.datasets.images import Size
-from trackpolicy.datasets.names import suggest
-from trackpolicy.datasets.store.schema import ArraySchema, Schema
-from trackpolicy.datasets.track_columns import slots_needed, to_columns, track_key
+from trackpolicy.datasets.recording import Recording
+from trackpolicy.datasets.sources.track_columns import slots_needed, to_columns, track_key
+from trackpolicy.datasets.spec.fields import default_inputs
+from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.tables import Plan
 from trackpolicy.tools.keys import selects
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.recordings import Recordings, Unreadable
 
 log = logging.getLogger(__name__)

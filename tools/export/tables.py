@@ -7,14 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.images import Size
-from trackpolicy.datasets.store.schema import ArraySchema
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.images import Size, encode_png
+from trackpolicy.datasets.spec.schema import ArraySchema
 
 _FILE_BYTES = 100 * 2**20  # a file ends with the episode that takes it past this
 _GROUP_BYTES = 32 * 2**20  # of raw frames in a row group
@@ -95,7 +94,7 @@ class ParquetFiles:
         group = int(np.clip(_GROUP_BYTES // row_bytes, 1, _GROUP_ROWS)) if images else length
         for start in range(0, length, group):
             columns = {
-                name: pa.array([_png(frame) for frame in islice(frames, group)], _IMAGE)
+                name: pa.array([(encode_png(one), None) for one in islice(frames, group)], _IMAGE)
                 for name, (_, frames) in images.items()
             }
             columns |= {key: arrow_column(rows[start:][:group]) for key, rows in arrays.items()}
@@ -118,8 +117,3 @@ class ParquetFiles:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer = pq.ParquetWriter(path, table.schema)
         self._writer.write_table(table)
-
-
-def _png(frame: np.ndarray) -> dict[str, bytes | None]:
-    _, encoded = cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
-    return {"bytes": encoded.tobytes(), "path": None}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check import ERROR, WARNING, Finding
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.recordings import Recordings
 from trackpolicy.tools.report.histograms import ActionSteps, length_histogram
 

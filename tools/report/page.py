@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.tools.check import ERROR, Finding, check
 from trackpolicy.tools.output import check_output, output_folder
 from trackpolicy.tools.recordings import Recordings

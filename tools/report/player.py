@@ -14,14 +14,14 @@ import cv2
 import numpy as np
 import simplejpeg
 
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.drawing import PALETTE, draw_text, legible_height
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.fields import default_inputs
 from trackpolicy.datasets.images import Size, resize, resize_points
-from trackpolicy.datasets.store.schema import ArraySchema, Schema
+from trackpolicy.datasets.recording import Recording
+from trackpolicy.datasets.spec.fields import default_inputs
+from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.tracks import inside
 from trackpolicy.datasets.video import write_video
-from trackpolicy.tools.recording import Recording
 from trackpolicy.tools.report.overview import column_names
 
 _SUBPIXELS = 8  # track positions are int16, in these parts of a video pixel

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import natural_key
+from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import MAX_STEPS
-from trackpolicy.datasets.names import natural_key
-from trackpolicy.datasets.oddities import Oddities
-from trackpolicy.datasets.sources import guards
 from trackpolicy.datasets.sources.lerobot.info import Info, whole_number
 from trackpolicy.datasets.sources.lerobot.table import episode_column, read_records
 
@@ -57,18 +57,18 @@ def read_tasks(root: Path) -> dict[int, str]:
     return tasks
 
 
-def read_entries(info: Info, cameras: list[str], oddities: Oddities) -> dict[int, Entry]:
+def read_entries(info: Info, cameras: list[str], warnings: WarnOnce) -> dict[int, Entry]:
     """The episodes that are both listed and present, in the order of their indices."""
     listed = _listed_episodes(info.root)
     files = dict(sorted(info.data.existing()))
     holders, unreadable = _find_rows(info, files)
     if not listed:
-        oddities.note("unlisted", f"{info.root}/meta lists no episodes. Reading all in the data.")
+        warnings.note("unlisted", f"{info.root}/meta lists no episodes. Reading all in the data.")
         listed = {index: {} for index in holders}
         for error in unreadable.values():  # there is no telling which episodes it held
             raise error
     elif unlisted := holders.keys() - listed.keys():
-        oddities.note(
+        warnings.note(
             "unlisted",
             f"{info.root} has rows of {_some(unlisted)}, which meta/ does not list: not read.",
         )
@@ -101,8 +101,8 @@ def read_entries(info: Info, cameras: list[str], oddities: Oddities) -> dict[int
             f"{info.data.path(min(listed, default=0), 0, 0)}. Finish the download."
         )
     if absent:
-        oddities.note("absent", f"{info.root} lists {_some(absent)} without data: left out.")
-    _check_totals(info, entries, oddities)
+        warnings.note("absent", f"{info.root} lists {_some(absent)} without data: left out.")
+    _check_totals(info, entries, warnings)
     return entries
 
 
@@ -202,7 +202,7 @@ def _share(clips: list[tuple[Clip, int]]) -> None:
         before += rows
 
 
-def _check_totals(info: Info, entries: dict[int, Entry], oddities: Oddities) -> None:
+def _check_totals(info: Info, entries: dict[int, Entry], warnings: WarnOnce) -> None:
     found = {"total_episodes": len(entries)}
     if all(entry.length is not None for entry in entries.values()):
         found["total_frames"] = sum(entry.length or 0 for entry in entries.values())
@@ -212,7 +212,7 @@ def _check_totals(info: Info, entries: dict[int, Entry], oddities: Oddities) -> 
         if info.declared.get(key) not in (None, count, str(count))
     ]
     if wrong:
-        oddities.note("totals", f"In {info.file}, {' and '.join(wrong)}. Reading what is there.")
+        warnings.note("totals", f"In {info.file}, {' and '.join(wrong)}. Reading what is there.")
 
 
 def _some(indices: Any) -> str:

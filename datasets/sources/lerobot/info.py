@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import natural_key
+from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import as_rate
-from trackpolicy.datasets.names import natural_key
-from trackpolicy.datasets.sources import guards
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.sources.lerobot.catalogue import Clip
 from trackpolicy.datasets.video import VideoInfo
 from trackpolicy.datasets.video.timing import nearest_frames

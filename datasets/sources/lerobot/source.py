@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.hashing import stable_hash
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.names import as_patterns, matches
+from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import check_length
-from trackpolicy.datasets.names import as_patterns, matches
-from trackpolicy.datasets.oddities import Oddities
-from trackpolicy.datasets.sources import guards, image_files
+from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.lerobot.catalogue import Entry, read_entries, read_tasks
@@ -55,7 +56,7 @@ class LeRobotSource(Source):
         self._info = Info(self.path)
         self._ignore = as_patterns(ignore)
         self._videos = VideoCameras(video_backend, video_options)
-        self._oddities = Oddities()
+        self._warnings = WarnOnce()
         self._data: DataFile | None = None
 
     @staticmethod
@@ -110,7 +111,7 @@ class LeRobotSource(Source):
     @cached_property
     def _entries(self) -> dict[int, Entry]:
         cameras = [key for key in self._info.filmed() if not matches(key, self._ignore)]
-        return read_entries(self._info, cameras, self._oddities)
+        return read_entries(self._info, cameras, self._warnings)
 
     @cached_property
     def _tasks(self) -> dict[int, str]:
@@ -124,7 +125,7 @@ class LeRobotSource(Source):
         if not len(rows):
             raise InputError(f"{data.path} has no rows of episode {entry.index}. Copy it again.")
         if declared not in (None, len(rows)):
-            self._oddities.note(
+            self._warnings.note(
                 "length",
                 f"{self.path} declares {declared} steps for episode {entry.index}, which has "
                 f"{len(rows)} rows. In every episode, the rows count.",
@@ -139,7 +140,7 @@ class LeRobotSource(Source):
             array = to_array(column, f"{name} in {data.path}")
             if array is None:
                 message = f"{name} in {data.path} is empty, or is neither numbers nor text"
-                self._oddities.note(("unread", name), f"{message}: left out.")
+                self._warnings.note(("unread", name), f"{message}: left out.")
                 continue
             episode.arrays[name] = array
             if array.ndim > 1 and (columns := self._info.column_names(name, array.shape[-1])):
@@ -148,7 +149,7 @@ class LeRobotSource(Source):
                 mistyped.append(f"{name} is {array.dtype}, not {self._info.dtype(name)}")
         if mistyped:
             message = f"{self._info.file} declares wrong types ({'; '.join(mistyped)})."
-            self._oddities.note("dtypes", f"{message} The stored ones are kept.")
+            self._warnings.note("dtypes", f"{message} The stored ones are kept.")
 
     def _add_task(self, episode: SourceEpisode, entry: Entry) -> None:
         indices = _per_row(episode, "task_index")
@@ -160,7 +161,7 @@ class LeRobotSource(Source):
             return
         episode.instruction = next(iter(entry.tasks), None) or None
         if texts:
-            self._oddities.note(
+            self._warnings.note(
                 "tasks",
                 f"{self.path}/meta has no text for a task_index of episode {entry.index}. Such "
                 "episodes take the first task that the episode list gives them, if any.",
@@ -179,7 +180,7 @@ class LeRobotSource(Source):
             rising = (np.diff(times) >= 0).all() and (len(times) == 1 or times[-1] > times[0])
             if rising and np.isfinite(times).all():
                 return times
-            self._oddities.note(
+            self._warnings.note(
                 "clock",
                 f"The timestamps of episode {entry.index} in {entry.data} do not rise. "
                 "Such episodes are timed by their fps.",
@@ -208,7 +209,7 @@ class LeRobotSource(Source):
             if rule:
                 episode.metadata.setdefault("paired_by", {})[name] = rule
                 message = f"{clip.path} disagrees with episode {entry.index}: {finding}."
-                self._oddities.note(rule, f"{message} {_RULES[rule]}")
+                self._warnings.note(rule, f"{message} {_RULES[rule]}")
 
         length = min(map(len, paired.values()), default=episode.length)
         if length < episode.length:
@@ -219,21 +220,21 @@ class LeRobotSource(Source):
             if repeats := length - len(np.unique(frames[:length])):
                 episode.metadata.setdefault("repeated_frames", {})[name] = repeats
                 message = f"{repeats} rows of episode {entry.index} repeat a frame of {name}"
-                self._oddities.note("repeats", f"{message}; metadata['repeated_frames'] counts.")
+                self._warnings.note("repeats", f"{message}; metadata['repeated_frames'] counts.")
         episode.cameras = {name: episode.cameras[name] for name in entry.clips}
 
     def _check_declared(self, name: str, video: VideoInfo) -> None:
         if (dtype := self._info.dtype(name)) != "video":
             message = f"{name} is declared as {dtype!r}, but has video files."
-            self._oddities.note(("dtype", name), f"{message} Reading those.")
+            self._warnings.note(("dtype", name), f"{message} Reading those.")
         shape = self._info.features[name].get("shape")
         sizes = [[*video.size, channels] for channels in (1, 3)]
         if shape and shape not in [*sizes, *(np.roll(size, 1).tolist() for size in sizes)]:
             message = f"{name} is declared as {shape}, but {video.path} is {video.size}"
-            self._oddities.note(("size", name), f"{message}. The file's size is kept.")
+            self._warnings.note(("size", name), f"{message}. The file's size is kept.")
         if re.match(r"gray1[0-6]", video.pixel_format):
             message = f"{video.path} holds depth ({video.pixel_format}), which is read as 8 bits"
-            self._oddities.note(("depth", name), f"{message}. The option `ignore` leaves it out.")
+            self._warnings.note(("depth", name), f"{message}. The option `ignore` leaves it out.")
 
     def _add_images(
         self, episode: SourceEpisode, data: DataFile, name: str, rows: np.ndarray
@@ -270,10 +271,10 @@ class LeRobotSource(Source):
         if cameras:
             episode.metadata["absent_cameras"] = cameras
             message = f"{self.path} declares cameras that have no files: {', '.join(cameras)}."
-            self._oddities.note(("absent", *cameras), f"{message} Reading the rest.")
+            self._warnings.note(("absent", *cameras), f"{message} Reading the rest.")
         if columns := [key for key in absent if key not in cameras]:
             message = f"{data.path} lacks the columns {', '.join(columns)}."
-            self._oddities.note(("absent", *columns), f"{message} Reading the rest.")
+            self._warnings.note(("absent", *columns), f"{message} Reading the rest.")
 
 
 def _pictures(files: Callable[[], Iterator[bytes]], where: str) -> Iterator[np.ndarray | bytes]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import check_array_size, check_length
-from trackpolicy.datasets.sources import guards
 
 _IMAGES_AT_ONCE = 16
 

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.oddities import Oddities
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.video.backends.base import Decoder, DecodingError, Unusable
 from trackpolicy.datasets.video.backends.counting import DecordDecoder, TorchCodecDecoder
 from trackpolicy.datasets.video.backends.ffmpeg import FFmpegDecoder
@@ -15,7 +15,7 @@ from trackpolicy.datasets.video.probe import VideoInfo
 
 __all__ = ["Decoder", "DecodingError", "check_backend", "choose_decoder"]
 
-_fallbacks = Oddities()
+_fallbacks = WarnOnce()
 
 _DECODERS: dict[str, type[Decoder]] = {
     "pyav": PyAVDecoder,

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 from trackpolicy.preprocess.trackers.base import Frames
 from trackpolicy.preprocess.trackers.cotracker.network import Network
 

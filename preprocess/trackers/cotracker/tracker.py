@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -11,7 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.checks import check_fields
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.ranks import current_ranks
 from trackpolicy.datasets.images import Size, as_size
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.trackers.base import Frames, Tracker, checked_queries
@@ -78,9 +79,7 @@ class _CoTracker3(Tracker):
         self.resolution = as_size(self.resolution)
         if any(side % 32 for side in self.resolution):
             raise InputError(f"tracker.resolution={list(self.resolution)} needs multiples of 32.")
-        _require_count("iterations", self.iterations, 1)
-        _require_count("point_batch", self.point_batch, 1)
-        _require_flag("support_grid", self.support_grid)
+        check_fields(self, "tracker.", iterations=1, point_batch=1, window=2)
 
     def settings(self) -> dict[str, Any]:
         self._choose_device()  # so that a wrong one stops the run before any work
@@ -204,7 +203,7 @@ class _CoTracker3(Tracker):
         name = self.device or ("cuda" if gpus else "cpu")
         if name == "cuda" and gpus:
             # A scheduler may show each rank only its own GPU, and ranks may share one.
-            name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % gpus}"
+            name = f"cuda:{current_ranks().local_rank % gpus}"
         known = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
         if name not in known:
             raise InputError(f"tracker.device={name} is not available. Use: {', '.join(known)}.")
@@ -224,17 +223,8 @@ class CoTracker(_CoTracker3):
     backward: bool = False
     window: int = 512
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require_count("window", self.window, 2)
-        _require_flag("backward", self.backward)
-
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {
-            "backward": self.backward,
-            "window": self.window,
-            "long_episodes": "equal windows, carrying over positions and the queries' features",
-        }
+        return super().settings() | {"backward": self.backward, "window": self.window}
 
     def _window(self, length: int) -> int:
         return _even_share(length, self.window)
@@ -253,9 +243,6 @@ class CoTrackerOnline(_CoTracker3):
     """CoTracker3's online model, which streams. Before its query a point is not visible."""
 
     kind = "online"
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"long_episodes": "windows of 16 frames, advancing by 8"}
 
     def _window(self, length: int) -> int:
         return _SHORTEST_WINDOW
@@ -276,13 +263,3 @@ def _even_share(total: int, limit: int) -> int:
 def _is_out_of_memory(error: Exception) -> bool:
     """Only CUDA's allocator has a type for it. The CPU's and the libraries' have only words."""
     return isinstance(error, MemoryError) or any(s in str(error).lower() for s in _OUT_OF_MEMORY)
-
-
-def _require_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int) or value < least:
-        raise InputError(f"tracker.{name}={value} must be a whole number of at least {least}.")
-
-
-def _require_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise InputError(f"tracker.{name}={value} must be true or false.")

@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 
-from trackpolicy.datasets.errors import InputError
+from trackpolicy.common.errors import InputError
 
 log = logging.getLogger(__name__)
 

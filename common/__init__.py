@@ -1,0 +1,1 @@
+"""Errors, files, hashing, names, formats and ranks: nothing about robots."""

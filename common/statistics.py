@@ -1,0 +1,93 @@
+"""Statistics of more values than fit in memory, a block at a time."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+Figures = dict[str, np.ndarray]  # min, max, mean, std and quantiles: one value for each column
+
+_SAMPLE_VALUES = 2_000_000  # quantiles are exact up to here, and from a seeded sample beyond
+
+
+class Summary:
+    """Running moments, and a uniform sample that thins out as it fills.
+
+    Values that are not finite are left out, and a column with no others has NaN as its figures.
+    """
+
+    def __init__(self, columns: int) -> None:
+        self.rows = 0
+        self.counts = np.zeros(columns, np.int64)  # of finite values
+        self._mean, self._squares = np.zeros(columns), np.zeros(columns)
+        self._extremes: list[np.ndarray] = []  # in the values' own type, so integers stay exact
+        self._sample: list[np.ndarray] = []
+        self._sampled = 0
+        self._share = 1.0
+        self._rng = np.random.default_rng(0)
+
+    def add(self, values: np.ndarray) -> None:
+        """`values` is (rows, columns)."""
+        if not len(values):
+            return
+        finite = np.isfinite(values)
+        values = values if finite.all() else np.where(finite, values, np.nan)
+        ends = [*self._extremes, np.fmin.reduce(values), np.fmax.reduce(values)]
+        self._extremes = [np.fmin.reduce(ends), np.fmax.reduce(ends)]
+
+        added = finite.sum(axis=0)
+        total = np.maximum(self.counts + added, 1)
+        mean = np.nansum(values, axis=0, dtype=np.float64) / np.maximum(added, 1)
+        gap = mean - self._mean  # Chan's update, which stays exact far from zero
+        self._squares += np.nansum((values - mean) ** 2, axis=0)
+        self._squares += gap**2 * self.counts * added / total
+        self._mean += gap * added / total
+        self.counts += added
+        self.rows += len(values)
+
+        self._sample.append(self._thinned(values, self._share))
+        self._sampled += self._sample[-1].size
+        while self._sampled > max(_SAMPLE_VALUES, 1000 * values.shape[1]):
+            self._share /= 2
+            self._sample = [self._thinned(np.concatenate(self._sample), 0.5)]
+            self._sampled = self._sample[0].size
+
+    def figures(self, quantiles: Mapping[str, float] = {}) -> Figures:
+        """`quantiles` gives shares by name, as in {"median": 0.5}."""
+        low, high = self._extremes
+        empty = np.where(self.counts, 0, np.nan)
+        std = np.sqrt(self._squares / np.maximum(self.counts, 1)) * (high > low)
+        figures = {"min": low, "max": high, "mean": self._mean + empty, "std": std + empty}
+        if quantiles:
+            sample = np.concatenate(self._sample, dtype=np.float64)
+            sample[:, np.isnan(sample).all(axis=0)] = 0
+            values = np.nanquantile(sample, list(quantiles.values()), axis=0) + empty
+            figures |= zip(quantiles, values, strict=True)
+        return figures
+
+    def _thinned(self, values: np.ndarray, share: float) -> np.ndarray:
+        return values if share == 1 else values[self._rng.random(len(values)) < share]
+
+
+def count_levels(frame: np.ndarray) -> np.ndarray:
+    """int64 (3, 256): how often each level occurs in each channel of uint8 (H, W, 3)."""
+    import cv2
+
+    return np.array(
+        [cv2.calcHist([frame], [c], None, [256], [0, 256]).ravel() for c in range(3)], int
+    )
+
+
+def level_figures(counts: np.ndarray, quantiles: Mapping[str, float] = {}) -> Figures:
+    """What `Summary` would give, exactly, for pixels with these `counts` (columns, 256)."""
+    levels, totals = np.arange(256), counts.sum(axis=1)
+    mean = counts @ levels / totals
+    std = np.sqrt((counts * (levels - mean[:, None]) ** 2).sum(axis=1) / totals)
+
+    def ranked(rank: np.ndarray) -> np.ndarray:
+        return (counts.cumsum(axis=1) > rank[:, None]).argmax(axis=1)
+
+    figures = {"min": ranked(0 * totals), "max": ranked(totals - 1), "mean": mean, "std": std}
+    for name, share in quantiles.items():
+        part, rank = np.modf(share * (totals - 1))
+        figures[name] = (1 - part) * ranked(rank) + part * ranked(rank + 1)
+    return figures

@@ -1,0 +1,12 @@
+# Features side by side, an MLP, and the head that `policy=` chooses. See docs/policies.md.
+_target_: trackpolicy.policy.networks.mlp.MlpNetwork
+head: ${policy.head}
+width: ${policy.width}
+encoder: ${policy.encoder}
+detector: ${policy.detector}
+origin: ${policy.origin}
+tokens: ${policy.tokens}
+point_encoder: ${policy.point_encoder}
+guide_grid: ${policy.guide_grid}
+object: ${policy.object}
+object_jitter: ${policy.object_jitter}

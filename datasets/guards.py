@@ -1,0 +1,98 @@
+"""Checks that every reader makes on files that somebody else wrote."""
+
+import json
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+
+_LFS_HEADER = b"version https://git-lfs"
+
+
+def inside(root: Path, relative: str | Path, start: Path | None = None) -> Path:
+    """The file that metadata names, from `start` (by default `root`), which must lie in `root`.
+
+    The name is judged as written. Links that are really on disk are followed wherever they
+    lead, since that is how a Hugging Face cache or git-annex holds its files.
+    """
+    name = str(relative).replace("\\", "/")
+    above = (start or root).relative_to(root).as_posix()
+    below = PurePosixPath(os.path.normpath(PurePosixPath(above, name)))
+    if below.is_absolute() or ".." in below.parts or "\0" in name or re.match(r"\w+:/", name):
+        raise InputError(
+            f"The data set names {name!r}, which is outside its folder {root}. "
+            "Move that file inside and name it by a relative path."
+        )
+    return root / below
+
+
+def check_file(path: Path) -> Path:
+    """Refuse a file that is absent, empty or a Git LFS pointer."""
+    if not path.is_file():
+        state = "is a link to a missing file" if path.is_symlink() else "is missing"
+        raise InputError(f"{path} {state}. Copy or download it again.")
+    try:
+        with path.open("rb") as file:
+            head = file.read(len(_LFS_HEADER))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    if not head:
+        raise InputError(f"{path} is empty. Copy or download it again.")
+    check_not_pointer(head, path)
+    return path
+
+
+def check_not_pointer(content: bytes, where: object) -> None:
+    if content.startswith(_LFS_HEADER):
+        raise InputError(
+            f"{where} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository."
+        )
+
+
+def episode_bounds(ends: np.ndarray, where: object) -> list[int]:
+    """The first row of each episode and the end of the last, from the row after each one's last."""
+    bounds = np.concatenate([[0], ends if ends.dtype.kind in "iuf" else [np.nan]])
+    if not (np.isfinite(bounds).all() and (np.diff(bounds) >= 0).all() and (bounds % 1 == 0).all()):
+        raise InputError(
+            f"{where} must hold rising whole numbers: the row after each episode's last."
+        )
+    return [int(bound) for bound in bounds]
+
+
+def read_json(path: Path) -> Any:
+    return _parse(_read_text(path), path)
+
+
+def read_jsonl(path: Path) -> list[Any]:
+    """One value for each line that is not blank."""
+    # Not splitlines(), which would also break at a U+2028 inside a string.
+    lines = enumerate(re.split(r"\r\n?|\n", _read_text(path)), 1)
+    return [_parse(line, f"Line {n} of {path}") for n, line in lines if line.strip()]
+
+
+def _read_text(path: Path) -> str:
+    content = check_file(path).read_bytes()
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
+
+
+def _parse(text: str, where: object) -> Any:
+    try:
+        return json.loads(text.lstrip("\ufeff"), object_pairs_hook=_without_conflicts)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not valid JSON: {error}. Repair or restore it.") from error
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in content and content[key] != value:
+            raise ValueError(f"{key!r} is given twice, with different values")
+        content[key] = value
+    return content

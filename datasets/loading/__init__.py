@@ -1,0 +1,1 @@
+"""From stores to training batches: windows, splits, sampling and statistics."""

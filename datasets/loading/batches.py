@@ -1,0 +1,65 @@
+"""Training batches by number."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from trackpolicy.common.hashing import stable_seed
+from trackpolicy.datasets.loading.known_points import read_points
+from trackpolicy.datasets.loading.pools import Endings, pools
+from trackpolicy.datasets.loading.sampling import in_turn, shares, shuffled
+from trackpolicy.datasets.loading.windows import WindowDataset
+from trackpolicy.datasets.spec.batch import Batch, concatenate, make_batch
+from trackpolicy.datasets.spec.data_spec import DataSpec
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Batch k holds samples k * batch_size onwards of one endless, weighted stream.
+
+    Everything in it follows from `seed` and k.
+    """
+
+    spec: DataSpec
+    windows: list[WindowDataset]  # one for each store
+    weights: list[float]
+    batch_size: int
+    seed: int
+    training: bool = True  # otherwise evaluation's view of the frames
+    on_device: bool = False  # leave the pixels for `augment_on_device`
+    endings: Endings = field(default_factory=Endings)
+
+    def __getitem__(self, number: int) -> Batch:
+        rng = np.random.default_rng(stable_seed(self.seed, "batch", number))
+        stores = [store for store, windows in enumerate(self.windows) if len(windows)]
+        weights = [self.weights[store] for store in stores]
+        starts, stops = (shares(k * self.batch_size, weights) for k in (number, number + 1))
+        pieces = [
+            self._piece(store, np.arange(start, stop), rng)
+            for store, start, stop in zip(stores, starts, stops, strict=True)
+            if stop > start
+        ]
+        return replace(concatenate(pieces), seed=stable_seed(self.seed, "noise", number))
+
+    @cached_property
+    def _pools(self) -> list[list[np.ndarray]]:
+        return [pools(windows, self.endings) for windows in self.windows]
+
+    def _piece(self, store: int, positions: np.ndarray, rng: np.random.Generator) -> Batch:
+        spec, windows = self.spec, self.windows[store]
+        if self._pools[store]:
+            indices = in_turn(positions, self._pools[store], self.seed + store)
+        else:
+            indices = shuffled(positions, len(windows), self.seed + store)
+        window = windows.batch(indices, rng)
+        visible = window["visible"] = {}
+        for key in spec.known_points:
+            camera = spec.image_points[key].camera
+            if stored := spec.embodiments[store].schema.cameras.get(camera):
+                read = read_points(windows, indices, key, camera, stored.size)
+                window["obs"][key], visible[key], window["present"][key] = read
+        if spec.uses_language:
+            records = (windows.records[number] for number in windows.locate(indices)[0])
+            window["instruction"] = np.array([record.instruction or "" for record in records])
+        return make_batch(spec, store, window, rng if self.training else None, self.on_device)

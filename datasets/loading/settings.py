@@ -1,0 +1,44 @@
+"""The `data` section of the config, and what else decides a run's batches."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from trackpolicy.datasets.loading.future_tracks import TrackSampling
+from trackpolicy.datasets.loading.pools import Endings
+from trackpolicy.datasets.loading.splits import SplitRule
+from trackpolicy.datasets.spec.actions import ActionSpace
+from trackpolicy.datasets.spec.augmentation import Augmentation
+from trackpolicy.datasets.spec.normalization import Normalization
+
+
+@dataclass
+class DataConfig:
+    batch_size: int = 64  # windows for each rank
+    workers: int | None = None  # loading processes for each rank; by default none on a CPU
+    n_obs_steps: int = 2
+    horizon: int = 16  # actions in a window, from its first observed step
+    pad_before: int | None = None  # by default every step of an episode is "now" in one window
+    pad_after: int | None = None
+    n_latency_steps: int = 0
+    stride: int = 1
+    fps: float | None = None  # the rate to thin every store to
+    image_size: Any = "auto"  # at most 128x128 in area; or null, [height, width], or by camera
+    aliases: Any = field(default_factory=dict)  # stored names by the names that the policy uses
+    image_points: Any = field(default_factory=dict)  # {KEY: {camera: NAME, extent: [X, Y]}}
+    mix: list[Any] = field(default_factory=list)  # more stores: [{store, weight, aliases, tracks}]
+    augment_on_device: bool | None = None  # by default on a GPU
+    val_batches: int = 8
+    endings: Endings = field(default_factory=Endings)
+    split: SplitRule = field(default_factory=SplitRule)
+    actions: ActionSpace = field(default_factory=ActionSpace)
+    tracks: TrackSampling = field(default_factory=TrackSampling)
+
+
+@dataclass
+class DataSettings(DataConfig):
+    inputs: list[str] | None = None
+    labels: list[str] = field(default_factory=list)  # arrays that only the loss reads
+    uses_language: bool = False  # whether each episode's instruction is an input
+    video_only: bool = False  # no actions, and of the inputs only the cameras
+    normalization: Normalization = field(default_factory=Normalization)
+    augmentation: Augmentation = field(default_factory=Augmentation)

@@ -1,0 +1,145 @@
+"""Statistics of what a model sees, over the training episodes, in bounded memory."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import NamedTuple
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import user_cache, write_json
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.statistics import Summary
+from trackpolicy.datasets.loading.windows import WindowDataset
+from trackpolicy.datasets.spec.actions import ActionSpace
+from trackpolicy.datasets.spec.fields import ACTION
+from trackpolicy.datasets.spec.normalization import Statistics
+from trackpolicy.datasets.store.index import Record
+from trackpolicy.datasets.store.part import Part
+
+_VERSION = 2  # raise it when results change, so that cached ones are not used
+_QUANTILES = {"median": 0.5, "q01": 0.01, "q99": 0.99}
+_WINDOWS_AT_ONCE = 20_000
+
+
+def cached_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistics:
+    """`compute_statistics`, remembered under the content of the episodes."""
+    content = "".join(r.digest + "-+"[r.id in windows.action_free] for r in windows.records)
+    steps = windows.locate(range(min(1, len(windows))))[1].tolist(), windows.n_obs_steps
+    fields = windows.fields.arrays, windows.fields.action_size, windows.aliases
+    key = stable_hash(
+        _VERSION, content, steps, windows.n_latency_steps, len(windows), fields, asdict(actions)
+    )
+    file = user_cache() / "statistics" / f"{key}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(file.read_bytes())
+    statistics = compute_statistics(windows, actions)
+    with suppress(OSError):  # a read-only home costs only the time to compute them again
+        write_json(file, statistics)
+    return statistics
+
+
+def compute_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistics:
+    """Each step counts once. A relative action counts once for each window that holds it."""
+    summaries: dict[str, Summary] = {}
+
+    def add(key: str, values: np.ndarray) -> None:
+        if len(values):
+            summaries.setdefault(key, Summary(values.shape[1])).add(values)
+
+    for run in _runs(windows):
+        arrays = {
+            key: _read(run.part, windows.stored_name(key), shape, run.acting)
+            for key, shape in windows.fields.arrays.items()
+            if windows.stored_name(key) in run.part.schema.arrays
+        }
+        for key, values in arrays.items():
+            add(key, values[_rows(run.acting)].reshape(-1, (1, *values.shape[1:])[-1]))
+        for encoded in _actions(windows, actions, run, arrays.get(actions.state or "")):
+            add(ACTION, encoded)
+    return {
+        key: {name: values.tolist() for name, values in summary.figures(_QUANTILES).items()}
+        for key, summary in summaries.items()
+    }
+
+
+class _Run(NamedTuple):
+    """Consecutive episodes of one part."""
+
+    part: Part
+    numbers: range  # their positions in `windows.records`
+    acting: list[Record]  # those that keep their actions
+
+
+def _runs(windows: WindowDataset) -> Iterator[_Run]:
+    records = windows.records
+    for name, group in itertools.groupby(range(len(records)), lambda n: records[n].part):
+        numbers = list(group)
+        if acting := [records[n] for n in numbers if not windows.withheld[n]]:
+            yield _Run(windows.store.part(name), range(numbers[0], numbers[-1] + 1), acting)
+
+
+def _actions(
+    windows: WindowDataset, actions: ActionSpace, run: _Run, state: np.ndarray | None
+) -> Iterator[np.ndarray]:
+    """Blocks of encoded actions (rows, A). `state` has all of the part's rows."""
+    key, acting = windows.stored_name(ACTION), run.acting
+    if key not in run.part.schema.arrays:
+        return
+    action = _read(run.part, key, (windows.fields.action_size,), acting)
+    if actions.mode != "absolute" and state is None:
+        raise InputError(
+            f"Episode {acting[0].id} has no {actions.state!r} to count its actions from. "
+            "Exclude it, or use data.actions.mode=absolute."
+        )
+    if actions.mode == "relative" and state is not None:
+        yield from _relative(windows, actions, run.numbers, action, state)
+    else:
+        rows = _rows(acting)
+        starts = np.repeat([r.start for r in acting], [r.length for r in acting])
+        previous = action[np.maximum(rows - windows.stride, starts)]
+        yield actions.encode(action[rows, None], previous, state)[:, 0]
+
+
+def _relative(
+    windows: WindowDataset,
+    actions: ActionSpace,
+    numbers: range,
+    action: np.ndarray,
+    state: np.ndarray,
+) -> Iterator[np.ndarray]:
+    table = np.array([(r.start, r.length) for r in windows.records[numbers.start : numbers.stop]])
+    first, stop = windows.first_window[[numbers.start, numbers.stop]]
+    for begin in range(first, stop, _WINDOWS_AT_ONCE):
+        episodes, steps = windows.locate(np.arange(begin, min(begin + _WINDOWS_AT_ONCE, stop)))
+        start, length = table[episodes - numbers.start].T[..., None]
+        rows = start + np.clip(steps, 0, length - 1)
+        chunk = slice(1 + windows.n_latency_steps, None)
+        now = state[rows[:, windows.n_obs_steps]]
+        encoded = actions.encode(action[rows[:, chunk]], action[rows[:, 0]], now)
+        counted = (steps >= 0) & (steps < length) & ~windows.withheld[episodes, None]
+        yield encoded[counted[:, chunk]]
+
+
+def _rows(records: list[Record]) -> np.ndarray:
+    lengths = np.array([record.length for record in records])
+    shifts = np.array([record.start for record in records]) - (np.cumsum(lengths) - lengths)
+    return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+
+
+def _read(part: Part, key: str, shape: tuple[int, ...], records: list[Record]) -> np.ndarray:
+    """All of a part's rows as float64 (rows, *shape), checked to be finite in `records`."""
+    stored = part.array(key).rows(0, part.rows).reshape(part.rows, -1)
+    values = np.zeros((part.rows, int(np.prod(shape))))
+    values[:, : stored.shape[1]] = stored
+    if not np.isfinite(values).all():
+        for record in records:
+            if len(bad := np.argwhere(~np.isfinite(values[record.start :][: record.length]))):
+                raise InputError(
+                    f"{key!r} is NaN or infinite at step {bad[0, 0]} of episode {record.id}. "
+                    "Exclude the episode with `trackpolicy clean`, or drop the key from `inputs`."
+                )
+    return values.reshape(part.rows, *shape)

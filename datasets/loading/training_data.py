@@ -1,0 +1,249 @@
+"""From stores and settings to what a run trains on."""
+
+import logging
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.known_points import count_points, frame_statistics
+from trackpolicy.datasets.loading.settings import DataSettings
+from trackpolicy.datasets.loading.splits import Split
+from trackpolicy.datasets.loading.statistics import cached_statistics
+from trackpolicy.datasets.loading.windows import WindowDataset, schemas_of
+from trackpolicy.datasets.spec.actions import ActionSpace
+from trackpolicy.datasets.spec.augmentation import ImagePoints
+from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
+from trackpolicy.datasets.spec.fields import ACTION, Fields, default_inputs
+from trackpolicy.datasets.spec.schema import ArraySchema, Schema
+from trackpolicy.datasets.store import EpisodeStore
+
+log = logging.getLogger(__name__)
+
+_RATE_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class WeightedStore:
+    """One store of a mix."""
+
+    store: EpisodeStore
+    weight: float = 1.0
+    aliases: dict[str, str] = field(default_factory=dict)  # stored names by the policy's
+    tracks: FutureTracks | None = None
+
+
+class TrainingData:
+    """The spec, the splits and the windows of a run. The first store is the policy's own robot."""
+
+    def __init__(
+        self,
+        mix: list[WeightedStore],
+        settings: DataSettings,
+        excluded: Collection[str] = (),
+        resumed: tuple[DataSpec, list[Split]] | None = None,
+    ) -> None:
+        """`resumed` fixes the episodes and statistics, whatever the stores have gained since."""
+        self.mix, self.settings = mix, settings
+        for item in mix:
+            if not len(item.store):
+                raise InputError(f"The store {item.store.path} has no episodes to train on.")
+            if not item.weight > 0:
+                raise InputError(f"The weight of {item.store.path} must be positive.")
+        if resumed:
+            self.spec, self.splits = resumed
+        else:
+            kept = ([r for r in item.store.records if r.id not in excluded] for item in mix)
+            self.splits = [settings.split.split(records) for records in kept]
+            self.spec = self._describe()
+        pairs = list(zip(mix, self.splits, strict=True))
+        self.train = [self._windows(item, self._useful(s), s.action_free) for item, s in pairs]
+        self.val = [self._windows(item, split.val, ()) for item, split in pairs]
+        for windows in self.train:
+            if not len(windows):
+                raise InputError(
+                    f"No training episode of {windows.store.path} is long enough for a window. "
+                    "Lower data.horizon, or raise data.pad_after."
+                )
+        if not resumed and not settings.video_only:
+            for embodiment, windows in zip(self.spec.embodiments, self.train, strict=True):
+                embodiment.statistics.update(cached_statistics(windows, self.spec.actions))
+
+    def content(self) -> str:
+        """Identifies the frames and arrays of the run's episodes, wherever the stores now lie."""
+        return stable_hash(
+            [[r.digest for r in windows.records] for windows in self.train + self.val]
+        )
+
+    def _describe(self) -> DataSpec:
+        """The spec, but for the statistics of its arrays."""
+        settings = self.settings
+        schemas = [schemas_of(item.store, item.aliases) for item in self.mix]
+        every_schema = [schema for some in schemas for schema in some]
+        inputs = settings.inputs or default_inputs(every_schema)
+        if settings.video_only:
+            inputs = [key for key in inputs if any(key in s.cameras for s in every_schema)]
+            if not inputs:
+                raise InputError("A track predictor needs a camera. Name one with inputs=[...].")
+        if settings.uses_language and not any(
+            r.instruction for i in self.mix for r in i.store.records
+        ):
+            raise InputError(
+                "A text encoder is in use, but no episode has an instruction. "
+                "Ingest with mapping.instruction, or do without policy.language."
+            )
+        if not inputs:
+            raise InputError(
+                "No camera or robot state was recognised. Name some with inputs=[...]."
+            )
+        keys = list(dict.fromkeys([*inputs, *settings.labels]))
+        known = self._known_points(keys, every_schema)
+        fields = Fields.of(every_schema, [k for k in keys if k not in known], settings.image_size)
+        fields = replace(fields, arrays=fields.arrays | known)
+        embodiments = [self._embodiment(some, keys, known) for some in schemas]
+        if settings.video_only:
+            fields, actions = replace(fields, action_size=0), ActionSpace()
+        else:
+            actions = self._action_space(schemas[0], fields, inputs)
+        unknown = settings.normalization.per_key.keys() - {*keys, ACTION}
+        if unknown and not settings.video_only:
+            raise InputError(
+                f"normalize.per_key names {min(unknown)!r}, which is not one of {keys}."
+            )
+        points = {k: ImagePoints(**p) for k, p in settings.image_points.items() if k in keys}
+        for key in points:
+            if fields.arrays.get(key, ())[-1:] != (2,):
+                raise InputError(f"data.image_points names {key!r}, which is not (..., 2) points.")
+        return DataSpec(
+            fields=fields,
+            inputs=list(inputs),
+            embodiments=embodiments,
+            n_obs_steps=settings.n_obs_steps,
+            horizon=settings.horizon,
+            n_latency_steps=settings.n_latency_steps,
+            fps=self._rate(),
+            actions=actions,
+            normalization=settings.normalization,
+            augmentation=settings.augmentation,
+            image_points=points,
+            track_horizon=max(item.tracks.horizon if item.tracks else 0 for item in self.mix),
+            uses_language=settings.uses_language,
+            known_points=list(known),
+        )
+
+    def _known_points(self, keys: list[str], schemas: list[Schema]) -> dict[str, tuple[int, ...]]:
+        """The shapes of those `keys` that name a source's track set rather than an array."""
+        sets = {name for schema in schemas for name in schema.known_tracks}
+        sets -= {key for schema in schemas for key in (*schema.cameras, *schema.arrays)}
+        shapes: dict[str, tuple[int, ...]] = {}
+        for key in (key for key in keys if key in sets):
+            if self.settings.image_points.get(key, {}).keys() != {"camera"}:
+                raise InputError(
+                    f"{key!r} is a track set. Give its camera, and no extent, with "
+                    f"+data.image_points.{key}.camera=NAME."
+                )
+            camera = self.settings.image_points[key]["camera"]
+            stores = [(item.store, item.aliases.get(camera, camera)) for item in self.mix]
+            shapes[key] = (count_points(stores, key), 2)
+        return shapes
+
+    def _embodiment(
+        self, schemas: list[Schema], keys: list[str], known: dict[str, tuple[int, ...]]
+    ) -> Embodiment:
+        cameras = {key: self.settings.image_points[key]["camera"] for key in known}
+        schema, statistics = _merged(schemas, [*keys, *cameras.values(), ACTION]), {}
+        for key, camera in cameras.items():
+            if camera in schema.cameras and any(key in s.known_tracks for s in schemas):
+                schema.arrays[key] = ArraySchema("float32", known[key], ["x", "y"])
+                statistics[key] = frame_statistics(schema.cameras[camera].size)
+        return Embodiment(schema, statistics)
+
+    def _action_space(
+        self, schemas: list[Schema], fields: Fields, inputs: list[str]
+    ) -> ActionSpace:
+        """`schemas` are the first store's."""
+        if (action := _merged(schemas, [ACTION]).arrays.get(ACTION)) is None:
+            names = ", ".join(schemas[0].arrays) or "no arrays"
+            raise InputError(
+                f"The store {self.mix[0].store.path} has no `action` to learn; it has {names}. "
+                "Name one with +data.aliases.action=KEY, add the store to another's data.mix, "
+                "or learn its motion with policy=track_predictor."
+            )
+        actions = self.settings.actions.numbered(action.columns)
+        actions.check(fields.action_size, {k: s for k, s in fields.arrays.items() if k in inputs})
+        return actions
+
+    def _useful(self, split: Split) -> list[str]:
+        """Without tracks to learn, an episode without actions would only thin batches."""
+        if self.spec.track_horizon or self.spec.known_points:
+            return split.train
+        withheld = set(split.action_free)
+        return [episode for episode in split.train if episode not in withheld]
+
+    def _rate(self) -> float | None:
+        """Steps a second, as the policy sees them."""
+        if self.settings.fps:
+            return self.settings.fps / self.settings.stride
+        rates = [rate for item in self.mix if (rate := rate_of(item.store))]
+        if rates and not _close(min(rates), max(rates)):
+            raise InputError(
+                f"The stores run at {', '.join(f'{rate:g}' for rate in rates)} steps a second. "
+                "Set data.fps to a rate that divides them all."
+            )
+        return rates[0] / self.settings.stride if rates else None
+
+    def _windows(
+        self, item: WeightedStore, ids: list[str], hidden: Collection[str]
+    ) -> WindowDataset:
+        settings = self.settings
+        some = next((other.tracks for other in self.mix if other.tracks), None)
+        return WindowDataset(
+            item.store,
+            settings.n_obs_steps,
+            settings.horizon,
+            pad_before=settings.pad_before,
+            pad_after=settings.pad_after,
+            n_latency_steps=settings.n_latency_steps,
+            stride=stride_of(item.store, settings.fps, settings.stride),
+            inputs=self.spec.fields,
+            aliases=item.aliases,
+            episodes=ids,
+            action_free=hidden,
+            tracks=item.tracks or (some and replace(some, name=None)),
+        )
+
+
+def stride_of(store: EpisodeStore, fps: float | None, stride: int) -> int:
+    """Stored steps to one of the policy's, after thinning to `fps`."""
+    if not fps:
+        return stride
+    rate = rate_of(store)
+    if rate is None or not _close(round(rate / fps) * fps, rate):
+        raise InputError(
+            f"data.fps={fps:g} does not divide the rate of {store.path} ({rate}). "
+            "Choose one that does, or ingest with mapping.fps if the source states none."
+        )
+    return round(rate / fps) * stride
+
+
+def _merged(schemas: list[Schema], keys: list[str]) -> Schema:
+    """Each of `keys` as the first schema that has it describes it."""
+    cameras = {k: c for s in reversed(schemas) for k, c in s.cameras.items() if k in keys}
+    arrays = {k: a for s in reversed(schemas) for k, a in s.arrays.items() if k in keys}
+    return Schema(cameras, arrays, timestamps=False, known_tracks=[])
+
+
+def rate_of(store: EpisodeStore) -> float | None:
+    rates = sorted({record.fps for record in store.records if record.fps})
+    if rates and rates[-1] > 1.25 * rates[0]:  # measured rates wander a little
+        raise InputError(
+            f"The episodes of {store.path} run at {rates[0]:g} to {rates[-1]:g} steps a second. "
+            "Ingest each rate into a store of its own, and join them with data.mix and data.fps."
+        )
+    return rates[len(rates) // 2] if rates else None
+
+
+def _close(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=_RATE_TOLERANCE)

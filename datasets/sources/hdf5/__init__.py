@@ -1,0 +1,1 @@
+"""HDF5 files with a time axis."""

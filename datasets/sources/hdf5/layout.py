@@ -1,0 +1,111 @@
+"""Where the episodes of an HDF5 file are."""
+
+import itertools
+import re
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import matches, natural_key
+from trackpolicy.datasets import guards
+from trackpolicy.datasets.limits import check_length
+from trackpolicy.datasets.sources.hdf5.file import read, text, where
+from trackpolicy.datasets.sources.search import SPLITS
+
+_NUMBERED = re.compile(
+    r"(demo|demonstration|traj|trajectory|episode|ep|rollout|trial|run)?[ _-]?[0-9]+", re.I
+)
+_CONTAINERS = ("data", "demos", "demonstrations", "episodes", "rollouts", "trajectories")
+_STEP_KEYS = ("action", "actions", "obs", "observation", "observations")
+_ENDS = ("episode_ends", "meta/episode_ends")
+
+
+class Span(NamedTuple):
+    """One episode: a group, or some rows of a group that holds many end to end."""
+
+    group: str  # empty for the root
+    rows: range | None = None
+    total: int | None = None  # the rows of all those episodes
+    masks: tuple[str, ...] = ()  # robomimic's named subsets that list it
+
+
+def find_spans(file: h5py.File, groups: list[str]) -> dict[str, Span]:
+    """The episodes in order, by their names within the file. A lone one has an empty name."""
+    if groups:
+        names = [name for pattern in groups for name in _glob(file, pattern.strip("/").split("/"))]
+        if not names:
+            raise InputError(
+                f"{file.filename} has no group that matches reader.groups={groups}. "
+                f"At its top are: {', '.join(list(map(text, file))[:10])}."
+            )
+    elif bounds := _bounds(file):
+        group = "data" if isinstance(file.get("data"), h5py.Group) else ""
+        pairs = enumerate(itertools.pairwise(bounds))
+        return {f"episode_{k}": Span(group, range(*pair), bounds[-1]) for k, pair in pairs}
+    else:
+        names = _episode_groups(file, "")
+    masks = read_masks(file)
+    spans = {}
+    for name in sorted(names, key=natural_key):
+        demo = name.rpartition("/")[2]
+        spans[name] = Span(name, masks=tuple(mask for mask in masks if demo in masks[mask]))
+    return spans or {"": Span("")}
+
+
+def read_masks(file: h5py.File) -> dict[str, set[str]]:
+    group = file.get("mask")
+    members = group.items() if isinstance(group, h5py.Group) else ()
+    return {
+        text(name): {text(demo) for demo in read(mask, range(len(mask)))}
+        for name, mask in members
+        if isinstance(mask, h5py.Dataset) and mask.ndim == 1 and h5py.check_string_dtype(mask.dtype)
+    }
+
+
+def _subgroups(group: h5py.Group) -> list[str]:
+    """Broken links count, so that a lost episode is reported rather than passed over."""
+    return [name for name in group if not isinstance(group.get(name), h5py.Dataset | h5py.Datatype)]
+
+
+def _glob(group: h5py.Group, parts: list[str]) -> list[str]:
+    names = [name for name in _subgroups(group) if matches(name, parts[:1])]
+    if len(parts) == 1:
+        return names
+    return [f"{name}/{below}" for name in names for below in _glob(group[name], parts[1:])]
+
+
+def _episode_groups(group: h5py.Group, prefix: str) -> list[str]:
+    """Numbered groups, and the groups in a container such as `data`, down to three levels."""
+    if any(key in group for key in _STEP_KEYS) or prefix.count("/") > 2:
+        return []
+    container = prefix.rstrip("/").rpartition("/")[2] in _CONTAINERS
+    found = []
+    for name in _subgroups(group):
+        child = group.get(name)
+        has_steps = child is not None and any(key in child for key in _STEP_KEYS)
+        numbered = _NUMBERED.fullmatch(name)
+        # A bare number further down is more likely a camera than an episode.
+        if (numbered and (numbered[1] or container or has_steps or not prefix)) or (
+            container and has_steps
+        ):
+            found.append(prefix + name)
+        elif child is not None:
+            below = _episode_groups(child, f"{prefix}{name}/")
+            found += below or ([prefix + name] if name in SPLITS and has_steps else [])
+    return found
+
+
+def _bounds(file: h5py.File) -> list[int]:
+    """The rows at which episodes begin and end, in a file that holds them end to end."""
+    for key in _ENDS:
+        if isinstance(ends := file.get(key), h5py.Dataset) and ends.ndim == 1:
+            rows = range(check_length(len(ends), where(ends)))
+            return guards.episode_bounds(read(ends, rows), where(ends))
+    flags = [file.get(key) for key in ("terminals", "timeouts")]  # as in D4RL
+    if all(isinstance(flag, h5py.Dataset) and flag.shape for flag in flags):
+        total = check_length(len(flags[0]), where(flags[0]))
+        last = np.logical_or(*(read(flag, range(total)).ravel() for flag in flags))
+        return sorted({0, total, *(np.flatnonzero(last) + 1).tolist()})
+    return []

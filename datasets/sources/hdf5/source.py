@@ -1,0 +1,189 @@
+"""HDF5 files with a time axis: robomimic, LIBERO, ALOHA, mbodied, raw DROID and their like."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.names import as_patterns, suggest
+from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.datasets import guards
+from trackpolicy.datasets.limits import check_length
+from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.search import SPLITS, find_files, split_of, walk_files
+
+if TYPE_CHECKING:
+    import h5py
+
+    from trackpolicy.datasets.sources.hdf5.episode import EpisodeReader
+    from trackpolicy.datasets.sources.hdf5.layout import Span
+
+
+_SUFFIXES = (".h5", ".hdf5", ".he5")
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class HDF5Source(Source):
+    """One file, or all those below a folder.
+
+    An episode's id is its file's path below the folder, followed by its group if it has one:
+    `train/episode_3.hdf5`, or `lift.hdf5/data/demo_3`.
+
+    `ignore` lists datasets and groups, by name or pattern, that are not read at all. `groups` is
+    a pattern for the groups that are episodes, such as `sessions/*`, where they are not found
+    unaided. `swap_jpeg_channels` says whether red and blue were exchanged when the frames were
+    encoded; by default they were only in ALOHA's files.
+    """
+
+    format = "hdf5"
+
+    def __init__(
+        self,
+        path: Path,
+        ignore: Sequence[str] = (),
+        groups: str | Sequence[str] = (),
+        swap_jpeg_channels: bool | None = None,
+    ) -> None:
+        if not isinstance(swap_jpeg_channels, bool | None):
+            raise InputError(
+                f"reader.swap_jpeg_channels is {swap_jpeg_channels!r}. Give true or false."
+            )
+        self.path = path
+        self._root = path if path.is_dir() else path.parent
+        self._ignore, self._groups = as_patterns(ignore), as_patterns(groups)
+        self._swap = swap_jpeg_channels
+        self._warnings = WarnOnce()
+        self._filmed: set[str] | None = None
+        self._last: tuple[tuple[Path, str], dict[str, Span], list[Path]] | None = None
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        if path.is_dir():
+            return any(walk_files(path, _SUFFIXES))
+        with path.open("rb") as file:
+            return path.suffix.lower() in _SUFFIXES or file.read(len(_SIGNATURE)) == _SIGNATURE
+
+    def settings(self) -> dict[str, Any]:
+        options = {"ignore": self._ignore, "groups": self._groups, "swap_jpeg_channels": self._swap}
+        return {name: value for name, value in options.items() if value not in (None, [])}
+
+    def episodes(self) -> list[EpisodeRef]:
+        if not (files := self._files()):
+            raise InputError(f"{self.path} holds no {', '.join(_SUFFIXES)} file.")
+        refs: dict[Path, list[EpisodeRef]] = {}
+        parts_of_others: set[Path] = set()
+        for path in files:
+            if path in parts_of_others:
+                continue
+            try:
+                refs[path] = self._list(path)
+                parts_of_others.update(self._survey(path)[1])
+            except InputError:  # `load` raises it again, so only this file fails
+                name = path.relative_to(self._root).as_posix()
+                refs[path] = [EpisodeRef(name, file_stamp(path))]
+        return [ref for path in refs if path not in parts_of_others for ref in refs[path]]
+
+    def load(self, episode_id: str) -> SourceEpisode:
+        from trackpolicy.datasets.sources.hdf5.file import open_file
+
+        path, name = self._locate(episode_id)
+        spans, _ = self._survey(path)
+        if name not in spans:
+            raise InputError(f"{path} has no episode {name!r}. {suggest(name, spans)}")
+        with open_file(path) as file:
+            episode = self._reader(path).read(file, spans[name])
+        episode.split = self._split(path, spans[name])
+        if spans[name].masks:
+            episode.metadata["masks"] = list(spans[name].masks)
+        return episode
+
+    def _files(self) -> list[Path]:
+        return find_files(self.path, _SUFFIXES) if self.path.is_dir() else [self.path]
+
+    def _locate(self, episode_id: str) -> tuple[Path, str]:
+        """The file that an id begins with, and the rest of the id."""
+        parts = episode_id.split("/")
+        for depth in range(1, len(parts) + 1):
+            if not (path := guards.inside(self._root, "/".join(parts[:depth]))).is_dir():
+                return path, "/".join(parts[depth:])
+        raise InputError(f"{self.path} has no episode {episode_id!r}.")
+
+    def _survey(self, path: Path) -> tuple[dict[str, "Span"], list[Path]]:
+        """A file's episodes and the files it links to. Its next episode will ask again."""
+        from trackpolicy.datasets.sources.hdf5.file import linked_files, open_file
+        from trackpolicy.datasets.sources.hdf5.layout import find_spans, read_masks
+
+        version = path, file_stamp(path)
+        if self._last is None or self._last[0] != version:
+            linked = linked_files(path, self._root)  # first, before any link is followed
+            with open_file(path) as file:
+                spans = find_spans(file, self._groups)
+                listed = set().union(*read_masks(file).values())
+            if absent := listed - {name.rpartition("/")[2] for name in spans}:
+                self._warnings.note(
+                    "masks", f"The masks of {path} list absent episodes, such as {min(absent)}."
+                )
+            self._last = version, spans, linked
+        return self._last[1:]
+
+    def _list(self, path: Path) -> list[EpisodeRef]:
+        from trackpolicy.datasets.sources.hdf5.file import open_file
+
+        spans, linked = self._survey(path)
+        name, stamp = path.relative_to(self._root).as_posix(), file_stamp(path, *linked)
+        with open_file(path) as file:
+            return [
+                self._ref(f"{name}/{key}" if key else name, stamp, path, file, span)
+                for key, span in spans.items()
+            ]
+
+    def _ref(
+        self, name: str, stamp: str, path: Path, file: "h5py.File", span: "Span"
+    ) -> EpisodeRef:
+        try:
+            group = file[span.group or "/"]
+            if videos := self._reader(path).videos(group):
+                return EpisodeRef(name, stable_hash(stamp, file_stamp(*videos.values())))
+            if span.rows is not None:
+                return EpisodeRef(name, stamp, check_length(len(span.rows), path))
+            action = group.get("action", group.get("actions"))
+            # Rows that can grow may have been allocated ahead.
+            if getattr(action, "shape", None) and action.maxshape[0] and "size" not in group.attrs:
+                return EpisodeRef(name, stamp, check_length(len(action), path))
+        except (InputError, KeyError, OSError, RuntimeError):
+            pass  # `load` reports it
+        return EpisodeRef(name, stamp)
+
+    def _reader(self, path: Path) -> "EpisodeReader":
+        from trackpolicy.datasets.sources.hdf5.episode import EpisodeReader
+
+        return EpisodeReader(
+            path, self._root, self._ignore, self._swap, self._warnings, self._is_filmed
+        )
+
+    def _is_filmed(self, camera: str) -> bool:
+        from trackpolicy.datasets.sources.hdf5.file import open_file
+
+        if self._filmed is None:
+            self._filmed = set()
+            for path in self._files():
+                with contextlib.suppress(InputError):  # reported when that file is loaded
+                    spans, _ = self._survey(path)
+                    with open_file(path) as file:
+                        for span in spans.values():
+                            videos = self._reader(path).videos(file[span.group or "/"])
+                            self._filmed |= {key for key in videos if videos[key].exists()}
+        return camera in self._filmed
+
+    def _split(self, path: Path, span: "Span") -> str | None:
+        """From the file's masks, or else the nearest group or folder that is named for a split."""
+        masked = {SPLITS[mask] for mask in span.masks if mask in SPLITS}
+        if len(masked) > 1:
+            self._warnings.note(
+                "splits", f"{path}:{span.group} is in several splits. It is kept out of train."
+            )
+        if masked:
+            return "val" if "val" in masked else min(masked)
+        return split_of([*path.relative_to(self._root).parent.parts, *span.group.split("/")])

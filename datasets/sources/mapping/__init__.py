@@ -1,0 +1,1 @@
+"""The `mapping` section of a config: which keys and episodes to keep, and how."""

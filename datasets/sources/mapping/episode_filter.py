@@ -1,0 +1,77 @@
+"""Which of a source's episodes are wanted: the `mapping.episodes` section."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import as_patterns, matches
+from trackpolicy.datasets.errors import SkipEpisode
+from trackpolicy.datasets.sources.base import SourceEpisode
+from trackpolicy.datasets.sources.mapping.spec import MappingError, count, section, wrong
+
+_WHERE = "mapping.episodes"
+_COUNTS = ("first", "min_length", "max_length")
+_PATTERNS = ("include", "exclude", "splits", "instruction", "having")
+
+
+@dataclass(frozen=True)
+class EpisodeFilter:
+    """An episode is kept if it passes all of these. Lengths count the source's steps."""
+
+    first: int | None = None  # only so many, from the start of the listing
+    min_length: int | None = None
+    max_length: int | None = None
+    include: list[str] | None = None  # ids or patterns
+    exclude: list[str] | None = None
+    splits: list[str] | None = None
+    instruction: list[str] | None = None  # patterns, in any case; "*" asks for any instruction
+    having: list[str] | None = None  # cameras and arrays, by the source's names
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, value: Any) -> "EpisodeFilter":
+        given = section({} if value is None else value, (*_COUNTS, *_PATTERNS, "metadata"), _WHERE)
+        for key, item in given.items():
+            if key in _COUNTS:
+                count(item, f"{_WHERE}.{key}")
+            elif key in _PATTERNS:
+                try:
+                    given[key] = as_patterns(item)
+                except InputError as error:
+                    raise wrong(f"{_WHERE}.{key}", item, "a name or a list of names") from error
+            elif not isinstance(item, Mapping):
+                raise wrong(f"{_WHERE}.metadata", item, "values to match, such as {success: true}")
+        result = cls(**given)
+        if result.max_length and (result.min_length or 0) > result.max_length:
+            raise MappingError(f"{_WHERE}.min_length is above max_length, which keeps nothing.")
+        return result
+
+    def reason_against(self, episode_id: str) -> str | None:
+        if self.include is not None and not matches(episode_id, self.include):
+            return "not in episodes.include"
+        return "in episodes.exclude" if matches(episode_id, self.exclude or ()) else None
+
+    def check(self, episode: SourceEpisode) -> None:
+        if self.splits is not None and not matches(episode.split or "", self.splits):
+            raise SkipEpisode("in another split", episode.split or "it has none")
+        if episode.length < (self.min_length or 0):
+            raise SkipEpisode("too short", f"{episode.length} steps")
+        if self.max_length and episode.length > self.max_length:
+            raise SkipEpisode("too long", f"{episode.length} steps")
+        if self.instruction is not None:
+            if not (text := (episode.instruction or "").strip()):
+                raise SkipEpisode("no instruction")
+            if not matches(text.casefold(), [pattern.casefold() for pattern in self.instruction]):
+                raise SkipEpisode("another instruction", text)
+        for key in self.having or ():
+            if key not in episode.cameras and key not in episode.arrays:
+                raise SkipEpisode("lacks a key", key)
+        for key, wanted in self.metadata.items():
+            value = episode.metadata.get(key)
+            if not any(item in _listed(wanted) for item in _listed(value)):
+                raise SkipEpisode("other metadata", f"{key} is {value!r}")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

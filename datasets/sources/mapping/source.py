@@ -1,0 +1,213 @@
+"""A source seen through a mapping: keys chosen and joined, frames resized, steps thinned."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.names import matches, suggest
+from trackpolicy.datasets.errors import SkipEpisode
+from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode
+from trackpolicy.datasets.sources.mapping.array_rules import Misfit, build_array
+from trackpolicy.datasets.sources.mapping.episode_filter import EpisodeFilter
+from trackpolicy.datasets.sources.mapping.shape_meta import parse_shape_meta, shape_rule
+from trackpolicy.datasets.sources.mapping.spec import (
+    ArrayRule,
+    CameraRule,
+    MappingError,
+    MappingSpec,
+    Part,
+    parse_mapping,
+)
+from trackpolicy.datasets.sources.mapping.striding import strided
+
+log = logging.getLogger(__name__)
+
+Rule = CameraRule | ArrayRule
+
+_WITNESSES = 16  # episodes consulted before a mapping is declared wrong
+
+
+def apply_mapping(source: Source, /, **mapping: Any) -> Source:
+    """`source` as the `mapping:` section of a config describes it. An empty one keeps everything.
+
+    A rule that fits none of a sample of episodes raises MappingError from `load`. If it fits
+    some, the others fail one by one, with InputError.
+    """
+    spec = parse_mapping(mapping)
+    if mapping.get("shape_meta") is not None:
+        spec = replace(spec, shape_meta=parse_shape_meta(mapping["shape_meta"]))
+    return MappedSource(source, spec, EpisodeFilter.parse(mapping.get("episodes")))
+
+
+class MappedSource(Source):
+    def __init__(self, source: Source, spec: MappingSpec, wanted: EpisodeFilter) -> None:
+        self.source, self.format = source, source.format
+        self._spec, self._wanted = spec, wanted
+        self._verdicts: dict[str, bool] = {}
+
+    def settings(self) -> dict[str, Any]:
+        content = asdict(self._spec, dict_factory=_without_defaults)
+        return self.source.settings() | ({"mapping": content} if content else {})
+
+    def episodes(self) -> list[EpisodeRef]:
+        self._positions = _positions(listing := self.source.episodes())
+        filters = asdict(self._wanted, dict_factory=_without_defaults)
+        for key in ("first", "include", "exclude"):  # judged here, so others keep their stamps
+            filters.pop(key, None)
+        refs = []
+        for ref in listing:
+            reasons = self._unwanted(ref.id) or filters
+            stamp = stable_hash(ref.stamp, reasons) if reasons else ref.stamp
+            length = ref.length and len(range(0, ref.length, self._spec.stride))
+            refs.append(EpisodeRef(ref.id, stamp, length))
+        return refs
+
+    def load(self, episode_id: str) -> SourceEpisode:
+        if reason := self._unwanted(episode_id):
+            raise SkipEpisode(reason)
+        episode = self.source.load(episode_id)
+        self._wanted.check(episode)
+        spec = self._spec
+        result = replace(
+            episode,
+            cameras={},
+            arrays={},
+            columns={},
+            tracks={},
+            fps=spec.fps or episode.fps,
+            instruction=episode.instruction or spec.instruction,
+        )
+        for name, rule in self._rules(episode):
+            if rule.optional and not all(_has(episode, key) for key in rule.keys):
+                self._note_absence(name, rule)
+                continue
+            try:
+                self._apply(name, rule, episode, result)
+            except Misfit as misfit:
+                raise self._blame(name, rule, misfit) from None
+        if both := result.cameras.keys() & result.arrays.keys():
+            raise MappingError(
+                f"The mapping makes {min(both)!r} a camera and an array. Rename one."
+            )
+        if result.arrays.get("action") is not episode.arrays.get("action"):
+            result.metadata = {k: v for k, v in episode.metadata.items() if k != "action_parts"}
+        return strided(result, spec.stride)
+
+    def _rules(self, episode: SourceEpisode) -> list[tuple[str, Rule]]:
+        """One rule for each camera and array that `episode` is to have."""
+        spec = self._spec
+        cameras = {key: CameraRule(key) for key in episode.cameras}
+        arrays = {key: ArrayRule([Part(key)]) for key in episode.arrays}
+        if spec.shape_meta is not None:
+            cameras, arrays = {}, {}
+            for name, entry in spec.shape_meta.items():
+                rule = shape_rule(name, entry, episode)
+                if isinstance(rule, ArrayRule):
+                    arrays[name] = rule
+                else:  # mapping.fit and the like outrank a shape_meta, and a camera's own do too
+                    own = (spec.cameras or {}).get(name, replace(rule, transform={}))
+                    key = rule.key if own.key == name else own.key
+                    transform = rule.transform | spec.transform | own.transform
+                    cameras[name] = replace(own, key=key, transform=transform)
+            cameras = _expanded(spec.cameras or {}, episode.cameras) | cameras
+            arrays |= _expanded(spec.arrays or {}, episode.arrays)
+        else:
+            cameras = cameras if spec.cameras is None else _expanded(spec.cameras, episode.cameras)
+            arrays = arrays if spec.arrays is None else _expanded(spec.arrays, episode.arrays)
+        return [*cameras.items(), *arrays.items()]
+
+    def _apply(self, name: str, rule: Rule, episode: SourceEpisode, result: SourceEpisode) -> None:
+        if isinstance(rule, ArrayRule):
+            result.arrays[name], names = build_array(rule, episode)
+            if names:
+                result.columns[name] = names
+            return
+        if rule.key in episode.arrays and rule.key not in episode.cameras:
+            raise Misfit(f"{rule.key!r} is an array, not a camera. List it under `arrays`.")
+        if rule.key not in episode.cameras:
+            hint = suggest(rule.key, episode.cameras)
+            raise Misfit(f"there is no camera {rule.key!r} with frames. {hint}")
+        camera = episode.cameras[rule.key]
+        transform = replace(camera.transform, **self._spec.transform | rule.transform)
+        result.cameras[name] = replace(camera, transform=transform)
+        for track_set, by_camera in episode.tracks.items():
+            if rule.key in by_camera:
+                result.tracks.setdefault(track_set, {})[name] = by_camera[rule.key]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return _positions(self.source.episodes())
+
+    def _unwanted(self, episode_id: str) -> str | None:
+        if self._wanted.first and self._positions.get(episode_id, 0) >= self._wanted.first:
+            return "beyond episodes.first"
+        return self._wanted.reason_against(episode_id)
+
+    def _fits_somewhere(self, label: str) -> bool:
+        """Whether a rule fits any of a sample of episodes. Every process draws the same one."""
+        if label not in self._verdicts:
+            ids = [name for name in self._positions if not self._unwanted(name)]
+            positions = np.linspace(0, len(ids) - 1, min(len(ids), _WITNESSES), dtype=int)
+            self._verdicts[label] = any(self._fits(label, ids[at]) for at in positions)
+        return self._verdicts[label]
+
+    def _fits(self, label: str, episode_id: str) -> bool:
+        try:
+            episode = self.source.load(episode_id)
+            for name, rule in self._rules(episode):  # a pattern that matches is not among them
+                if _label(name, rule) == label:
+                    self._apply(name, rule, episode, SourceEpisode(0))
+        except (Misfit, InputError, SkipEpisode):
+            return False
+        return True
+
+    def _blame(self, name: str, rule: Rule, misfit: Misfit) -> InputError:
+        if not self._fits_somewhere(label := _label(name, rule)):
+            return MappingError(f"{label}: {misfit}")
+        return InputError(
+            f"{label} fits other episodes, but in this one {misfit} To keep episodes that lack a "
+            "key, add `optional: true`; to skip them, use mapping.episodes.having."
+        )
+
+    def _note_absence(self, name: str, rule: Rule) -> None:
+        if (label := _label(name, rule)) not in self._verdicts and not self._fits_somewhere(label):
+            log.warning(f"{label} is optional, and no sampled episode has it.")
+
+
+def _expanded(rules: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """`rules` with each pattern replaced by the keys it matches that no other rule uses."""
+    used = {key for name, rule in rules.items() for key in (name, *rule.keys)}
+    expanded: dict[str, Any] = {}
+    for name, rule in rules.items():
+        matched = [key for key in keys if matches(key, [name])] if "*" in name else []
+        if not matched:
+            expanded[name] = rule
+        for key in (key for key in matched if key not in used):
+            is_camera = isinstance(rule, CameraRule)
+            origin = {"key": key} if is_camera else {"parts": [replace(rule.parts[0], key=key)]}
+            expanded.setdefault(key, replace(rule, **origin))
+    return expanded
+
+
+def _positions(listing: list[EpisodeRef]) -> dict[str, int]:
+    return {ref.id: position for position, ref in enumerate(listing)}
+
+
+def _label(name: str, rule: Rule) -> str:
+    return f"mapping.{'arrays' if isinstance(rule, ArrayRule) else 'cameras'}.{name}"
+
+
+def _has(episode: SourceEpisode, key: str) -> bool:
+    return key in episode.cameras or key in episode.arrays
+
+
+def _without_defaults(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """So that a setting added in a later version leaves existing stores valid."""
+    defaults = {"transform": {}, "metadata": {}, "stride": 1, "optional": False}
+    return {key: value for key, value in fields if value != defaults.get(key)}

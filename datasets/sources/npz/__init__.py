@@ -1,0 +1,1 @@
+"""A NumPy archive for each episode."""

@@ -1,0 +1,1 @@
+"""Diffusion Policy's Zarr layout, with or without videos beside it."""

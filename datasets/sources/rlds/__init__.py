@@ -1,0 +1,1 @@
+"""RLDS, as in DROID and Open X-Embodiment."""

@@ -1,0 +1,1 @@
+"""What a policy reads and gives. It needs neither a store nor a reader."""

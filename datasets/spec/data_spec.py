@@ -1,0 +1,82 @@
+"""All that a policy must know about its data. It travels with checkpoints and exports."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from trackpolicy.datasets.spec.actions import ActionSpace
+from trackpolicy.datasets.spec.augmentation import Augmentation, ImagePoints
+from trackpolicy.datasets.spec.fields import Fields
+from trackpolicy.datasets.spec.normalization import Normalization, Statistics
+from trackpolicy.datasets.spec.schema import Schema
+
+
+@dataclass(frozen=True)
+class Embodiment:
+    """One store's side of the data, under the names that the policy uses."""
+
+    schema: Schema  # shapes, column names, and how ingest changed the frames
+    statistics: Statistics
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    fields: Fields  # inputs and labels
+    inputs: list[str]  # the fields that the policy reads; the others are only training labels
+    embodiments: list[Embodiment]  # one for each store
+    n_obs_steps: int
+    horizon: int
+    n_latency_steps: int
+    fps: float | None
+    actions: ActionSpace
+    normalization: Normalization
+    augmentation: Augmentation
+    image_points: dict[str, ImagePoints]
+    track_horizon: int  # 0 without track targets
+    uses_language: bool = False  # whether each episode's instruction is an input too
+    known_points: list[str] = field(default_factory=list)  # arrays that are the source's track sets
+
+    @classmethod
+    def from_json(cls, spec: dict[str, Any]) -> "DataSpec":
+        """The inverse of `dataclasses.asdict`."""
+        fields = spec["fields"]
+        parsed: dict[str, Any] = {
+            "fields": Fields(
+                {name: tuple(size) for name, size in fields["cameras"].items()},
+                {key: tuple(shape) for key, shape in fields["arrays"].items()},
+                fields["action_size"],
+            ),
+            "embodiments": [
+                Embodiment(Schema.from_json(r["schema"]), r["statistics"])
+                for r in spec["embodiments"]
+            ],
+            "actions": ActionSpace(**spec["actions"]),
+            "normalization": Normalization(**spec["normalization"]),
+            "augmentation": Augmentation(**spec["augmentation"]),
+            "image_points": {key: ImagePoints(**p) for key, p in spec["image_points"].items()},
+        }
+        return cls(**spec | parsed)
+
+    @property
+    def has_actions(self) -> bool:
+        """False for the data of a track predictor."""
+        return self.fields.action_size > 0
+
+    def point_scales(self, embodiment: int) -> dict[str, tuple[str, np.ndarray, np.ndarray]]:
+        """For each array of image points: its camera, and the scale and offset to loaded pixels."""
+        stored = self.embodiments[embodiment].schema.cameras
+        return {
+            key: (
+                p.camera,
+                *p.pixels_per_unit(self.fields.cameras[p.camera], stored[p.camera].size),
+            )
+            for key, p in self.image_points.items()
+            if p.camera in stored and p.camera in self.fields.cameras
+        }
+
+
+def upgrade_spec(spec: dict[str, Any]) -> dict[str, Any]:
+    """The spec in a checkpoint or export of version 1, under today's names."""
+    names = {"robots": "embodiments", "instructed": "uses_language"}
+    return {names.get(key, key): value for key, value in spec.items()}

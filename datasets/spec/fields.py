@@ -1,0 +1,122 @@
+"""The names and shapes of what a window holds, worked out from the stores that feed it."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import suggest
+from trackpolicy.datasets.images import Size, as_size
+from trackpolicy.datasets.spec.schema import ArraySchema, Schema
+
+ACTION = "action"
+INSTRUCTION = "instruction"
+
+_AUTO_PIXELS = 128 * 128
+_STATE_WORDS = re.compile(r"state|pos|joint|gripper|proprio|eef|(^|_)ee(_|$)|quat|qvel|tcp")
+_FUTURE_WORDS = re.compile(r"(^|[_./])(next|goal)([_./]|$)")
+_OTHER_WORDS = re.compile(
+    r"act(ion)?s?\b|action|command|target|goal|desired|next|prev|index|time|reward|discount|done"
+    r"|object|environment|keypoint|camera|^states$|(^|[_./])(is|sim|env)_"
+)
+
+
+class Window(TypedDict, total=False):
+    """B windows as NumPy arrays. Steps outside an episode repeat its first or last one."""
+
+    obs: dict[str, np.ndarray]  # uint8 (B, n_obs_steps, H, W, 3) or float32 (B, n_obs_steps, ...)
+    obs_mask: np.ndarray  # bool (B, n_obs_steps): False in padding
+    present: dict[str, np.ndarray]  # bool (B,): False, with zeros in `obs`, if the episode lacks it
+    visible: dict[str, np.ndarray]  # bool (B, n_obs_steps, ...), for image points that may hide
+    instruction: np.ndarray  # str (B,)
+    action: np.ndarray  # float32 (B, horizon, A), from the window's step `n_latency_steps` on
+    action_mask: np.ndarray  # bool (B, horizon): False in padding, and without actions
+    action_dims: np.ndarray  # bool (B, A): False for dimensions that the episode lacks
+    previous_action: np.ndarray  # float32 (B, A): the step before `action`
+    tracks: dict[str, dict[str, np.ndarray]]  # by camera: see FutureTracks
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Shapes of one step. Where stores differ, vectors take the greatest length."""
+
+    cameras: dict[str, Size] = field(default_factory=dict)
+    arrays: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    action_size: int = 0
+
+    @classmethod
+    def of(
+        cls, schemas: Sequence[Schema], keys: Iterable[str] | None = None, image_size: Any = None
+    ) -> "Fields":
+        """`keys` defaults to every camera and numeric array.
+
+        `image_size` is None for the stored size, "auto" for a small one of the same proportions,
+        [height, width], or one of those for each camera.
+        """
+        cameras: dict[str, list[Size]] = {}
+        arrays: dict[str, list[tuple[int, ...]]] = {}
+        for schema in schemas:
+            for name, camera in schema.cameras.items():
+                cameras.setdefault(name, []).append(camera.size)
+            for key, array in schema.arrays.items():
+                if array.dtype != "str":
+                    arrays.setdefault(key, []).append(array.shape)
+        action_size = max(map(math.prod, arrays.pop(ACTION, [(0,)])))
+        keys = [*cameras, *arrays] if keys is None else list(keys)
+        for key in keys:
+            if key not in cameras and key not in arrays:
+                raise InputError(
+                    f"The store has no camera or numeric observation {key!r}. "
+                    + suggest(key, [*cameras, *arrays])
+                )
+        return cls(
+            {key: _size(key, cameras[key], image_size) for key in keys if key in cameras},
+            {key: _shape(key, arrays[key]) for key in keys if key not in cameras},
+            action_size,
+        )
+
+
+def default_inputs(schemas: Sequence[Schema]) -> list[str]:
+    """The cameras that show the present, and the arrays named as the robot's own state."""
+    cameras = [
+        name for s in schemas for name in s.cameras if not _FUTURE_WORDS.search(name.lower())
+    ]
+    state = [key for s in schemas for key, array in s.arrays.items() if _is_state(key, array)]
+    return list(dict.fromkeys(cameras + state))
+
+
+def _is_state(key: str, array: ArraySchema) -> bool:
+    is_vector = array.dtype != "str" and np.dtype(array.dtype).kind == "f" and len(array.shape) < 2
+    name = key.lower()
+    return is_vector and bool(_STATE_WORDS.search(name)) and not _OTHER_WORDS.search(name)
+
+
+def _size(camera: str, stored: list[Size], wanted: Any) -> Size:
+    if isinstance(wanted, Mapping):
+        wanted = wanted.get(camera)
+    if wanted == "auto":
+        scale = min(1.0, math.sqrt(_AUTO_PIXELS / math.prod(stored[0])))
+        return max(1, round(stored[0][0] * scale)), max(1, round(stored[0][1] * scale))
+    if wanted is not None:
+        return as_size(wanted)
+    if len(set(stored)) > 1:
+        raise InputError(
+            f"Camera {camera!r} has frames of sizes {sorted(set(stored))}, which cannot share a "
+            "batch. Set image_size."
+        )
+    return stored[0]
+
+
+def _shape(key: str, stored: list[tuple[int, ...]]) -> tuple[int, ...]:
+    if len(set(stored)) == 1:
+        return stored[0]
+    if any(len(shape) > 1 for shape in stored):
+        raise InputError(
+            f"Array {key!r} has shapes {sorted(set(stored))}, which cannot share a batch. "
+            "Leave it out of `inputs`."
+        )
+    return (max(map(math.prod, stored)),)

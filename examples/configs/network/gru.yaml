@@ -1,0 +1,3 @@
+_target_: my_lab.network.GruNetwork
+width: 64
+head: ${policy.head}

@@ -1,0 +1,127 @@
+"""`last.ckpt` and `best.ckpt`: written atomically, on a schedule and when a signal arrives."""
+
+import math
+import pickle
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import atomic_file
+from trackpolicy.common.formats import check_version
+from trackpolicy.common.process import STOPS, signals
+from trackpolicy.datasets.loading.splits import Split
+from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
+from trackpolicy.policy.deploy.export import first_network
+
+FORMAT_VERSION = 2
+
+_STEPS_BETWEEN_VOTES = 10  # ranks must agree on when to stop, and asking stalls a GPU
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What a checkpoint fixes beyond the weights, whatever stores and defaults do later."""
+
+    settings: dict[str, Any]
+    spec: DataSpec
+    splits: list[Split]  # these two have an entry for each store
+    track_sets: list[str | None]
+    content: str  # identifies the episodes' frames and arrays
+
+    @classmethod
+    def of(cls, checkpoint: dict[str, Any]) -> "RunRecord":
+        run = upgrade(checkpoint["trackpolicy"])
+        spec, splits = DataSpec.from_json(run["spec"]), [Split(**each) for each in run["splits"]]
+        return cls(run["settings"], spec, splits, run["track_sets"], run["content"])
+
+
+def upgrade(run: dict[str, Any]) -> dict[str, Any]:
+    """The record of any released version, as this one would write it. New keys need no entry."""
+    if run["format_version"] == 1:
+        settings = run["settings"] | {"network": {"_target_": first_network(run["spec"])}}
+        run = run | {"settings": settings, "spec": upgrade_spec(run["spec"])}
+    return run
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Load tensors and plain values, and nothing that could run code."""
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        version = checkpoint["trackpolicy"]["format_version"]
+    except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
+        raise InputError(
+            f"Cannot resume from {path}: it is damaged or not trackpolicy's "
+            f"({type(error).__name__}). Copy best.ckpt over it, or give a new run_dir."
+        ) from error
+    check_version(f"The checkpoint {path}", version, FORMAT_VERSION)
+    return checkpoint
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        with atomic_file(Path(path)) as draft, draft.open("wb") as file:
+            torch.save(checkpoint, file)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+
+class Checkpoints(Callback):
+    def __init__(self, folder: Path, every_n_steps: int, run: RunRecord) -> None:
+        self.interrupted = False
+        self._folder = folder
+        self._every_n_steps = every_n_steps
+        self._run = run
+        self._signalled = False
+        self._best_loss = math.inf
+        self._step = 0
+        self._signals = ExitStack()
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._step = trainer.global_step
+        self._signals.enter_context(signals(STOPS, self._note_signal))
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.global_step == self._step:  # gradients are still accumulating
+            return
+        self._step = step = trainer.global_step
+        if trainer.world_size == 1 or step % _STEPS_BETWEEN_VOTES == 0:
+            self.interrupted = trainer.strategy.reduce_boolean_decision(self._signalled, all=False)
+        due = self._every_n_steps > 0 and step % self._every_n_steps == 0
+        if due or self.interrupted or step == trainer.max_steps:
+            trainer.save_checkpoint(self._folder / "last.ckpt", weights_only=False)
+        if self.interrupted:
+            trainer.should_stop = True
+            trainer.limit_val_batches = 0
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.interrupted |= self._signalled
+        self._signals.close()
+
+    def on_exception(self, *_: Any) -> None:
+        self._signals.close()
+
+    def save_if_best(self, trainer: Trainer, loss: float) -> None:
+        if trainer.strategy.broadcast(loss < self._best_loss):
+            self._best_loss = loss
+            # Both, so that a resumed run knows the loss to beat.
+            for name in ("best.ckpt", "last.ckpt"):
+                trainer.save_checkpoint(self._folder / name, weights_only=False)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, state: Any) -> None:
+        state["trackpolicy"] = {"format_version": FORMAT_VERSION, **asdict(self._run)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_loss": self._best_loss}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._best_loss = state_dict["best_loss"]
+
+    def _note_signal(self, *_: Any) -> None:
+        self._signalled = True

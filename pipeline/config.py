@@ -1,0 +1,208 @@
+"""From overrides to a complete config, with Hydra's complaints made short."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import ConfigKeyError, OmegaConfBaseException, ValidationError
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.formats import leaves, with_defaults
+from trackpolicy.configs.schema import Config
+from trackpolicy.datasets.store.format import recorded_ingest
+
+T = TypeVar("T")
+
+CONFIGS = "trackpolicy.configs"
+
+_NETWORKS = "trackpolicy.policy.networks"
+_PATH_KEYS = ("source", "store", "run_dir", "calibration", "exclude", "tracker.checkpoint")
+_TYPES = {
+    "Integer": "a whole number",
+    "Float": "a number",
+    "bool": "true or false",
+    "List": "a list",
+}
+
+
+def configure(*overrides: str, config_dir: str | PathLike[str] | None = None) -> DictConfig:
+    """The config of `python train.py OVERRIDES --config-dir CONFIG_DIR`. It writes nothing."""
+    words = spelled_out(list(overrides))
+    if config_dir is not None:
+        words.append(f"hydra.searchpath=[{_quoted(f'file://{as_path(config_dir)}')}]")
+    with explained(), _own_hydra():
+        cfg = hydra.compose("config", words, return_hydra_config=True)
+        HydraConfig.instance().set_config(cfg)
+        cfg = cfg.copy()
+        with open_dict(cfg):
+            del cfg["hydra"]
+        return complete(cfg)
+
+
+def spelled_out(words: list[str]) -> list[str]:
+    """A command line with its paths quoted, and with the task that its data implies."""
+    words = [_quote_path(word, is_sweep=bool({"-m", "--multirun"} & {*words})) for word in words]
+    given = {word.partition("=")[0].lstrip("+"): word.partition("=")[2] for word in words}
+    if given.keys() & {"task", "experiment", "--config-name", "-cn"}:
+        return words
+    recorded = recorded_ingest(as_path(given["store"].strip("'\""))) if "store" in given else None
+    if "source" not in given and (not recorded or recorded["settings"]["format"] == "demo"):
+        return words
+    first = next(number for number, word in enumerate(words) if "=" in word and word[0] != "-")
+    return [*words[:first], "task=custom", *words[first:]]
+
+
+def complete(cfg: DictConfig) -> DictConfig:
+    """Check what Hydra has just composed, and add all that a stage needs to know of Hydra."""
+    if OmegaConf.get_type(cfg) is not Config:  # a whole file, such as a run's config.yaml
+        network = yaml.safe_load((files(CONFIGS) / "network/mlp.yaml").read_bytes())
+        whole = {"network": network} | _unresolved(cfg)
+        cfg = OmegaConf.create(with_defaults(whole, default_config()))
+    if OmegaConf.is_missing(cfg.task, "name"):
+        raise InputError(
+            "The task's file must have `# @package _global_` as its very first line, and a `task:` "
+            "section with a `name`."
+        )
+    for key in _PATH_KEYS:
+        if OmegaConf.select(cfg, key) == "":  # as from `run_dir=$UNSET`: the current folder
+            raise InputError(f"{key}= is empty. Give a path, or leave it out.")
+    job = HydraConfig.get()
+    sweep = Path(job.runtime.output_dir).parent.name if job.mode == RunMode.MULTIRUN else None
+    with open_dict(cfg):
+        cfg.command = {
+            "overrides": [word.replace("${", r"\${") for word in job.overrides.task],
+            "tracker": job.runtime.choices.get("tracker"),
+            "sweep": sweep,
+        }
+    for key, value in leaves(_unresolved(cfg)):
+        if isinstance(value, str) and re.search(r"\$\{(hydra|now):", value):
+            OmegaConf.update(cfg, key, OmegaConf.select(cfg, key))  # only Hydra can resolve it
+    return cfg
+
+
+def default_config() -> dict[str, Any]:
+    """The schema's defaults, before any group or override."""
+    return _unresolved(OmegaConf.structured(Config))
+
+
+def network_config(cfg: DictConfig) -> dict[str, Any]:
+    """The network's `_target_` and options. To predict tracks, the default has a counterpart."""
+    network = plain(cfg.network)
+    if cfg.policy.predicts == "tracks" and network["_target_"] == f"{_NETWORKS}.mlp.MlpNetwork":
+        options = {key: network[key] for key in ("head", "encoder", "width")}
+        return {"_target_": f"{_NETWORKS}.track_predictor.TrackPredictor", **options}
+    return network
+
+
+def is_overridden(cfg: DictConfig, *keys: str) -> bool:
+    """Whether the command line names one of these keys or groups, or anything within it."""
+    names = [word.lstrip("+~").partition("=")[0] for word in cfg.command.overrides]
+    return any(f"{name}.".startswith(f"{key}.") for name in names for key in keys)
+
+
+def build(node: DictConfig) -> Any:
+    """Instantiate a `_target_`, letting its own error through."""
+    try:
+        return hydra.utils.instantiate(node, _convert_="all")
+    except InstantiationException as error:
+        cause: BaseException = error
+        while isinstance(cause, InstantiationException) and cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, TypeError | ImportError):
+            raise InputError(f"Cannot build {node._target_}: {cause}. Check its config.") from error
+        raise cause from None
+
+
+def plain(node: Any) -> Any:
+    """A config node as resolved dictionaries and lists."""
+    return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
+
+
+def section(kind: type[T], values: dict[str, Any]) -> T:
+    """A section as the class that the schema gives it. Keys that were added with + stay out."""
+    own = {each.name: each.type for each in fields(kind)}  # type: ignore[arg-type]
+    given = {name: value for name, value in values.items() if name in own}
+    inner = {n: section(own[n], v) for n, v in given.items() if is_dataclass(own[n])}  # type: ignore
+    return kind(**given | inner)
+
+
+def as_path(value: object) -> Path:
+    return Path(str(value)).expanduser().resolve()
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Whatever Hydra, OmegaConf or YAML objects to becomes an InputError."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+        raise InputError(_explain(error)) from error
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra's state is global, and the caller may be a Hydra application itself."""
+    app, job = GlobalHydra.instance(), HydraConfig.instance()
+    theirs, app.hydra = (app.hydra, job.cfg), None
+    try:
+        with hydra.initialize_config_module(CONFIGS, version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra, job.cfg = theirs
+
+
+def _unresolved(cfg: DictConfig) -> Any:
+    return OmegaConf.to_container(cfg)
+
+
+def _quote_path(word: str, is_sweep: bool) -> str:
+    """Hydra's grammar rejects accents and brackets unless they are quoted."""
+    key, _, value = word.partition("=")
+    is_plain = value in ("", "null") or value[0] in "'\"" or (is_sweep and "," in value)
+    return word if key not in _PATH_KEYS or is_plain else f"{key}={_quoted(value)}"
+
+
+def _quoted(text: str) -> str:
+    return "'{}'".format(text.replace("'", r"\'"))
+
+
+def _explain(error: Exception) -> str:
+    text = str(error).partition("\nConfig search path")[0].strip()
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if name.startswith("submitit_") and "submitit_slurm" not in error.options:
+            return f"{group}={name} needs a plug-in. Run `pip install '.[slurm]'` in the checkout."
+        return f"There is no {group} {name!r}. Choose from: {', '.join(error.options)}."
+    if mistyped := re.match(r"Could not override '([^']+)'", text):
+        key = mistyped[1]
+        return f"The config has no key {key!r}. {_hint(key)} To add a new key, write +{key}=..."
+    cause = error.__cause__ or error.__context__
+    if isinstance(cause, ConfigKeyError):
+        key = str(cause.full_key)
+        return f"A config file sets {key!r}, which is no key. {_hint(key)}"
+    if isinstance(cause, ValidationError):
+        reason = str(cause).splitlines()[0]
+        advice = [f": give {kind}" for name, kind in _TYPES.items() if name in reason]
+        return f"{cause.full_key or text} has the wrong type{''.join(advice[:1])} ({reason})."
+    return f"Cannot read the config: {' '.join(line.strip() for line in text.splitlines()[:4])}"
+
+
+def _hint(key: str) -> str:
+    with _own_hydra():
+        known = [name for name, _ in leaves(_unresolved(hydra.compose("config")))]
+    sections = {name.rpartition(".")[0] for name in known}
+    close = difflib.get_close_matches(key, sorted({*known, *sections}), n=1)
+    return f"Did you mean {close[0]}?" if close and close != [key] else "See --help for the keys."

@@ -1,0 +1,79 @@
+"""Mistakes in a config that are cheap to find before any work starts. Hydra checks the types."""
+
+from omegaconf import DictConfig, OmegaConf
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.pipeline.config import build, default_config, is_overridden, plain
+
+_AT_LEAST = {
+    0: (
+        *("seed", "data.n_latency_steps", "data.val_batches", "data.endings.steps"),
+        *("policy.guide_grid", "policy.track_weight", "policy.object_jitter", "policy.ensembling"),
+        *("optimizer.lr", "optimizer.weight_decay", "optimizer.warmup_steps"),
+        *("optimizer.ema_decay", "trainer.max_steps", "checkpoint.every_n_steps", "eval.episodes"),
+    ),
+    1: (
+        *("data.batch_size", "data.n_obs_steps", "data.horizon", "data.stride"),
+        *("data.endings.repeats", "policy.n_action_steps", "trainer.accumulate_grad_batches"),
+        *("trainer.val_check_interval", "trainer.log_every_n_steps", "eval.batch_size"),
+    ),
+}
+_CHOICES = {
+    "policy.predicts": ("actions", "tracks"),
+    "policy.tracks": ("auto", "auxiliary", "guided", "none"),
+}
+_NETWORK_KEYS = (
+    *("head", "encoder", "width", "guide_grid", "tokens", "origin", "object", "object_jitter"),
+    *("detector", "point_encoder"),
+)
+
+
+def check_training_config(cfg: DictConfig) -> None:
+    for least, keys in _AT_LEAST.items():
+        for key in keys:
+            if (value := OmegaConf.select(cfg, key)) is not None and value < least:
+                raise InputError(f"{key}={value}: give {least} or more.")
+    for key, choices in _CHOICES.items():
+        if (value := OmegaConf.select(cfg, key)) not in choices:
+            raise InputError(f"{key}={value} is unknown. Use: {', '.join(choices)}.")
+    if cfg.shard is not None:
+        raise InputError(
+            "shard= prepares only part of a store. Use it with `trackpolicy preprocess`."
+        )
+    if cfg.policy.predicts == "actions":
+        _check_network(cfg)
+        _check_acting(cfg)
+
+
+def _check_network(cfg: DictConfig) -> None:
+    """Refuse a setting that the chosen network would not read."""
+    file, defaults = str(OmegaConf.to_container(cfg.network)), default_config()["policy"]
+    for key in _NETWORK_KEYS:
+        if key in ("head", "encoder"):  # a group gives each a value in every run
+            is_set = is_overridden(cfg, f"policy.{key}") or any(
+                word.startswith(f"{'policy' if key == 'head' else key}=")
+                for word in cfg.command.overrides
+            )
+        else:
+            is_set = plain(cfg.policy[key]) != defaults[key]
+        if is_set and key not in cfg.network and f"${{policy.{key}" not in file:
+            raise InputError(
+                f"The network {cfg.network._target_} does not read policy.{key}, which this run "
+                "sets. Leave it at its default, or choose another network."
+            )
+
+
+def _check_acting(cfg: DictConfig) -> None:
+    if (cfg.policy.tracks == "guided") != (cfg.policy.predictor is not None):
+        raise InputError(
+            "policy.tracks=guided and policy.predictor=RUN_DIR/policy go together. "
+            "A run with policy=track_predictor makes that folder."
+        )
+    ahead = cfg.data.horizon - cfg.data.n_obs_steps + 1
+    if cfg.policy.n_action_steps > ahead:
+        raise InputError(
+            f"policy.n_action_steps={cfg.policy.n_action_steps}, but a window has only {ahead} "
+            "actions from now on. Lower it, or raise data.horizon."
+        )
+    if cfg.task.env and cfg.eval.episodes and not cfg.dry_run:
+        build(cfg.task.env).close()  # a missing simulator should not wait for the end of training

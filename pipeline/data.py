@@ -1,0 +1,99 @@
+"""Builds a run's training data from its config."""
+
+import logging
+
+from omegaconf import DictConfig
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.settings import DataConfig, DataSettings
+from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
+from trackpolicy.datasets.recording import only_track_set
+from trackpolicy.datasets.spec.augmentation import Augmentation
+from trackpolicy.datasets.spec.fields import INSTRUCTION
+from trackpolicy.datasets.spec.normalization import Normalization
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.pipeline.checkpoints import RunRecord
+from trackpolicy.pipeline.config import as_path, plain, section
+from trackpolicy.pipeline.source import excluded_by_config, has_source
+
+log = logging.getLogger(__name__)
+
+
+def training_data(
+    cfg: DictConfig, run: RunRecord | None, uses_language: bool, learns_tracks: bool
+) -> TrainingData:
+    """`run` is the checkpoint's record, when the run resumes."""
+    data, inputs = plain(cfg.data), plain(cfg.inputs)
+    video_only = cfg.policy.predicts == "tracks"
+    if video_only:  # a window is one frame, whatever the task sets for its policies
+        data |= {"n_obs_steps": 1, "horizon": 1, "n_latency_steps": 0}
+    settings = DataSettings(
+        **vars(section(DataConfig, data)),
+        inputs=[inputs] if isinstance(inputs, str) else inputs,
+        labels=[] if video_only else plain(cfg.policy.detect),
+        uses_language=uses_language,
+        video_only=video_only,
+        normalization=section(Normalization, plain(cfg.normalize)),
+        augmentation=section(Augmentation, plain(cfg.augment)),
+    )
+    own = {"store": cfg.store, "aliases": data["aliases"], "tracks": cfg.tracks.name}
+    mix = []
+    for number, entry in enumerate([own, *data["mix"]]):
+        if "store" not in entry or entry.keys() - {"store", "weight", "aliases", "tracks"}:
+            raise InputError(f"data.mix takes store, weight, aliases and tracks, not {entry}.")
+        store = EpisodeStore(as_path(entry["store"]))
+        wanted = entry.get("tracks")
+        name = run.track_sets[number] if run else _track_set(cfg, store, wanted, learns_tracks)
+        if name and wanted and name != wanted:
+            raise InputError(
+                f"{cfg.run_dir} was trained on the track set {name!r}, not {wanted!r}. "
+                "Restore tracks.name to resume, or give a new run_dir."
+            )
+        tracks = FutureTracks(name=name, **vars(settings.tracks)) if name else None
+        mix.append(WeightedStore(store, entry.get("weight", 1.0), entry.get("aliases", {}), tracks))
+    result = TrainingData(
+        mix, settings, excluded_by_config(cfg), (run.spec, run.splits) if run else None
+    )
+    if run and run.content != result.content():
+        raise InputError(
+            f"{cfg.run_dir} was trained on episodes with these ids but other contents. "
+            "Resume with the store that it had, or give a new run_dir."
+        )
+    _describe(result, read_only=not has_source(cfg))
+    return result
+
+
+def _track_set(cfg: DictConfig, store: EpisodeStore, name: str | None, learns: bool) -> str | None:
+    use = cfg.policy.tracks if cfg.policy.predicts == "actions" else "targets"
+    if use == "auxiliary" and not learns:
+        raise InputError(f"{cfg.network._target_} has no auxiliary loss. Set policy.tracks=none.")
+    if use in ("none", "guided") or (use == "auto" and not (learns and (name or store.track_sets))):
+        return None
+    known = {n for schema in store.index.schemas for n in schema.known_tracks}
+    if name and name not in store.track_sets and name not in known:
+        raise InputError(
+            f"The store {store.path} has no track set {name!r}; it has "
+            f"{sorted({*store.track_sets, *known})}. Add it with `trackpolicy preprocess`."
+        )
+    return name or only_track_set(store.track_sets)
+
+
+def _describe(data: TrainingData, read_only: bool) -> None:
+    for item, split, windows in zip(data.mix, data.splits, data.train, strict=True):
+        store = item.store
+        if read_only or item is not data.mix[0]:
+            frames = sum(record.length for record in store.records)
+            log.info(f"Store {store.path}: {len(store):,} episodes, {frames:,} frames committed")
+        video = f" ({len(split.action_free):,} as video only)" if split.action_free else ""
+        log.info(
+            f"Episodes: {len(split.train):,} for training{video}, {len(split.val):,} for "
+            f"validation; {len(windows):,} windows"
+        )
+    sizes = {name: f" {h}x{w}" for name, (h, w) in data.spec.fields.cameras.items()}
+    inputs = data.spec.inputs + [INSTRUCTION] * data.spec.uses_language
+    log.info("Inputs: %s", ", ".join(key + sizes.get(key, "") for key in inputs))
+    if labels := data.settings.labels:
+        log.info("Training labels: %s", ", ".join(labels))
+    names = [item.tracks.name for item in data.mix if item.tracks and item.tracks.name]
+    log.info("Track targets: %s", ", ".join(names) if data.spec.track_horizon else "none")

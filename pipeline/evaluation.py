@@ -1,0 +1,134 @@
+"""The evaluation stage: at the end of a training run, or again later."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+from omegaconf import DictConfig, OmegaConf
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import write_json
+from trackpolicy.datasets.loading.training_data import rate_of, stride_of
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.evaluation.open_loop import HeldOut, evaluate_open_loop
+from trackpolicy.evaluation.rollouts import evaluate
+from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
+from trackpolicy.pipeline.config import build, is_overridden, plain
+from trackpolicy.pipeline.loggers import RunLog
+from trackpolicy.pipeline.preparation import previews
+from trackpolicy.pipeline.trainer import on_gpu
+from trackpolicy.policy import Policy, load_policy
+from trackpolicy.policy.deploy.export import targets_in
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_again(cfg: DictConfig) -> dict[str, Any]:
+    """The environment and the store are the run's own, unless the command line names others."""
+    run_dir = Path(cfg.run_dir)
+    if not (run_dir / "config.yaml").exists():
+        raise InputError(f"run_dir={run_dir} is not a training run. Give the folder of one.")
+    trained: Any = OmegaConf.load(run_dir / "config.yaml")
+    if not is_overridden(cfg, "task", "experiment"):
+        cfg.task.env = trained.task.env
+
+    def held_out() -> HeldOut | None:
+        if not (run_dir / "last.ckpt").exists():
+            return None
+        run = RunRecord.of(read_checkpoint(run_dir / "last.ckpt"))
+        return _held_out(run, EpisodeStore(cfg.store or trained.store))
+
+    if not (metrics := _evaluate(cfg, held_out, RunLog(), 0, plain(cfg.eval.allow_targets))):
+        raise InputError("The run has neither an environment nor held-out episodes to evaluate on.")
+    return metrics
+
+
+def evaluate_trained(
+    cfg: DictConfig, run: RunRecord, store: EpisodeStore, run_log: RunLog, step: int
+) -> dict[str, Any]:
+    """Evaluate the policy that a run has just exported, and say where everything is."""
+    metrics = {}
+    if cfg.eval.episodes:
+        trusted = targets_in(plain(cfg))
+        metrics = _evaluate(cfg, lambda: _held_out(run, store), run_log, step, trusted)
+    for preview in previews(cfg)[:1]:
+        run_log.log_videos("tracks/preview", [preview], step)
+        log.info("Track preview: %s", preview)
+    log.info("Policy:        %s", Path(cfg.run_dir) / "policy")
+    return metrics
+
+
+def _evaluate(
+    cfg: DictConfig,
+    held_out: Callable[[], HeldOut | None],
+    run_log: RunLog,
+    step: int,
+    allow_targets: list[str],
+) -> dict[str, Any]:
+    """Write eval.json and return its content, which is empty if there was nothing to do."""
+    run_dir = Path(cfg.run_dir)
+    device = "cuda" if on_gpu(cfg) else "cpu"
+    policy = load_policy(run_dir / "policy", device, allow_targets=allow_targets)
+    result: dict[str, Any] = {"score": None, "success_rate": None, "episodes": 0}
+    if cfg.task.env and cfg.eval.episodes:
+        result |= _closed_loop(cfg, policy, run_log, step)
+    wanted = not cfg.task.env if cfg.eval.open_loop is None else cfg.eval.open_loop
+    if wanted and (data := held_out()) and (errors := _open_loop(cfg, policy, data, run_log, step)):
+        result["open_loop"] = errors
+    if not (result["episodes"] or "open_loop" in result):
+        return {}
+    write_json(run_dir / "eval.json", result)
+    return result
+
+
+def _held_out(run: RunRecord, store: EpisodeStore) -> HeldOut:
+    """The run's validation episodes, stepped through as its windows were."""
+    data, ids = run.settings["data"], set(run.splits[0].val)
+    fps = run.spec.fps * data["stride"] if run.spec.fps and rate_of(store) else None
+    episodes = [store.episode(record) for record in store.records if record.id in ids]
+    stride = stride_of(store, fps, data["stride"])
+    return HeldOut(episodes, data["aliases"], stride, run.spec.actions.angles)
+
+
+def _closed_loop(cfg: DictConfig, policy: Policy, run_log: RunLog, step: int) -> dict[str, Any]:
+    options = {key: cfg.eval[key] for key in ("episodes", "first_seed", "batch_size", "videos")}
+    videos = Path(cfg.run_dir) / "rollouts"
+    result = evaluate(policy, lambda: build(cfg.task.env), **options, video_dir=videos)
+    run_log.log_metrics({f"eval/{key}": result[key] for key in ("score", "success_rate")}, step)
+    run_log.log_videos("eval/rollout", [Path(video) for video in result["videos"]], step)
+    interval = result["score_ci95"]
+    spread = f" (95%: {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
+    low, high = result["success_rate_ci95"]
+    log.info(
+        f"Score {result['score']:.3f}{spread}, success {result['success_rate']:.0%} "
+        f"(95%: {low:.0%} to {high:.0%}), over {result['episodes']} unseen starts"
+    )
+    if result["videos"]:
+        log.info("Rollout video: %s", result["videos"][0])
+    return result
+
+
+def _open_loop(
+    cfg: DictConfig, policy: Policy, data: HeldOut, run_log: RunLog, step: int
+) -> dict[str, Any]:
+    """On those episodes that have all of the policy's inputs."""
+    needed = {data.aliases.get(key, key) for key in ("action", *policy.inputs)}
+    episodes = [e for e in data.episodes if needed <= {*e.cameras, *e.keys, "instruction"}]
+    if not (episodes := episodes[: cfg.eval.episodes or None]):
+        log.info("No held-out episode has actions and all inputs, so there is no open-loop error.")
+        return {}
+    plots = Path(cfg.run_dir) / "open_loop"
+    result = evaluate_open_loop(policy, replace(data, episodes=episodes), cfg.eval.videos, plots)
+    run_log.log_metrics({"eval/action_error": result["action_error"]}, step)
+    log.info(
+        f"Open-loop action error {result['action_error']:.4g} on {len(episodes)} held-out "
+        f"episodes; holding the last action gives {result['holding_error']:.4g}"
+    )
+    for plot in result["plots"][:1]:
+        picture: Any = cv2.imread(plot)
+        run_log.log_image("eval/open_loop", picture[..., ::-1], step)
+        log.info("Action plot:   %s", plot)
+    return result

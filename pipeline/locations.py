@@ -1,0 +1,84 @@
+"""The defaults that follow from other settings: source, store, track set and run folder."""
+
+import re
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import user_cache
+from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.store.format import recorded_ingest, require_store
+from trackpolicy.pipeline.config import as_path
+from trackpolicy.pipeline.source import has_source, open_ingester
+from trackpolicy.preprocess.ingest import Ingester
+
+_OUTPUTS = Path("outputs")
+_MAX_LABEL = 60
+
+
+def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
+    """Fill in `source`, `store` and `tracks.name`, and open the source if there is one.
+
+    `adds_tracks` says whether this stage tracks a store that comes without its source.
+    """
+    if cfg.source is not None and cfg.task.embedded:
+        raise InputError(f"task={cfg.task.name} makes its own data. Use task=custom with source=.")
+    if not has_source(cfg) and cfg.task.download and not _is_foreign_store(cfg.store):
+        from trackpolicy.datasets.sources.download import fetch_archive
+
+        cfg.source = str(fetch_archive(**cfg.task.download))
+    if ingester := open_ingester(cfg):
+        cfg.store = str(as_path(cfg.store or _default_store(ingester)))
+    elif cfg.store is None:
+        raise InputError(f"task={cfg.task.name} needs data. Add source=PATH, or store=DIR.")
+    else:
+        cfg.store = str(as_path(cfg.store))
+        require_store(Path(cfg.store))
+    if cfg.source and as_path(cfg.store).is_relative_to(as_path(cfg.source)):
+        raise InputError(
+            f"The store {cfg.store} lies inside the source, which is never written to. "
+            "Give a store= elsewhere."
+        )
+
+    chosen = any(override.startswith("tracker=") for override in cfg.command.overrides)
+    if cfg.tracks.name is not None:
+        if not re.fullmatch(r"\w[\w.+-]*", cfg.tracks.name):
+            raise InputError(
+                f"tracks.name={cfg.tracks.name}: use letters, digits and _ . + - only."
+            )
+    elif cfg.tracker._target_ and (ingester or adds_tracks or chosen):
+        cfg.tracks.name = cfg.command.tracker
+    return ingester
+
+
+def settle_run(cfg: DictConfig) -> None:
+    """Fill in `run_dir`. The jobs of a sweep get a folder each, and one W&B group."""
+    if cfg.command.sweep and cfg.run_dir is not None:
+        cfg.run_dir = f"{cfg.run_dir}/{_run_name(cfg)}"
+    cfg.run_dir = str(run_folder(cfg))
+    if cfg.command.sweep and cfg.logger.kind == "wandb" and not cfg.logger.group:
+        cfg.logger.group = f"{cfg.task.name}-{cfg.command.sweep}"
+
+
+def run_folder(cfg: DictConfig) -> Path:
+    return as_path(cfg.run_dir or _OUTPUTS / "runs" / _run_name(cfg))
+
+
+def _run_name(cfg: DictConfig) -> str:
+    overrides = sorted(o for o in cfg.command.overrides if not o.startswith("run_dir="))
+    words = [o for o in overrides if "/" not in o and not o.startswith("task=")]
+    label = re.sub(r"[^\w.]+", "-", "_".join([cfg.task.name, *words]))[:_MAX_LABEL]
+    return f"{label}-{stable_hash(overrides)[:8]}"
+
+
+def _is_foreign_store(store: object) -> bool:
+    """Whether `store` exists and came from something other than a download."""
+    recorded = None if store is None else recorded_ingest(as_path(store))
+    return bool(recorded and not Path(recorded["source"]).is_relative_to(user_cache().resolve()))
+
+
+def _default_store(ingester: Ingester) -> Path:
+    identity = stable_hash(ingester.location, ingester.settings())
+    name = re.sub(r"[^\w.]+", "-", Path(ingester.location).name)
+    return _OUTPUTS / "stores" / f"{name}-{identity[:8]}"

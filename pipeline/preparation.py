@@ -1,0 +1,118 @@
+"""The preparation stage, from a config: on the ranks that exist, or on some that it starts."""
+
+import logging
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from trackpolicy.common.coordinator import join_ranks
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.process import let_every_rank_warn
+from trackpolicy.common.ranks import current_ranks
+from trackpolicy.datasets.exclusions import read_exclusions
+from trackpolicy.pipeline.config import as_path, build, plain
+from trackpolicy.pipeline.launch import launch
+from trackpolicy.pipeline.source import excluded_by_config, open_ingester
+from trackpolicy.preprocess.dry_run import dry_run
+from trackpolicy.preprocess.ingest import Ingester
+from trackpolicy.preprocess.manifest import manifest_path
+from trackpolicy.preprocess.plan import Plan, Shard
+from trackpolicy.preprocess.prepare import Preparation, preview_folder
+from trackpolicy.preprocess.tracking import EpisodeTracker
+
+log = logging.getLogger(__name__)
+
+_GPU_DEVICES = ("nvidiactl", "dxg", "kfd")  # CUDA, CUDA under WSL, ROCm
+
+
+class EpisodesFailed(InputError):
+    """Preparation finished, but not for every episode."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    store: Path
+    track_set: str | None
+    failed: int  # episodes, which only preprocess.allow_failed=true lets pass
+
+
+def prepare_store(cfg: DictConfig, ingester: Ingester | None) -> Prepared:
+    preparation, failed = _preparation(cfg, ingester), 0
+    if cfg.dry_run:
+        if ingester is None:
+            raise InputError("dry_run=true describes a source. Add source=PATH.")
+        if current_ranks().is_first:
+            excluded = preparation.ignored | preparation.dropped.keys()
+            log.info(dry_run(ingester, plain(cfg.mapping), excluded))
+    else:
+        ranks = 0 if current_ranks().launcher else _ranks_to_start(cfg)
+        plan = preparation.plan() if ranks else None
+        if plan and plan.jobs:  # with nothing to do, no ranks are started
+            failed = launch(partial(_run_rank, cfg, plan), ranks)
+        else:
+            failed = _run(cfg, preparation, plan)
+    if failed and not cfg.preprocess.allow_failed:
+        raise EpisodesFailed(
+            f"{failed} episodes failed; {manifest_path(preparation.store)} lists them. Repair "
+            "them, drop them with `trackpolicy clean`, or go on without them with "
+            "preprocess.allow_failed=true."
+        )
+    return Prepared(preparation.store, preparation.track_set, failed)
+
+
+def previews(cfg: DictConfig) -> list[Path]:
+    return sorted(preview_folder(Path(cfg.store), cfg.tracks.name or "").glob("*.mp4"))
+
+
+def _run_rank(cfg: DictConfig, plan: Plan) -> int:
+    return _run(cfg, _preparation(cfg, open_ingester(cfg)), plan)
+
+
+def _run(cfg: DictConfig, preparation: Preparation, plan: Plan | None) -> int:
+    """Returns the number of failures."""
+    if threads := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]:
+        import cv2
+
+        cv2.setNumThreads(int(threads))  # it ignores the variable, and would crowd other ranks
+    let_every_rank_warn()
+    failed = preparation.run(join_ranks(), plan)
+    if cfg.preprocess.wandb and current_ranks().is_first:
+        from trackpolicy.pipeline.loggers import log_preparation
+
+        counts = preparation.manifest["counts"] + preparation.manifest["counts_by_reason"]
+        log_preparation(cfg, manifest_path(preparation.store), counts, previews(cfg))
+    return failed
+
+
+def _preparation(cfg: DictConfig, ingester: Ingester | None) -> Preparation:
+    tracker = None
+    if cfg.tracker._target_:
+        cameras = plain(cfg.tracks.cameras)
+        tracker = EpisodeTracker(build(cfg.tracker), build(cfg.queries), cameras, cfg.tracks.seed)
+    return Preparation(
+        store=as_path(cfg.store),
+        ingester=ingester,
+        tracker=tracker,
+        track_set=cfg.tracks.name if tracker else None,
+        shard=Shard.parse(cfg.shard),
+        previews=cfg.preprocess.previews,
+        dropped=read_exclusions(as_path(cfg.source)) if cfg.source else {},
+        ignored=excluded_by_config(cfg),
+    )
+
+
+def _ranks_to_start(cfg: DictConfig) -> int:
+    """Zero to work in this process. One GPU still gets a rank, which then frees its memory."""
+    ranks = cfg.preprocess.devices
+    if ranks is not None and ranks < 1:
+        raise InputError(f"preprocess.devices={ranks} is not a number of ranks. Use 1 or more.")
+    if ranks is not None and ranks > 1:
+        return ranks
+    if not any(Path("/dev", name).exists() for name in _GPU_DEVICES):
+        return 0  # spares the seconds that importing torch takes
+    import torch
+
+    return min(torch.cuda.device_count(), ranks or torch.cuda.device_count())

@@ -1,0 +1,64 @@
+"""Whether a config may carry on the run that a checkpoint began."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.formats import differences, with_defaults
+from trackpolicy.common.ranks import current_ranks
+from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
+from trackpolicy.pipeline.config import default_config, network_config, plain
+from trackpolicy.policy.building import module_class
+from trackpolicy.policy.deploy.export import ACTING_KEYS
+
+_SECTIONS = ("seed", "inputs", "data", "augment", "normalize", "policy", "optimizer")
+_FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches")
+_SAMPLING_KEYS = ("steps", "temperature")  # of a head
+
+
+def checkpoint_to_resume(cfg: DictConfig) -> dict[str, Any] | None:
+    """A setting that the checkpoint has never heard of counts as having been at its default."""
+    path = Path(cfg.run_dir) / "last.ckpt"
+    if not path.exists():
+        return None
+    checkpoint = read_checkpoint(path)
+    both = RunRecord.of(checkpoint).settings, fixed_settings(cfg)
+    defaults = with_defaults(_option_defaults(both[1]), default_config())
+    if changes := differences(*(with_defaults(settings, defaults) for settings in both)):
+        raise InputError(
+            f"{path} was trained with other settings ({changes}). "
+            "Restore them to resume, or give a new run_dir."
+        )
+    return checkpoint
+
+
+def fixed_settings(cfg: DictConfig) -> dict[str, Any]:
+    """What may not change within a run. Paths, workers, logging and the last step may."""
+    settings = {section: plain(cfg[section]) for section in _SECTIONS}
+    data, policy = settings["data"], settings["policy"]
+    own = {k: v for k, v in network_config(cfg).items() if k not in policy or v != policy[k]}
+    for key in _FREE_DATA_KEYS:
+        del data[key]
+    for key in ACTING_KEYS:
+        del policy[key]
+    for key in _SAMPLING_KEYS:
+        policy["head"].pop(key, None)
+    data["mix"] = [entry | {"store": None} for entry in data["mix"]]
+    batch = cfg.data.batch_size * current_ranks().size * cfg.trainer.accumulate_grad_batches
+    return settings | {
+        "network": own,
+        "data.batch_size * ranks * trainer.accumulate_grad_batches": batch,
+        "trainer.gradient_clip_val": cfg.trainer.gradient_clip_val,
+    }
+
+
+def _option_defaults(tree: dict[str, Any]) -> dict[str, Any]:
+    """For each `_target_` in `tree`, the defaults of its constructor."""
+    inner = {key: _option_defaults(one) for key, one in tree.items() if isinstance(one, dict)}
+    if "_target_" not in tree:
+        return inner
+    options = inspect.signature(module_class(tree["_target_"])).parameters.values()
+    return {each.name: each.default for each in options if each.default is not each.empty} | inner

@@ -1,0 +1,64 @@
+"""The public stages. Each works on a copy of its config, and imports torch only once it must."""
+
+import copy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from trackpolicy.common.ranks import current_ranks
+from trackpolicy.pipeline.config import explained
+from trackpolicy.pipeline.config_checks import check_training_config
+from trackpolicy.pipeline.launch import launch
+from trackpolicy.pipeline.locations import run_folder, settle_data, settle_run
+from trackpolicy.pipeline.preparation import Prepared, prepare_store
+
+
+@dataclass(frozen=True)
+class Run:
+    run_dir: Path
+    metrics: dict[str, Any]  # as in eval.json; empty if nothing was evaluated
+
+    @property
+    def policy_path(self) -> Path:
+        return self.run_dir / "policy"
+
+
+@explained()
+def prepare(cfg: DictConfig) -> Prepared:
+    """Ingest and track whatever the store lacks."""
+    cfg = copy.deepcopy(cfg)
+    return prepare_store(cfg, settle_data(cfg, adds_tracks=True))
+
+
+@explained()
+def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
+    """Prepare the source if there is one, train or resume, export and evaluate."""
+    cfg = copy.deepcopy(cfg)
+    check_training_config(cfg)
+    ingester = settle_data(cfg, adds_tracks=False)
+    settle_run(cfg)
+    if ingester or cfg.dry_run:  # before any process group exists, since it may take hours
+        prepare_store(cfg, ingester)
+    if cfg.dry_run:
+        return Run(Path(cfg.run_dir), {})
+
+    from trackpolicy.pipeline.trainer import local_ranks
+    from trackpolicy.pipeline.training import fit
+
+    if (ranks := local_ranks(cfg)) == 1 or current_ranks().launcher:
+        return Run(Path(cfg.run_dir), fit(cfg, all_ranks_wait))
+    return Run(Path(cfg.run_dir), launch(partial(fit, cfg, all_ranks_wait=False), ranks))
+
+
+@explained()
+def evaluate(cfg: DictConfig) -> Run:
+    """Score a run's policy, in its own environment and store unless `cfg` names others."""
+    from trackpolicy.common.coordinator import join_ranks
+    from trackpolicy.pipeline.evaluation import evaluate_again
+
+    cfg = copy.deepcopy(cfg)
+    cfg.run_dir = str(run_folder(cfg))
+    return Run(Path(cfg.run_dir), join_ranks().finish_with(partial(evaluate_again, cfg)))

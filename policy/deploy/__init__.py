@@ -1,0 +1,1 @@
+"""The exported policy: its files, and its use on raw observations."""

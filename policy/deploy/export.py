@@ -1,0 +1,159 @@
+"""An exported policy or track predictor: `config.json` and `model.safetensors`, nothing pickled.
+
+Its text encoder goes in `language/` and its track predictor in `predictor/`, so that loading it
+needs nothing else.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import atomic_file, write_json
+from trackpolicy.common.formats import check_version
+from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
+from trackpolicy.policy.building import build_module
+from trackpolicy.policy.features.language import TextEncoder
+from trackpolicy.policy.networks import Network
+
+FORMAT_VERSION = 2
+ACTING_KEYS: tuple[str, ...] = ("n_action_steps", "ensembling")  # they do not affect training
+
+_OWN_MODULES = tuple(f"trackpolicy.policy.{name}." for name in ("encoders", "heads", "networks"))
+
+
+class Export(NamedTuple):
+    network: Network
+    config: dict[str, Any]  # the network's `_target_` and its options
+    acting: dict[str, Any]  # the arguments of `Policy`; empty for a track predictor
+    text: TextEncoder | None = None
+    predictor: "Export | None" = None
+
+
+def build_network(
+    spec: DataSpec, config: dict[str, Any], text: TextEncoder | None, predictor: Export | None
+) -> Network:
+    """A network is given `text` and `predictor` only in a run that has them."""
+    given = {"text": text, "predictor": predictor and predictor.network}
+    network = build_module(config | {k: v for k, v in given.items() if v is not None}, spec)
+    if not isinstance(network, Network):
+        raise InputError(f"{config['_target_']} must subclass trackpolicy.policy.networks.Network.")
+    return network
+
+
+def upgrade(config: dict[str, Any]) -> dict[str, Any]:
+    """The `config.json` of any released version, as this one would write it."""
+    if config["format_version"] == 1:
+        network = {"_target_": first_network(config["data"]), **config["network"]}
+        config = config | {"network": network, "data": upgrade_spec(config["data"])}
+    return config
+
+
+def first_network(spec: dict[str, Any]) -> str:
+    """The `_target_` that version 1 meant. Data without actions made a track predictor."""
+    name = "mlp.MlpNetwork" if spec["fields"]["action_size"] else "track_predictor.TrackPredictor"
+    return f"trackpolicy.policy.networks.{name}"
+
+
+def write_export(folder: Path, export: Export) -> None:
+    """A policy's auxiliary track heads stay behind."""
+    network, spec = export.network, export.network.spec
+    if export.text:
+        export.text.save(folder / "language")
+    if export.predictor:
+        write_export(folder / "predictor", export.predictor)
+    weights = {name: w.detach().cpu().contiguous() for name, w in _own_weights(network).items()}
+    with atomic_file(folder / "model.safetensors") as draft:
+        draft.write_bytes(save(weights))
+    config = {
+        "format_version": FORMAT_VERSION,
+        **export.acting,
+        "network": export.config,
+        "language": export.text is not None,
+        "guided": export.predictor is not None,
+        "data": asdict(replace(spec, track_horizon=0) if spec.has_actions else spec),
+    }
+    write_json(folder / "config.json", config)
+
+
+def read_export(folder: Path, allowed: Collection[str]) -> Export:
+    """`allowed` names the classes from outside trackpolicy that it may import."""
+    config = _read_config(folder, allowed)
+    text = None
+    if config.get("language"):
+        if not (folder / "language").is_dir():  # the path would be taken for a name on the hub
+            raise _damaged(folder, "it has no folder `language`")
+        text = TextEncoder(str(folder / "language"))
+    predictor = read_predictor(folder / "predictor", allowed) if config.get("guided") else None
+    try:
+        config = upgrade(config)
+        options = config["network"]
+        for part in _parts_in(options):
+            if "pretrained" in part:
+                part["pretrained"] = False  # the export has the weights
+        network = build_network(DataSpec.from_json(config["data"]), options, text, predictor)
+        weights = load_file(folder / "model.safetensors")
+        if odd := weights.keys() ^ _own_weights(network).keys():
+            raise _damaged(folder, f"its weights and its config disagree on {min(odd)}")
+        network.load_state_dict(weights, strict=False)
+    except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
+        raise _damaged(folder, error) from error
+    acting = {key: config[key] for key in ACTING_KEYS if key in config}
+    return Export(network, options, acting, text, predictor)
+
+
+def read_predictor(folder: Path, allowed: Collection[str]) -> Export:
+    export = read_export(folder, allowed)
+    if export.network.spec.has_actions:
+        raise InputError(
+            f"{folder} is a policy, not a track predictor. Train one with policy=track_predictor."
+        )
+    return export
+
+
+def targets_in(tree: Any) -> list[str]:
+    return [str(part["_target_"]) for part in _parts_in(tree)]
+
+
+def _parts_in(tree: Any) -> Iterator[dict[str, Any]]:
+    """The sections that have a `_target_`, at any depth."""
+    if isinstance(tree, dict):
+        yield from [tree] if "_target_" in tree else []
+        tree = list(tree.values())
+    for branch in tree if isinstance(tree, list) else ():
+        yield from _parts_in(branch)
+
+
+def _read_config(folder: Path, allowed: Collection[str]) -> dict[str, Any]:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        version = config["format_version"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} is not an exported policy ({error}). Give the `policy` folder of a run."
+        ) from error
+    check_version(f"The policy {folder}", version, FORMAT_VERSION)
+    for target in targets_in(config):
+        if not target.startswith(_OWN_MODULES) and target not in allowed:
+            raise InputError(
+                f"The policy {folder} would import {target}, which is not part of trackpolicy. "
+                f"If you trust it, pass allow_targets=[{target!r}]."
+            )
+    return config
+
+
+def _own_weights(network: Network) -> dict[str, Tensor]:
+    weights = network.state_dict().items()
+    return {name: w for name, w in weights if not name.startswith(("track_heads.", "predictor."))}
+
+
+def _damaged(folder: Path, cause: object) -> InputError:
+    return InputError(
+        f"The policy {folder} is damaged ({cause}). Its training command exports it again."
+    )

@@ -1,0 +1,1 @@
+"""What turns one input into numbers: cameras, arrays, language, points and guides."""

@@ -1,0 +1,70 @@
+"""From the keys under `policy` to the features that they ask for."""
+
+from collections.abc import Collection
+from typing import Any
+
+from torch import nn
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.spec.data_spec import DataSpec
+from trackpolicy.policy.building import build_module
+from trackpolicy.policy.features.arrays import ArrayFeatures
+from trackpolicy.policy.features.cameras import CameraFeatures
+from trackpolicy.policy.features.guides import TrackGuide
+from trackpolicy.policy.features.language import LanguageFeatures, TextEncoder
+from trackpolicy.policy.features.object_frame import ObjectFrame
+from trackpolicy.policy.features.points import DetectedPoints
+
+
+def build_features(
+    spec: DataSpec,
+    *,
+    encoder: dict[str, Any] | None,
+    detector: dict[str, Any] | None,
+    origin: str | None,
+    tokens: Collection[str],
+    point_encoder: dict[str, Any] | None,
+    guide_grid: int,
+    object: str | None,
+    object_jitter: float,
+    text: TextEncoder | None = None,
+    predictor: Any = None,
+) -> dict[str, nn.Module | None]:
+    """Modules in the order in which they run, by the names that their weights are saved under."""
+    fields = spec.fields
+    if unknown := set(tokens) - spec.image_points.keys():
+        raise InputError(
+            f"policy.tokens names {min(unknown)!r}. It must be an input or a detected array, "
+            "and listed in data.image_points."
+        )
+    if (tokens or predictor) and not point_encoder:
+        raise InputError("policy.tokens and policy.tracks=guided need a policy.point_encoder.")
+    detected = [DetectedPoints(spec, k, detector) for k in fields.arrays if k not in spec.inputs]
+    unread = fields.cameras.keys() - {points.camera for points in detected}
+    if unread and not (encoder or predictor):
+        raise InputError(
+            f"Nothing reads camera {min(unread)!r}. Add encoder=cnn, or leave it out of `inputs`."
+        )
+    language = LanguageFeatures(text) if text else None
+    cameras = [
+        CameraFeatures(spec, key, build_module(encoder), language.width if language else 0)
+        for key in fields.cameras
+        if encoder
+    ]
+    arrays = [
+        ArrayFeatures(spec, key, origin, point_encoder if key in tokens else None)
+        for key in fields.arrays
+    ]
+    guides = [
+        TrackGuide(spec, camera, predictor, guide_grid, point_encoder or {})
+        for camera in fields.cameras
+        if predictor
+    ]
+    return {
+        "detected": nn.ModuleList(detected),
+        "language": language,
+        "features": nn.ModuleList([*cameras, *arrays]),
+        "predictor": predictor and predictor.requires_grad_(False).eval(),
+        "guides": nn.ModuleList(guides),
+        "object": ObjectFrame(spec, object, origin, object_jitter) if object else None,
+    }
