@@ -21,7 +21,7 @@ from safetensors.numpy import load_file
 from benchmarks.speed.pages import ROOT, publish, table
 from trackpolicy.evaluation.metrics import mean_interval
 
-SCORES = ("keypoints", "image", "keypoints_90", "image_90")
+SCORES = ("clicks", "keypoints", "image", "keypoints_90", "image_90")
 USES, SEEDS = ("none", "auxiliary", "guided"), (0, 1, 2)
 TRACKS = tuple(f"{use}-{seed}" for use in USES for seed in SEEDS)
 PAGE, PLOT = ROOT / "docs/pusht.md", ROOT / "docs/images/do_tracks_help.svg"
@@ -135,8 +135,10 @@ def main() -> None:
     out = options.out.resolve()
 
     source = f"source={options.source or 'null'}"
-    trackpolicy("preprocess", "experiment=pusht_tracks", source, f"store={out / 'store'}")
-    for name in options.runs or SCORES + TRACKS:
+    names = options.runs or SCORES + TRACKS
+    experiment = "experiment=pusht_tracks" if {*names} & {*TRACKS} else "experiment=pusht_image"
+    trackpolicy("preprocess", experiment, source, f"store={out / 'store'}")
+    for name in names:
         if not (file := out / f"{name}.json").exists():
             file.write_text(json.dumps(measure(name, out)))
 

@@ -13,6 +13,7 @@ defaults:
   - logger: wandb
   - task: demo
   - optional tuning: ${task}_${policy} # what suits one head on one task
+  - recipe: null # better defaults for one kind of work, on any task
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

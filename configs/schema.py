@@ -72,6 +72,9 @@ class Policy:
     head: Any = None  # from the group `policy`
     encoder: Any = None  # from the group `encoder`
     width: int = 256
+    subtract_background: bool = (
+        False  # for fixed cameras: encode how a frame differs from the usual
+    )
     guide_grid: int = 12  # points a side that a predictor is asked about
     tokens: list[str] = field(default_factory=list)  # image points to read as a set; some may hide
     origin: str | None = None  # an input (x, y) to measure image points from
@@ -107,6 +110,9 @@ class Eval:
     episodes: int = 50  # 0 turns rollouts off
     first_seed: int = 100_000
     batch_size: int = 50
+    stop_at_success: bool = False
+    workers: int = 0  # processes that run batches side by side; by default this one does
+    suite: Any = None  # several evaluations by name, each with some keys of task.env changed
     videos: int = 4  # rollouts filmed, and held-out episodes plotted
     open_loop: bool | None = None  # compare with held-out actions; by default without a task.env
     allow_targets: Any = field(default_factory=list)  # classes from outside that it may import
@@ -120,6 +126,8 @@ class Config:
     seed: int = 0
     calibration: Any = None  # DROID's camera calibration
     inputs: Any = None  # what the policy reads; by default the cameras and the robot's state
+    points: Any = None  # a file of clicks, its content, or auto: the policy reads those points
+    rigid_points: bool = False  # they lie on one object, which turns in the picture's plane
     exclude: str | None = None  # a list of episodes to leave out, beside that of `clean`
     dry_run: bool = False  # describe what would be ingested, and write nothing
     shard: Any = None  # I/N: do the I-th of N independent shares of the preparation, from 0

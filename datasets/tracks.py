@@ -36,6 +36,7 @@ class Segment(Tracks):
     start: int
     queries: np.ndarray  # float32 (N, 3): frame counted from `start`, x, y
     groups: np.ndarray  # str (N,): what chose each point, such as "grid" or "gripper"
+    confidence: np.ndarray | None = None  # float32 (T, N) from 0 to 1; only found points have it
 
     @classmethod
     def whole(cls, tracks: Tracks, group: str) -> "Segment":

@@ -1,11 +1,14 @@
 """Closed-loop evaluation: a policy acts in many environments at once."""
 
+import multiprocessing
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import gymnasium
@@ -37,6 +40,8 @@ def evaluate(
     batch_size: int = 50,
     videos: int = 4,
     video_dir: Path | None = None,
+    stop_at_success: bool = False,
+    workers: int = 0,
 ) -> dict[str, Any]:
     """Run one episode from each seed, counting up from `first_seed`, and return JSON values.
 
@@ -50,39 +55,76 @@ def evaluate(
         )
     seeds = list(range(first_seed, first_seed + episodes))
     filmed = seeds[: max(videos, 0)] if video_dir else []
-    rollouts: list[_Rollout] = []
-    paths = []
-    with ExitStack() as stack:
-        envs = [stack.enter_context(closing(make_env())) for _ in seeds[:batch_size]]
-        progress = stack.enter_context(
-            tqdm(total=episodes, desc="Evaluating", unit="episode", disable=None, miniters=0)
-        )
-        for first in range(0, episodes, batch_size):
-            batch = [
-                _Rollout(env, seed, filmed=seed in filmed)
-                for env, seed in zip(envs, seeds[first:], strict=False)
-            ]
-            for finished in _run(policy, batch):
-                progress.set_postfix(step=max(rollout.steps for rollout in batch), refresh=False)
-                progress.update(finished)
-            if video_dir:
-                paths += [one.save_video(Path(video_dir)) for one in batch if one.filmed]
-            rollouts += batch
+    batches = [seeds[first : first + batch_size] for first in range(0, episodes, batch_size)]
+    work = partial(_roll_out, policy, make_env, filmed, video_dir, stop_at_success)
+    with tqdm(total=episodes, desc="Evaluating", unit="episode", disable=None, miniters=0) as bar:
+        if workers:  # a batch is the same wherever it runs, so the result is too
+            shares = np.array_split(np.arange(len(batches)), min(workers, len(batches)))
+            context = multiprocessing.get_context("spawn")  # a fork breaks OpenGL and CUDA
+            with ProcessPoolExecutor(len(shares), context, _start_worker) as pool:
+                rollouts = []
+                for some in pool.map(work, ([batches[n] for n in share] for share in shares)):
+                    rollouts += some
+                    bar.update(len(some))
+        else:
+            rollouts = work(batches, bar.update)
 
-    scores = [rollout.score for rollout in rollouts]
-    successes = [rollout.success for rollout in rollouts]
+    scores, successes, steps, paths = map(list, zip(*rollouts, strict=True))
+    lists = {"seeds": seeds, "scores": scores, "successes": successes, "steps": steps}
+    return pooled([lists | {"videos": [str(path) for path in paths if path]}])
+
+
+def pooled(results: Collection[dict[str, Any]]) -> dict[str, Any]:
+    """The figures of all the episodes of `results` together."""
+    names = ("seeds", "scores", "successes", "steps", "videos")
+    lists = {name: [value for result in results for value in result[name]] for name in names}
+    scores, successes = lists["scores"], lists["successes"]
     return {
         "score": fmean(scores),
         "score_ci95": mean_interval(scores),
         "success_rate": fmean(successes),
-        "success_rate_ci95": wilson_interval(sum(successes), episodes),
-        "episodes": episodes,
-        "seeds": seeds,
-        "scores": scores,
-        "successes": successes,
-        "steps": [rollout.steps for rollout in rollouts],
-        "videos": [str(path) for path in paths],
+        "success_rate_ci95": wilson_interval(sum(successes), len(successes)),
+        "episodes": len(scores),
+        **lists,
     }
+
+
+class _Outcome(NamedTuple):
+    score: float
+    success: bool
+    steps: int
+    video: Path | None
+
+
+def _roll_out(
+    policy: Actor,
+    make_env: Callable[[], gymnasium.Env],
+    filmed: Collection[int],
+    video_dir: Path | None,
+    stop_at_success: bool,
+    batches: list[list[int]],
+    on_finished: Callable[[int], object] = int,
+) -> list[_Outcome]:
+    """`batches` hold seeds."""
+    outcomes = []
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(make_env())) for _ in batches[0]]
+        for seeds in batches:
+            pairs = zip(envs, seeds, strict=False)
+            batch = [_Rollout(env, seed, seed in filmed, stop_at_success) for env, seed in pairs]
+            for finished in _run(policy, batch):
+                on_finished(finished)
+            for one in batch:
+                video = one.save_video(Path(video_dir)) if video_dir and one.filmed else None
+                outcomes.append(_Outcome(one.score, one.success, one.steps, video))
+    return outcomes
+
+
+def _start_worker() -> None:
+    import torch
+
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
 
 
 @dataclass
@@ -92,11 +134,13 @@ class _Rollout:
     env: gymnasium.Env
     seed: int
     filmed: bool
+    stop_at_success: bool
     steps: int = 0
     score: float = -np.inf
     success: bool = False
     done: bool = False
     frames: list[np.ndarray] = field(default_factory=list)
+    overlays: list[np.ndarray] = field(default_factory=list)  # with the policy's points, if any
 
     def __post_init__(self) -> None:
         self._see(self.env.reset(seed=self.seed)[0])
@@ -111,7 +155,7 @@ class _Rollout:
         self.steps += 1
         self.score = max(self.score, float(reward))
         self.success |= bool(info.get("is_success", False))
-        self.done = terminated or truncated
+        self.done = terminated or truncated or (self.success and self.stop_at_success)
         self._see(observation)
 
     def save_video(self, folder: Path) -> Path:
@@ -119,6 +163,7 @@ class _Rollout:
 
         path = folder / f"seed_{self.seed}.mp4"
         folder.mkdir(parents=True, exist_ok=True)
+        self.frames = self.overlays or self.frames
         zoom = max(1, _VIDEO_SIDE // max(self.frames[0].shape[:2]))
         enlarged = (
             cv2.resize(frame, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST_EXACT)
@@ -168,5 +213,7 @@ def _run(policy: Actor, batch: list[_Rollout]) -> Iterator[int]:
                 f"{expected}. Evaluate it on the task it was trained for."
             )
         for row in running:
+            if batch[row].filmed and getattr(policy, "points", None):
+                batch[row].overlays.append(policy.live_points.picture(row))  # type: ignore
             batch[row].step(actions[row])
         yield sum(batch[row].done for row in running)

@@ -29,7 +29,15 @@ T = TypeVar("T")
 CONFIGS = "trackpolicy.configs"
 
 _NETWORKS = "trackpolicy.policy.networks"
-_PATH_KEYS = ("source", "store", "run_dir", "calibration", "exclude", "tracker.checkpoint")
+_PATH_KEYS = (
+    "source",
+    "store",
+    "run_dir",
+    "calibration",
+    "exclude",
+    "points",
+    "tracker.checkpoint",
+)
 _TYPES = {
     "Integer": "a whole number",
     "Float": "a number",
@@ -105,6 +113,16 @@ def network_config(cfg: DictConfig) -> dict[str, Any]:
         options = {key: network[key] for key in ("head", "encoder", "width")}
         return {"_target_": f"{_NETWORKS}.track_predictor.TrackPredictor", **options}
     return network
+
+
+def environments(cfg: DictConfig) -> dict[str, DictConfig]:
+    """`task.env` under the name "", or its variants by their names in `eval.suite`."""
+    suite = {"": {}} if cfg.eval.suite is None else plain(cfg.eval.suite)
+    if not (isinstance(suite, dict) and suite and all(type(v) is dict for v in suite.values())):
+        raise InputError(
+            "eval.suite gives keys of task.env by name, as in {far: {max_steps: 400}}."
+        )
+    return {str(name): OmegaConf.create(plain(cfg.task.env) | keys) for name, keys in suite.items()}
 
 
 def is_overridden(cfg: DictConfig, *keys: str) -> bool:

@@ -3,7 +3,7 @@
 from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.pipeline.config import build, default_config, is_overridden, plain
+from trackpolicy.pipeline.config import build, default_config, environments, is_overridden, plain
 
 _AT_LEAST = {
     0: (
@@ -11,6 +11,7 @@ _AT_LEAST = {
         *("policy.guide_grid", "policy.track_weight", "policy.object_jitter", "policy.ensembling"),
         *("optimizer.lr", "optimizer.weight_decay", "optimizer.warmup_steps"),
         *("optimizer.ema_decay", "trainer.max_steps", "checkpoint.every_n_steps", "eval.episodes"),
+        *("eval.workers", "data.synthesis.blend", "data.synthesis.perturb"),
     ),
     1: (
         *("data.batch_size", "data.n_obs_steps", "data.horizon", "data.stride"),
@@ -24,7 +25,7 @@ _CHOICES = {
 }
 _NETWORK_KEYS = (
     *("head", "encoder", "width", "guide_grid", "tokens", "origin", "object", "object_jitter"),
-    *("detector", "point_encoder"),
+    *("detector", "point_encoder", "subtract_background"),
 )
 
 
@@ -76,4 +77,5 @@ def _check_acting(cfg: DictConfig) -> None:
             "actions from now on. Lower it, or raise data.horizon."
         )
     if cfg.task.env and cfg.eval.episodes and not cfg.dry_run:
-        build(cfg.task.env).close()  # a missing simulator should not wait for the end of training
+        for env in environments(cfg).values():
+            build(env).close()  # a missing simulator should not wait for the end of training

@@ -10,6 +10,7 @@ from trackpolicy.datasets.loading.settings import DataConfig, DataSettings
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.recording import only_track_set
 from trackpolicy.datasets.spec.augmentation import Augmentation
+from trackpolicy.datasets.spec.data_spec import FoundPoints
 from trackpolicy.datasets.spec.fields import INSTRUCTION
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store import EpisodeStore
@@ -21,7 +22,11 @@ log = logging.getLogger(__name__)
 
 
 def training_data(
-    cfg: DictConfig, run: RunRecord | None, uses_language: bool, learns_tracks: bool
+    cfg: DictConfig,
+    run: RunRecord | None,
+    uses_language: bool,
+    learns_tracks: bool,
+    found: FoundPoints | None,
 ) -> TrainingData:
     """`run` is the checkpoint's record, when the run resumes."""
     data, inputs = plain(cfg.data), plain(cfg.inputs)
@@ -32,11 +37,20 @@ def training_data(
         **vars(section(DataConfig, data)),
         inputs=[inputs] if isinstance(inputs, str) else inputs,
         labels=[] if video_only else plain(cfg.policy.detect),
+        found_points=found,
+        reads_frames=bool(
+            cfg.network.get("encoder", True) or cfg.policy.detect or cfg.policy.predictor
+        ),
         uses_language=uses_language,
         video_only=video_only,
         normalization=section(Normalization, plain(cfg.normalize)),
         augmentation=section(Augmentation, plain(cfg.augment)),
     )
+    if run and run.spec.found_points != found:
+        raise InputError(
+            f"{cfg.run_dir} was trained on other points. Restore points= and its file to resume, "
+            "or give a new run_dir."
+        )
     own = {"store": cfg.store, "aliases": data["aliases"], "tracks": cfg.tracks.name}
     mix = []
     for number, entry in enumerate([own, *data["mix"]]):
@@ -64,11 +78,17 @@ def training_data(
     return result
 
 
+def tracker_sets(store: EpisodeStore) -> list[str]:
+    """Not those of `points=`, which are inputs and no targets."""
+    return [name for name, settings in store.track_sets.items() if "looks" not in settings]
+
+
 def _track_set(cfg: DictConfig, store: EpisodeStore, name: str | None, learns: bool) -> str | None:
+    made = tracker_sets(store)
     use = cfg.policy.tracks if cfg.policy.predicts == "actions" else "targets"
     if use == "auxiliary" and not learns:
         raise InputError(f"{cfg.network._target_} has no auxiliary loss. Set policy.tracks=none.")
-    if use in ("none", "guided") or (use == "auto" and not (learns and (name or store.track_sets))):
+    if use in ("none", "guided") or (use == "auto" and not (learns and (name or made))):
         return None
     known = {n for schema in store.index.schemas for n in schema.known_tracks}
     if name and name not in store.track_sets and name not in known:
@@ -76,7 +96,7 @@ def _track_set(cfg: DictConfig, store: EpisodeStore, name: str | None, learns: b
             f"The store {store.path} has no track set {name!r}; it has "
             f"{sorted({*store.track_sets, *known})}. Add it with `trackpolicy preprocess`."
         )
-    return name or only_track_set(store.track_sets)
+    return name or only_track_set(made)
 
 
 def _describe(data: TrainingData, read_only: bool) -> None:

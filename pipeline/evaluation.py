@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from trackpolicy.common.files import write_json
 from trackpolicy.datasets.loading.training_data import rate_of, stride_of
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.evaluation.open_loop import HeldOut, evaluate_open_loop
-from trackpolicy.evaluation.rollouts import evaluate
+from trackpolicy.evaluation.rollouts import evaluate, pooled
 from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
-from trackpolicy.pipeline.config import build, is_overridden, plain
+from trackpolicy.pipeline.config import build, environments, is_overridden, plain
 from trackpolicy.pipeline.loggers import RunLog
 from trackpolicy.pipeline.preparation import previews
 from trackpolicy.pipeline.trainer import on_gpu
@@ -34,6 +35,8 @@ def evaluate_again(cfg: DictConfig) -> dict[str, Any]:
     trained: Any = OmegaConf.load(run_dir / "config.yaml")
     if not is_overridden(cfg, "task", "experiment"):
         cfg.task.env = trained.task.env
+        if not is_overridden(cfg, "eval.stop_at_success"):
+            cfg.eval.stop_at_success = trained.eval.get("stop_at_success", False)
 
     def held_out() -> HeldOut | None:
         if not (run_dir / "last.ckpt").exists():
@@ -94,9 +97,15 @@ def _held_out(run: RunRecord, store: EpisodeStore) -> HeldOut:
 
 
 def _closed_loop(cfg: DictConfig, policy: Policy, run_log: RunLog, step: int) -> dict[str, Any]:
-    options = {key: cfg.eval[key] for key in ("episodes", "first_seed", "batch_size", "videos")}
-    videos = Path(cfg.run_dir) / "rollouts"
-    result = evaluate(policy, lambda: build(cfg.task.env), **options, video_dir=videos)
+    """With a suite, the figures are of all its episodes together, and `suite` has each part's."""
+    keys = ("episodes", "first_seed", "batch_size", "videos", "stop_at_success", "workers")
+    options, parts = {key: cfg.eval[key] for key in keys}, {}
+    for name, env in environments(cfg).items():
+        videos = Path(cfg.run_dir) / "rollouts" / name
+        parts[name] = evaluate(policy, partial(build, env), **options, video_dir=videos)
+        if name:
+            log.info(f"{name}: success {parts[name]['success_rate']:.0%}")
+    result: dict[str, Any] = parts[""] if "" in parts else pooled(parts.values()) | {"suite": parts}
     run_log.log_metrics({f"eval/{key}": result[key] for key in ("score", "success_rate")}, step)
     run_log.log_videos("eval/rollout", [Path(video) for video in result["videos"]], step)
     interval = result["score_ci95"]

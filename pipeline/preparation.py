@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,16 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.process import let_every_rank_warn
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.datasets.exclusions import read_exclusions
+from trackpolicy.datasets.points.models import load_models
 from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.pipeline.launch import launch
+from trackpolicy.pipeline.points import learn_points
 from trackpolicy.pipeline.source import excluded_by_config, open_ingester
 from trackpolicy.preprocess.dry_run import dry_run
 from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.preprocess.manifest import manifest_path
 from trackpolicy.preprocess.plan import Plan, Shard
+from trackpolicy.preprocess.points.tracker import PointTracker, models_path
 from trackpolicy.preprocess.prepare import Preparation, preview_folder
 from trackpolicy.preprocess.tracking import EpisodeTracker
 
@@ -39,27 +43,24 @@ class Prepared:
     failed: int  # episodes, which only preprocess.allow_failed=true lets pass
 
 
-def prepare_store(cfg: DictConfig, ingester: Ingester | None) -> Prepared:
+def prepare_store(cfg: DictConfig, ingester: Ingester | None, adds_tracks: bool = True) -> Prepared:
+    """Ingest and track, and then find the points if there are any."""
     preparation, failed = _preparation(cfg, ingester), 0
+    if cfg.points and cfg.shard is not None:
+        raise InputError("points= needs all episodes. Add it once every shard has finished.")
     if cfg.dry_run:
         if ingester is None:
             raise InputError("dry_run=true describes a source. Add source=PATH.")
         if current_ranks().is_first:
             excluded = preparation.ignored | preparation.dropped.keys()
             log.info(dry_run(ingester, plain(cfg.mapping), excluded))
-    else:
-        ranks = 0 if current_ranks().launcher else _ranks_to_start(cfg)
-        plan = preparation.plan() if ranks else None
-        if plan and plan.jobs:  # with nothing to do, no ranks are started
-            failed = launch(partial(_run_rank, cfg, plan), ranks)
-        else:
-            failed = _run(cfg, preparation, plan)
-    if failed and not cfg.preprocess.allow_failed:
-        raise EpisodesFailed(
-            f"{failed} episodes failed; {manifest_path(preparation.store)} lists them. Repair "
-            "them, drop them with `trackpolicy clean`, or go on without them with "
-            "preprocess.allow_failed=true."
-        )
+        return Prepared(preparation.store, preparation.track_set, 0)
+    if ingester or adds_tracks:
+        failed = _complete(cfg, preparation, partial(_reopened, cfg), _ranks_to_start(cfg))
+    if cfg.points:
+        make = partial(_point_finding, cfg, join_ranks().finish_with(partial(learn_points, cfg)))
+        ranks = cfg.preprocess.devices or 1  # it uses no GPU
+        failed = max(failed, _complete(cfg, make(), make, ranks if ranks > 1 else 0))
     return Prepared(preparation.store, preparation.track_set, failed)
 
 
@@ -67,8 +68,38 @@ def previews(cfg: DictConfig) -> list[Path]:
     return sorted(preview_folder(Path(cfg.store), cfg.tracks.name or "").glob("*.mp4"))
 
 
-def _run_rank(cfg: DictConfig, plan: Plan) -> int:
-    return _run(cfg, _preparation(cfg, open_ingester(cfg)), plan)
+def _complete(
+    cfg: DictConfig, preparation: Preparation, remake: Callable[[], Preparation], ranks: int
+) -> int:
+    """Do the work here, or on as many new `ranks`, each of which calls `remake` for its own."""
+    plan = preparation.plan() if ranks and not current_ranks().launcher else None
+    if plan and plan.jobs:  # with nothing to do, no ranks are started
+        failed = launch(partial(_run_rank, cfg, remake, plan), ranks)
+    else:
+        failed = _run(cfg, preparation, plan)
+    if failed and not cfg.preprocess.allow_failed:
+        raise EpisodesFailed(
+            f"{failed} episodes failed; {manifest_path(preparation.store)} lists them. Repair "
+            "them, drop them with `trackpolicy clean`, or go on without them with "
+            "preprocess.allow_failed=true."
+        )
+    return failed
+
+
+def _run_rank(cfg: DictConfig, remake: Callable[[], Preparation], plan: Plan) -> int:
+    return _run(cfg, remake(), plan)
+
+
+def _reopened(cfg: DictConfig) -> Preparation:
+    return _preparation(cfg, open_ingester(cfg))
+
+
+def _point_finding(cfg: DictConfig, name: str) -> Preparation:
+    store = as_path(cfg.store)
+    tracker, ignored = PointTracker(load_models(models_path(store, name))), excluded_by_config(cfg)
+    return Preparation(
+        store, None, tracker, name, previews=cfg.preprocess.previews, ignored=ignored
+    )
 
 
 def _run(cfg: DictConfig, preparation: Preparation, plan: Plan | None) -> int:
@@ -111,7 +142,7 @@ def _ranks_to_start(cfg: DictConfig) -> int:
         raise InputError(f"preprocess.devices={ranks} is not a number of ranks. Use 1 or more.")
     if ranks is not None and ranks > 1:
         return ranks
-    if not any(Path("/dev", name).exists() for name in _GPU_DEVICES):
+    if current_ranks().launcher or not any(Path("/dev", name).exists() for name in _GPU_DEVICES):
         return 0  # spares the seconds that importing torch takes
     import torch
 

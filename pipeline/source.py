@@ -19,7 +19,9 @@ def open_ingester(cfg: DictConfig) -> Ingester | None:
         return None
     reader = cfg.reader
     if cfg.task.embedded:
-        reader = OmegaConf.masked_copy(reader, [str(key) for key in reader if key != "path"])
+        reader = OmegaConf.create(
+            {key: item for key, item in plain(reader).items() if key != "path"}
+        )
     mapping = {key: value for key, value in plain(cfg.mapping).items() if value is not None}
     location = str(as_path(cfg.source)) if cfg.source else cfg.task.name
     source = apply_mapping(build(reader), **mapping)

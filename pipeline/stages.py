@@ -40,8 +40,9 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
     check_training_config(cfg)
     ingester = settle_data(cfg, adds_tracks=False)
     settle_run(cfg)
-    if ingester or cfg.dry_run:  # before any process group exists, since it may take hours
-        prepare_store(cfg, ingester)
+    # Before any process group exists, since it may take hours.
+    if ingester or cfg.points or cfg.dry_run:
+        prepare_store(cfg, ingester, adds_tracks=False)
     if cfg.dry_run:
         return Run(Path(cfg.run_dir), {})
 

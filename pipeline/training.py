@@ -14,12 +14,15 @@ from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.ranks import usable_cores
 from trackpolicy.datasets.loading.datamodule import WindowDataModule
 from trackpolicy.datasets.loading.training_data import TrainingData
+from trackpolicy.datasets.spec.data_spec import FoundPoints
 from trackpolicy.pipeline.checkpoints import Checkpoints, RunRecord
 from trackpolicy.pipeline.config import as_path, network_config, plain
-from trackpolicy.pipeline.data import training_data
+from trackpolicy.pipeline.data import tracker_sets, training_data
 from trackpolicy.pipeline.evaluation import evaluate_trained
+from trackpolicy.pipeline.guidance import judge_predictor
 from trackpolicy.pipeline.loggers import RunLog, open_log
 from trackpolicy.pipeline.monitor import Monitor
+from trackpolicy.pipeline.points import point_models
 from trackpolicy.pipeline.resuming import checkpoint_to_resume, fixed_settings
 from trackpolicy.pipeline.trainer import build_trainer, local_ranks, on_gpu
 from trackpolicy.policy.building import module_class
@@ -61,11 +64,16 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
             OmegaConf.save(cfg, draft, resolve=True)
         write_json(run_dir / "statistics.json", [each.statistics for each in data.spec.embodiments])
         run_log = open_log(cfg, step)
+        if untrained.predictor:
+            made = tracker_sets(data.mix[0].store)
+            name = cfg.tracks.name if cfg.tracks.name in made else next(iter(made), None)
+            judge_predictor(untrained.predictor.network, data, name, run_dir / "predictions.png")
 
     def export_and_evaluate() -> dict[str, Any]:
         write_export(run_dir / "policy", untrained._replace(network=module.ema))
         if data.spec.has_actions:
             return evaluate_trained(cfg, record, data.mix[0].store, run_log, step)
+        judge_predictor(module.ema, data, track_sets[0], run_dir / "predictions.png")
         log.info("Track predictor: %s", run_dir / "policy")
         return {}
 
@@ -93,7 +101,13 @@ def _assemble(cfg: DictConfig, run: RunRecord | None) -> tuple[TrainingData, Exp
         predictor = read_predictor(as_path(policy["predictor"]), trusted)
     uses_language = bool(policy["language"] or (predictor and predictor.text))
     learns_tracks = getattr(module_class(config["_target_"]), "learns_tracks", False)
-    data = training_data(cfg, run, uses_language, learns_tracks)
+    points = found = None
+    if acts and cfg.points:
+        name, stored = point_models(cfg)
+        aliases = {key: alias for alias, key in cfg.data.aliases.items()}
+        points = {aliases.get(camera, camera): model for camera, model in stored.items()}
+        found = FoundPoints(name, {camera: model.names for camera, model in points.items()})
+    data = training_data(cfg, run, uses_language, learns_tracks, found)
     text = TextEncoder(policy["language"]) if policy["language"] else None
     torch.manual_seed(cfg.seed)
     network = build_network(data.spec, config, text, predictor)
@@ -105,7 +119,7 @@ def _assemble(cfg: DictConfig, run: RunRecord | None) -> tuple[TrainingData, Exp
     if policy["freeze"]:
         freeze(network, policy["freeze"])
     acting = {key: policy[key] for key in ACTING_KEYS if acts}
-    return data, Export(network, config, acting, text, predictor)
+    return data, Export(network, config, acting, text, predictor, points)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from trackpolicy.preprocess.plan import Plan, Shard, make_plan, untracked
 from trackpolicy.preprocess.previews import write_previews
 from trackpolicy.preprocess.progress import show_progress
 from trackpolicy.preprocess.track_part import track_part
-from trackpolicy.preprocess.tracking import EpisodeTracker
+from trackpolicy.preprocess.tracking import TracksEpisodes
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Preparation:
 
     store: Path
     ingester: Ingester | None = None  # None only adds tracks to what is stored
-    tracker: EpisodeTracker | None = None
+    tracker: TracksEpisodes | None = None
     track_set: str | None = None  # the name for the tracker's tracks
     shard: Shard = field(default_factory=Shard)
     previews: int = 0

@@ -17,15 +17,15 @@ from trackpolicy.datasets.store.part import Part
 from trackpolicy.datasets.store.track_sets import EpisodeTracks, PartTracks
 from trackpolicy.datasets.store.writer import StoreWriter
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.preprocess.tracking import EpisodeTracker
+from trackpolicy.preprocess.tracking import TracksEpisodes
 
-_SEGMENT_FIELDS = ("xy", "visible", "start", "queries", "groups")
+_SEGMENT_FIELDS = ("xy", "visible", "start", "queries", "groups", "confidence")
 
 
 def track_part(
     writer: StoreWriter,
     records: list[Record],
-    tracker: EpisodeTracker,
+    tracker: TracksEpisodes,
     name: str,
     on_episode: Callable[[], object],
 ) -> dict[int, str]:
@@ -60,7 +60,7 @@ def track_part(
 def _track_into(
     progress: Path,
     episodes: dict[int, Episode],
-    tracker: EpisodeTracker,
+    tracker: TracksEpisodes,
     on_episode: Callable[[], object],
 ) -> dict[int, str]:
     failures = {}
@@ -88,6 +88,7 @@ def _save(file: Path, tracked: EpisodeTracks) -> None:
         f"{number}.{field}": getattr(segment, field)
         for number, (_, segment) in enumerate(segments)
         for field in _SEGMENT_FIELDS
+        if getattr(segment, field) is not None
     }
     metrics = {key: float(value) for key, value in tracked.metrics.items()}
     header = json.dumps({"cameras": [camera for camera, _ in segments], "metrics": metrics})
@@ -102,7 +103,7 @@ def _outcome(progress: Path, row: int, failures: dict[int, str]) -> EpisodeTrack
         header = json.loads(saved["header"].item())
         tracked = EpisodeTracks(metrics=header["metrics"])
         for number, camera in enumerate(header["cameras"]):
-            xy, visible, start, queries, groups = (saved[f"{number}.{f}"] for f in _SEGMENT_FIELDS)
-            segment = Segment(xy, visible, int(start), queries, groups)
+            fields = {f: saved[key] for f in _SEGMENT_FIELDS if (key := f"{number}.{f}") in saved}
+            segment = Segment(**fields | {"start": int(fields["start"])})
             tracked.cameras.setdefault(camera, []).append(segment)
     return tracked

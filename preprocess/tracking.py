@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +12,16 @@ from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Segment, inside
 from trackpolicy.preprocess.queries.base import Strategy, View, known_tracks
 from trackpolicy.preprocess.trackers.base import Tracker
+
+
+class TracksEpisodes(Protocol):
+    """What preparation runs on each episode: an `EpisodeTracker`, or a finder of named points."""
+
+    def settings(self) -> dict[str, Any]: ...
+
+    def __call__(
+        self, episode: Episode, /
+    ) -> tuple[dict[str, list[Segment]], dict[str, float]]: ...
 
 
 @dataclass(frozen=True)

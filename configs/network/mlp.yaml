@@ -3,6 +3,7 @@ _target_: trackpolicy.policy.networks.mlp.MlpNetwork
 head: ${policy.head}
 width: ${policy.width}
 encoder: ${policy.encoder}
+subtract_background: ${policy.subtract_background}
 detector: ${policy.detector}
 origin: ${policy.origin}
 tokens: ${policy.tokens}

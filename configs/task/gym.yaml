@@ -9,3 +9,4 @@ task:
     success: is_success # the entry of `info` that reports success, or `terminated`
     max_steps: null # by default the environment's own limit
     options: null # for gymnasium.make
+    instruction: null # the same in every episode, for a policy that reads language

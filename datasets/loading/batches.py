@@ -9,6 +9,7 @@ from trackpolicy.common.hashing import stable_seed
 from trackpolicy.datasets.loading.known_points import read_points
 from trackpolicy.datasets.loading.pools import Endings, pools
 from trackpolicy.datasets.loading.sampling import in_turn, shares, shuffled
+from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer
 from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.batch import Batch, concatenate, make_batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
@@ -29,6 +30,7 @@ class Batches:
     training: bool = True  # otherwise evaluation's view of the frames
     on_device: bool = False  # leave the pixels for `augment_on_device`
     endings: Endings = field(default_factory=Endings)
+    synthesis: Synthesis = field(default_factory=Synthesis)
 
     def __getitem__(self, number: int) -> Batch:
         rng = np.random.default_rng(stable_seed(self.seed, "batch", number))
@@ -46,6 +48,12 @@ class Batches:
     def _pools(self) -> list[list[np.ndarray]]:
         return [pools(windows, self.endings) for windows in self.windows]
 
+    @cached_property
+    def _synthesizers(self) -> list[Synthesizer]:
+        points = {*self.spec.point_cameras, *self.spec.image_points} - {self.spec.actions.state}
+        state = [key for key in self.spec.fields.arrays if key not in points]
+        return [Synthesizer(windows, self.synthesis, state) for windows in self.windows]
+
     def _piece(self, store: int, positions: np.ndarray, rng: np.random.Generator) -> Batch:
         spec, windows = self.spec, self.windows[store]
         if self._pools[store]:
@@ -53,6 +61,7 @@ class Batches:
         else:
             indices = shuffled(positions, len(windows), self.seed + store)
         window = windows.batch(indices, rng)
+        self._synthesizers[store](window, indices, rng)
         visible = window["visible"] = {}
         for key in spec.known_points:
             camera = spec.image_points[key].camera

@@ -5,10 +5,12 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trackpolicy.datasets.images import Size, resize
+from trackpolicy.datasets.spec.normalization import Affine
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part import Part
@@ -104,3 +106,24 @@ class ArrayGatherer:
             return np.empty((stop - first, 0))
         rows = part.array(self._key).rows(record.start + first, record.start + stop)
         return rows.reshape(stop - first, -1)
+
+
+class FoundArray(NamedTuple):
+    """One camera's points in a track set, which serve as an array (N, 2)."""
+
+    track_set: str
+    camera: str
+    units: Affine  # from stored pixels
+
+
+class PointGatherer(ArrayGatherer):
+    def __init__(self, found: FoundArray, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._found = found
+
+    def _read(self, record: Record, first: int, stop: int) -> np.ndarray:
+        episode = self._store.episode(record)
+        if self._key not in episode.cameras:
+            return np.empty((stop - first, 0))
+        xy = episode.tracks(self._key, self._found.track_set).xy[first:stop]
+        return self._found.units.apply(xy).reshape(stop - first, -1)

@@ -6,8 +6,10 @@ from typing import Any
 from trackpolicy.datasets.loading.future_tracks import TrackSampling
 from trackpolicy.datasets.loading.pools import Endings
 from trackpolicy.datasets.loading.splits import SplitRule
+from trackpolicy.datasets.loading.synthesis import Synthesis
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.augmentation import Augmentation
+from trackpolicy.datasets.spec.data_spec import FoundPoints
 from trackpolicy.datasets.spec.normalization import Normalization
 
 
@@ -29,6 +31,7 @@ class DataConfig:
     augment_on_device: bool | None = None  # by default on a GPU
     val_batches: int = 8
     endings: Endings = field(default_factory=Endings)
+    synthesis: Synthesis = field(default_factory=Synthesis)
     split: SplitRule = field(default_factory=SplitRule)
     actions: ActionSpace = field(default_factory=ActionSpace)
     tracks: TrackSampling = field(default_factory=TrackSampling)
@@ -38,6 +41,8 @@ class DataConfig:
 class DataSettings(DataConfig):
     inputs: list[str] | None = None
     labels: list[str] = field(default_factory=list)  # arrays that only the loss reads
+    found_points: FoundPoints | None = None
+    reads_frames: bool = True  # otherwise cameras serve only to find points in
     uses_language: bool = False  # whether each episode's instruction is an input
     video_only: bool = False  # no actions, and of the inputs only the cameras
     normalization: Normalization = field(default_factory=Normalization)

@@ -60,10 +60,20 @@ def compute_statistics(windows: WindowDataset, actions: ActionSpace) -> Statisti
             add(key, values[_rows(run.acting)].reshape(-1, (1, *values.shape[1:])[-1]))
         for encoded in _actions(windows, actions, run, arrays.get(actions.state or "")):
             add(ACTION, encoded)
-    return {
-        key: {name: values.tolist() for name, values in summary.figures(_QUANTILES).items()}
-        for key, summary in summaries.items()
-    }
+    return {key: _figures(summary) for key, summary in summaries.items()}
+
+
+def found_statistics(windows: WindowDataset) -> Statistics:
+    """Of the points that were found in the frames, which the episodes' digests do not cover."""
+    summaries = {key: Summary(2) for key in windows.found}
+    for key, summary in summaries.items():
+        for xy in windows.episode_arrays(key):
+            summary.add(xy.reshape(-1, 2).astype(np.float64))
+    return {key: _figures(summary) for key, summary in summaries.items()}
+
+
+def _figures(summary: Summary) -> dict[str, list[float]]:
+    return {name: values.tolist() for name, values in summary.figures(_QUANTILES).items()}
 
 
 class _Run(NamedTuple):

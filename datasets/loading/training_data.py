@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.gather import FoundArray
 from trackpolicy.datasets.loading.known_points import count_points, frame_statistics
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import Split
-from trackpolicy.datasets.loading.statistics import cached_statistics
+from trackpolicy.datasets.loading.statistics import cached_statistics, found_statistics
 from trackpolicy.datasets.loading.windows import WindowDataset, schemas_of
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.augmentation import ImagePoints
-from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
+from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment, FoundPoints
 from trackpolicy.datasets.spec.fields import ACTION, Fields, default_inputs
 from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.store import EpisodeStore
@@ -70,6 +71,7 @@ class TrainingData:
         if not resumed and not settings.video_only:
             for embodiment, windows in zip(self.spec.embodiments, self.train, strict=True):
                 embodiment.statistics.update(cached_statistics(windows, self.spec.actions))
+                embodiment.statistics.update(found_statistics(windows))
 
     def content(self) -> str:
         """Identifies the frames and arrays of the run's episodes, wherever the stores now lie."""
@@ -103,6 +105,8 @@ class TrainingData:
         fields = Fields.of(every_schema, [k for k in keys if k not in known], settings.image_size)
         fields = replace(fields, arrays=fields.arrays | known)
         embodiments = [self._embodiment(some, keys, known) for some in schemas]
+        if found := settings.found_points:
+            fields, inputs = self._with_found_points(found, fields, inputs)
         if settings.video_only:
             fields, actions = replace(fields, action_size=0), ActionSpace()
         else:
@@ -112,7 +116,9 @@ class TrainingData:
             raise InputError(
                 f"normalize.per_key names {min(unknown)!r}, which is not one of {keys}."
             )
-        points = {k: ImagePoints(**p) for k, p in settings.image_points.items() if k in keys}
+        points = {
+            k: ImagePoints(**p) for k, p in settings.image_points.items() if k in (*keys, *inputs)
+        }
         for key in points:
             if fields.arrays.get(key, ())[-1:] != (2,):
                 raise InputError(f"data.image_points names {key!r}, which is not (..., 2) points.")
@@ -131,7 +137,21 @@ class TrainingData:
             track_horizon=max(item.tracks.horizon if item.tracks else 0 for item in self.mix),
             uses_language=settings.uses_language,
             known_points=list(known),
+            found_points=settings.found_points,
         )
+
+    def _with_found_points(
+        self, found: FoundPoints, fields: Fields, inputs: list[str]
+    ) -> tuple[Fields, list[str]]:
+        """The points join the inputs, and replace the cameras if nothing else reads those."""
+        if len(self.mix) > 1:
+            raise InputError("Points are found in one store. Use points= without data.mix.")
+        for camera in found.names.keys() - fields.cameras.keys():
+            raise InputError(f"The points lie on camera {camera!r}. Add it to `inputs`.")
+        shapes = {key: (len(found.names[camera]), 2) for key, camera in found.cameras.items()}
+        cameras = fields.cameras if self.settings.reads_frames else {}
+        kept = [key for key in inputs if key in cameras or key not in fields.cameras]
+        return replace(fields, cameras=cameras, arrays=fields.arrays | shapes), [*kept, *shapes]
 
     def _known_points(self, keys: list[str], schemas: list[Schema]) -> dict[str, tuple[int, ...]]:
         """The shapes of those `keys` that name a source's track set rather than an array."""
@@ -211,6 +231,12 @@ class TrainingData:
             aliases=item.aliases,
             episodes=ids,
             action_free=hidden,
+            found={
+                key: FoundArray(points.track_set, camera, self.spec.found_point_units(key))
+                for key, camera in points.cameras.items()
+            }
+            if (points := self.spec.found_points)
+            else None,
             tracks=item.tracks or (some and replace(some, name=None)),
         )
 

@@ -10,13 +10,19 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
 from trackpolicy.datasets.loading.collate import split
 from trackpolicy.datasets.loading.future_tracks import FutureTracks, TrackRequest
-from trackpolicy.datasets.loading.gather import ArrayGatherer, gather_frames
+from trackpolicy.datasets.loading.gather import (
+    ArrayGatherer,
+    FoundArray,
+    PointGatherer,
+    gather_frames,
+)
 from trackpolicy.datasets.spec.fields import ACTION, Fields, Window
 from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
 
 _VALUES_IN_MEMORY = 8_000_000  # arrays larger than this in all are read window by window
+_SAMPLED = 16
 
 
 class WindowDataset:
@@ -41,6 +47,7 @@ class WindowDataset:
         episodes: Sequence[str] | None = None,
         action_free: Collection[str] = (),
         tracks: FutureTracks | None = None,
+        found: Mapping[str, FoundArray] | None = None,
     ) -> None:
         """By default each step is "now" in one window, and `inputs` are all that are numeric.
 
@@ -83,6 +90,10 @@ class WindowDataset:
             key: ArrayGatherer(store, self.records, self.stored_name(key), shape, small)
             for key, shape in shapes.items()
         }
+        self.found = dict(found or {})
+        for key, points in self.found.items():
+            where = (store, self.records, self.stored_name(points.camera), shapes[key], small)
+            self._arrays[key] = PointGatherer(points, *where)
 
     def __len__(self) -> int:
         return int(self.first_window[-1])
@@ -147,11 +158,23 @@ class WindowDataset:
         return numbers, starts[:, None] + offsets
 
     def episode_arrays(self, key: str) -> Iterator[np.ndarray]:
-        """The array (steps, ...) of each episode that has it and keeps its actions."""
-        for record in self.records:
-            episode = self.store.episode(record)
-            if record.id not in self.action_free and self.stored_name(key) in episode.keys:
-                yield episode.array(self.stored_name(key))
+        """The array (steps, ...) of each episode that has it and keeps its actions.
+
+        Of a camera, it gives a few frames from each of a few episodes.
+        """
+        if size := self.fields.cameras.get(key):
+            for record in self.records[:: math.ceil(len(self.records) / _SAMPLED)]:
+                rows = record.start + np.arange(
+                    0, record.length, math.ceil(record.length / _SAMPLED)
+                )
+                part = self.store.part(record.part)
+                clips, present = gather_frames([part], self.stored_name(key), rows[None], size)
+                yield from clips[present]
+            return
+        for number, record in enumerate(self.records):
+            values, widths = self._read(key, np.array([number]), np.arange(record.length)[None])
+            if widths[0]:
+                yield values[0]
 
     def stored_name(self, key: str) -> str:
         return self.aliases.get(key, key)

@@ -8,7 +8,7 @@ import numpy as np
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.augmentation import Augmentation, ImagePoints
 from trackpolicy.datasets.spec.fields import Fields
-from trackpolicy.datasets.spec.normalization import Normalization, Statistics
+from trackpolicy.datasets.spec.normalization import Affine, Normalization, Statistics
 from trackpolicy.datasets.spec.schema import Schema
 
 
@@ -18,6 +18,19 @@ class Embodiment:
 
     schema: Schema  # shapes, column names, and how ingest changed the frames
     statistics: Statistics
+
+
+@dataclass(frozen=True)
+class FoundPoints:
+    """Points that are found in the frames: by preparation for training, and live in use."""
+
+    track_set: str
+    names: dict[str, list[str]]  # by camera
+
+    @property
+    def cameras(self) -> dict[str, str]:
+        """By the key of the input (N, 2) that each gives."""
+        return {f"points of {camera}": camera for camera in self.names}
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,7 @@ class DataSpec:
     track_horizon: int  # 0 without track targets
     uses_language: bool = False  # whether each episode's instruction is an input too
     known_points: list[str] = field(default_factory=list)  # arrays that are the source's track sets
+    found_points: FoundPoints | None = None
 
     @classmethod
     def from_json(cls, spec: dict[str, Any]) -> "DataSpec":
@@ -54,9 +68,22 @@ class DataSpec:
             "actions": ActionSpace(**spec["actions"]),
             "normalization": Normalization(**spec["normalization"]),
             "augmentation": Augmentation(**spec["augmentation"]),
+            "found_points": FoundPoints(**found) if (found := spec.get("found_points")) else None,
             "image_points": {key: ImagePoints(**p) for key, p in spec["image_points"].items()},
         }
         return cls(**spec | parsed)
+
+    @property
+    def point_cameras(self) -> dict[str, str]:
+        """The camera of each input that is found in its frames."""
+        return self.found_points.cameras if self.found_points else {}
+
+    def found_point_units(self, key: str) -> Affine:
+        """From stored pixels to the input `key`, for which `image_points` may give an extent."""
+        camera = self.point_cameras[key]
+        size = self.embodiments[0].schema.cameras[camera].size
+        scale, offset = self.image_points.get(key, ImagePoints(camera)).pixels_per_unit(size, size)
+        return Affine(1 / scale, -offset / scale)
 
     @property
     def has_actions(self) -> bool:

@@ -44,4 +44,6 @@ def tracks_digest(cameras: dict[str, list[Segment]]) -> str:
             for values in (segment.xy, segment.queries):
                 digest.update(np.asarray(values, np.float32).tobytes())
             digest.update(np.asarray(segment.visible, bool).tobytes())
+            if segment.confidence is not None:
+                digest.update(np.asarray(segment.confidence, np.float32).tobytes())
     return digest.hexdigest()[:16]

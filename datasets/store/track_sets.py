@@ -25,6 +25,7 @@ _ARRAYS = {
     "queries": ("float32", (3,)),
     "groups": ("uint16", ()),
 }
+_CONFIDENCE = "confidence"  # float32, with the rows of `visible`. Most sets have none
 
 
 @dataclass
@@ -69,12 +70,17 @@ def write_track_set(path: Path, episodes: Iterable[tuple[int, EpisodeTracks]]) -
                 for (key, (dtype, shape)), value in zip(_ARRAYS.items(), values, strict=True):
                     rows = np.asarray(value, dtype).reshape(-1, *shape)
                     layout.append_rows(path / escape(camera) / key, rows)
+                if segment.confidence is not None:
+                    rows = np.asarray(segment.confidence, np.float32).ravel()
+                    layout.append_rows(path / escape(camera) / _CONFIDENCE, rows)
     for camera, table in tables.items():
         folder = path / escape(camera)
         positions, points = _ends(table)
         counts = (positions, positions, points, points)
         for (key, (dtype, shape)), total in zip(_ARRAYS.items(), counts, strict=True):
             layout.finish_array(folder / key, np.dtype(dtype), (total, *shape))
+        if (folder / _CONFIDENCE).exists():
+            layout.finish_array(folder / _CONFIDENCE, np.dtype("float32"), (positions,))
         layout.write_array(folder / "segments", np.array(table, np.int64))
         layout.write_group(folder, {"segment_fields": SegmentRow._fields})
     cameras = {camera: len(table) for camera, table in tables.items()}
@@ -116,7 +122,13 @@ class CameraTracks:
         codes = self._files["groups"].rows(*points)
         if (codes >= len(self._groups)).any():
             raise layout.damaged(self._path, "a point is in a group that has no name")
-        return Segment(tracks.xy, tracks.visible, row.start, queries, self._groups[codes])
+        confidence = None
+        if (self._path / _CONFIDENCE).exists():
+            file = layout.ArrayFile(self._path / _CONFIDENCE, "float32", ())
+            confidence = file.rows(row.first_xy, row.first_xy + tracks.visible.size)
+            confidence = confidence.reshape(tracks.visible.shape)
+        groups = self._groups[codes]
+        return Segment(tracks.xy, tracks.visible, row.start, queries, groups, confidence)
 
     def _check_table(self) -> None:
         """Each segment must begin where the one before it ends."""

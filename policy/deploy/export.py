@@ -1,7 +1,7 @@
 """An exported policy or track predictor: `config.json` and `model.safetensors`, nothing pickled.
 
-Its text encoder goes in `language/` and its track predictor in `predictor/`, so that loading it
-needs nothing else.
+Its text encoder goes in `language/`, its track predictor in `predictor/` and the looks of its
+points in `points.npz`, so that loading it needs nothing else.
 """
 
 import json
@@ -17,6 +17,7 @@ from torch import Tensor
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.formats import check_version
+from trackpolicy.datasets.points.models import PointModel, load_models, save_models
 from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.features.language import TextEncoder
@@ -34,6 +35,7 @@ class Export(NamedTuple):
     acting: dict[str, Any]  # the arguments of `Policy`; empty for a track predictor
     text: TextEncoder | None = None
     predictor: "Export | None" = None
+    points: dict[str, PointModel] | None = None  # by camera
 
 
 def build_network(
@@ -68,6 +70,8 @@ def write_export(folder: Path, export: Export) -> None:
         export.text.save(folder / "language")
     if export.predictor:
         write_export(folder / "predictor", export.predictor)
+    if export.points:
+        save_models(folder / "points.npz", export.points)
     weights = {name: w.detach().cpu().contiguous() for name, w in _own_weights(network).items()}
     with atomic_file(folder / "model.safetensors") as draft:
         draft.write_bytes(save(weights))
@@ -105,7 +109,8 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from error
     acting = {key: config[key] for key in ACTING_KEYS if key in config}
-    return Export(network, options, acting, text, predictor)
+    points = load_models(folder / "points.npz") if network.spec.found_points else None
+    return Export(network, options, acting, text, predictor, points)
 
 
 def read_predictor(folder: Path, allowed: Collection[str]) -> Export:

@@ -13,10 +13,13 @@ import torch
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import FrameTransform, resize
+from trackpolicy.datasets.points.finder import Points
+from trackpolicy.datasets.points.models import PointModel
 from trackpolicy.datasets.spec.batch import make_batch
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION, Window
 from trackpolicy.policy.deploy.export import read_export
 from trackpolicy.policy.deploy.input_checks import checked_array, checked_frames, checked_text
+from trackpolicy.policy.deploy.live_points import LivePoints
 from trackpolicy.policy.networks import Network
 
 
@@ -33,7 +36,7 @@ def load_policy(
     only if `allow_targets` names them.
     """
     with torch.random.fork_rng(devices=[]):  # initial weights would use up the caller's numbers
-        network, _, acting, *_ = read_export(Path(path).expanduser(), allow_targets)
+        network, _, acting, *_, points = read_export(Path(path).expanduser(), allow_targets)
     if not network.spec.has_actions:
         raise InputError(
             f"{path} is a track predictor, which does not act. Train a policy on it with "
@@ -41,7 +44,7 @@ def load_policy(
         )
     if robot not in range(known := len(network.spec.embodiments)):
         raise InputError(f"robot={robot}, but the policy knows {known}, from 0.")
-    return Policy(network.to(device).eval(), robot=robot, **acting)
+    return Policy(network.to(device).eval(), robot=robot, points=points, **acting)
 
 
 class Policy:
@@ -58,6 +61,7 @@ class Policy:
         n_action_steps: int,
         robot: int = 0,
         ensembling: float | None = None,
+        points: dict[str, PointModel] | None = None,
     ) -> None:
         """With `ensembling`, `act` plans at every step and averages the plans that cover it."""
         self._network, self._spec, self._robot = network, network.spec, robot
@@ -65,7 +69,9 @@ class Policy:
         shapes: dict[str, tuple[int, ...]]
         shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
         shapes |= {key: array.shape for key, array in schema.arrays.items()}
-        self.inputs = {key: shapes[key] for key in self._spec.inputs if key in shapes}
+        self._point_models = points or {}
+        keys = [*self._point_models, *self._spec.inputs]
+        self.inputs = {key: shapes[key] for key in keys if key in shapes}
         self.inputs |= {INSTRUCTION: ()} if self._spec.uses_language else {}
         self.columns = {
             key: list(array.columns)
@@ -100,12 +106,19 @@ class Policy:
         self._chunks: list[np.ndarray] = []  # what is left of those to average, oldest first
         self._last_action: np.ndarray | None = None
         self._generator = torch.Generator().manual_seed(seed)
+        self.live_points = self._live_points()
+
+    @property
+    def points(self) -> dict[str, dict[str, Points]]:
+        """By camera and name, where the last `act` found each point, in a stored frame's pixels."""
+        return self.live_points.by_name()
 
     def act(self, observation: Mapping[str, Any]) -> np.ndarray:
         """From one step (B, ...) of each input, the next action (B, A)."""
         step = self._checked(observation, ("batch",))
         if self._history and (was := _batch_size(self._history[0])) != _batch_size(step):
             raise InputError(f"The batch changed from {was} to {_batch_size(step)}. Call reset().")
+        step |= self._found(self.live_points, step)
         # An episode's first step also stands for those before it, as it does in training.
         self._history.extend([step] * (1 if self._history else self.n_obs_steps))
         if not self._planned:
@@ -125,14 +138,32 @@ class Policy:
 
         It keeps no state. A policy of delta actions counts from `previous_action` (B, A), and
         without one from the robot's state. The instruction may be given once, as (B,).
+        Points are found in these steps alone, so only `act` remembers where a hidden one was.
         """
         steps = self._checked(history, ("batch", self.n_obs_steps))
+        live = self._live_points()
+        found = [
+            self._found(live, {c: steps[c][:, t] for c in self._point_models})
+            for t in range(self.n_obs_steps)
+        ]
+        steps |= {key: np.stack([each[key] for each in found], axis=1) for key in found[0]}
         if previous_action is not None:
             shape = ("batch", self._action_size)
             previous_action = checked_array("previous_action", previous_action, shape)
             previous_action = _padded(previous_action, self._spec.fields.action_size)
         chunk = self._chunk(steps, previous_action, torch.Generator().manual_seed(seed))
         return chunk[..., : self._action_size]
+
+    def _live_points(self) -> LivePoints:
+        transforms = {name: camera.transform for name, camera in self._schema.cameras.items()}
+        return LivePoints(self._point_models, transforms)
+
+    def _found(self, live: LivePoints, step: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        xy = live(step)
+        return {
+            key: self._spec.found_point_units(key).apply(xy[camera]).astype(np.float32)
+            for key, camera in self._spec.point_cameras.items()
+        }
 
     def _ensembled(self, chunk: np.ndarray, decay: float) -> np.ndarray:
         """ACT's average (Zhao et al. 2023): the k-th oldest plan for now weighs exp(-decay * k)."""
@@ -173,7 +204,7 @@ class Policy:
             obs[key] = _padded(values, shape).reshape(*steps, *shape)
         seen: dict[str, Any] = {k: np.isfinite(obs[k]).all(axis=-1) for k in self._network.hideable}
         obs |= {key: np.nan_to_num(obs[key], posinf=0, neginf=0) for key in seen}
-        known = {*self._schema.cameras, *self._schema.arrays}
+        known = {*self._schema.cameras, *self._schema.arrays, *spec.point_cameras}
         present = {key: np.full(size, key in known) for key in obs}
         window: Window = {"obs": obs, "present": present, "visible": seen}
         if spec.uses_language:

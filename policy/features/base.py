@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from trackpolicy.datasets.spec.batch import Batch
 
 # From a key, that array (steps, ...) of each training episode that has it and keeps its actions.
+# Of a camera, it gives a sample of the frames.
 EpisodeArrays = Callable[[str], Iterable[np.ndarray]]
 
 _CHANGE_GAIN = 8.0  # from one step to the next, things move by a small part of their range
@@ -52,7 +53,10 @@ class History(Feature):
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
-        steps, present = self.steps(batch), batch.present[self.key][:, None]
+        return self._in_a_row(self.steps(batch), batch)
+
+    def _in_a_row(self, steps: Tensor, batch: Batch) -> Tensor:
+        present = batch.present[self.key][:, None]
         changes = steps.diff(dim=1).flatten(1) * _CHANGE_GAIN
         return torch.cat([torch.cat([steps[:, -1], changes], dim=1) * present, present], dim=1)
 

@@ -13,7 +13,7 @@ from trackpolicy.policy.features.cameras import CameraFeatures
 from trackpolicy.policy.features.guides import TrackGuide
 from trackpolicy.policy.features.language import LanguageFeatures, TextEncoder
 from trackpolicy.policy.features.object_frame import ObjectFrame
-from trackpolicy.policy.features.points import DetectedPoints
+from trackpolicy.policy.features.points import DetectedPoints, PointFeatures
 
 
 def build_features(
@@ -27,6 +27,7 @@ def build_features(
     guide_grid: int,
     object: str | None,
     object_jitter: float,
+    subtract_background: bool = False,
     text: TextEncoder | None = None,
     predictor: Any = None,
 ) -> dict[str, nn.Module | None]:
@@ -47,12 +48,16 @@ def build_features(
         )
     language = LanguageFeatures(text) if text else None
     cameras = [
-        CameraFeatures(spec, key, build_module(encoder), language.width if language else 0)
+        CameraFeatures(
+            spec, key, build_module(encoder), language.width if language else 0, subtract_background
+        )
         for key in fields.cameras
         if encoder
     ]
     arrays = [
-        ArrayFeatures(spec, key, origin, point_encoder if key in tokens else None)
+        PointFeatures(spec, key)
+        if key in spec.point_cameras and key not in spec.image_points
+        else ArrayFeatures(spec, key, origin, point_encoder if key in tokens else None)
         for key in fields.arrays
     ]
     guides = [

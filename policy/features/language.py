@@ -37,12 +37,14 @@ class TextEncoder:
             ) from error
         self.width: int = self._model.config.hidden_size
         self._embedded = {"": np.zeros(self.width, np.float32)}  # an episode may have none
+        # Not as a decorator, which would import Triton with this module, and that crashes a
+        # process in which MuJoCo has loaded Mesa.
+        self.embed = torch.compiler.disable(self._embed)
 
     def __deepcopy__(self, memo: Any) -> "TextEncoder":
         return self
 
-    @torch.compiler.disable
-    def embed(self, instructions: np.ndarray) -> Tensor:
+    def _embed(self, instructions: np.ndarray) -> Tensor:
         """Strings (B,) to unit vectors (B, width). The model sees each string only once."""
         for new in set(instructions.tolist()) - self._embedded.keys():
             tokens = self._tokenizer(new, truncation=True, return_tensors="pt")

@@ -1,16 +1,20 @@
-"""Points that a detector finds in the frames, standing in for an array that only training has."""
+"""Points in the frames: those that a detector learns from labels, and those found from clicks."""
 
 import math
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.policy.building import build_module
-from trackpolicy.policy.features.base import Feature, with_obs
+from trackpolicy.policy.features.base import EpisodeArrays, Feature, History, with_obs
 from trackpolicy.policy.normalizer import Normalizer, to_pixels
+
+_NOISE_PX = 0.25  # about the error of a found point
 
 
 class DetectedPoints(Feature):
@@ -48,3 +52,29 @@ class DetectedPoints(Feature):
 
     def _with_points(self, batch: Batch, pixels: Tensor) -> Batch:
         return with_obs(batch, {self.key: self.to_pixels.invert(pixels, batch.embodiment)})
+
+
+class PointFeatures(History):
+    """Points (N, 2) that were found in the frames, each measured from its own usual place."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, spec: DataSpec, key: str) -> None:
+        super().__init__()
+        shape = spec.fields.arrays[key]
+        self.key, self.width = key, math.prod(shape) * spec.n_obs_steps + 1
+        self.register_buffer("centre", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(()))
+
+    def fit(self, episodes: EpisodeArrays) -> None:
+        """One scale for all, lest a point that hardly moves have its noise blown up."""
+        xy = torch.from_numpy(np.concatenate(list(episodes(self.key))))
+        self.centre.copy_(xy.mean(dim=0))
+        self.scale.copy_((xy - self.centre).square().mean().sqrt().clamp(min=1))
+
+    def steps(self, batch: Batch) -> Tensor:
+        xy = batch.obs[self.key]
+        if self.training:
+            xy = xy + _NOISE_PX * torch.randn_like(xy[:, :1])
+        return ((xy - self.centre) / self.scale).flatten(2)

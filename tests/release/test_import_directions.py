@@ -26,7 +26,7 @@ MAY_IMPORT = {
 # Within a package, from the top. Those in one string do not import each other.
 LAYERS = {
     "policy": ["deploy", "networks", "features", "encoders heads"],
-    "datasets": ["loading", "store", "sources", "spec video"],
+    "datasets": ["loading", "store", "sources", "spec video points"],
 }
 
 

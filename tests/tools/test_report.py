@@ -3,9 +3,7 @@
 import base64
 import io
 import json
-import os
 import re
-import shutil
 
 import av
 import cv2
@@ -22,7 +20,6 @@ from trackpolicy.tools.report import report
 
 MARKUP = '</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1"><!-- $data'
 LENGTHS = {"ep2": 30, "ep10": 9, "<b>ep</b>": 120, "ep1": 14}
-QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
 
 
 def actions_of(length):
@@ -60,18 +57,6 @@ def page_file(tmp_path_factory):
     assert main(["report", str(store.path), "--out", str(folder / "out")]) == 0
     assert [file.name for file in (folder / "out").iterdir()] == ["index.html"]
     return folder / "out/index.html"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        (pytest.fail if os.environ.get("TRACKPOLICY_TEST_BROWSER") else pytest.skip)(
-            "needs chromium on PATH"
-        )
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=QUIET.split())
 
 
 @pytest.fixture

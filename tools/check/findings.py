@@ -33,6 +33,7 @@ KINDS = (
     "empty_instruction",
     "absent_tracks",
     "lost_tracks",
+    "lost_point",
     "gripper_mismatch",
 )
 

@@ -20,10 +20,20 @@ _STRAY_SHARE, _FEWEST_STEPS = 0.25, 3
 def track_faults(episode: Recording, camera: str) -> Iterator[Finding]:
     for name in episode.track_sets:
         segments = episode.segments(camera, name)
-        if name == _IMPORTED or name in episode.tracker_sets:
+        if segments and segments[0].confidence is not None:
+            yield from _lost_points(episode, camera, name, segments[0])
+        elif name == _IMPORTED or name in episode.tracker_sets:
             yield from _lost(episode, camera, name, segments)
             if _GRIPPER in episode.known_track_sets:
                 yield from _gripper_mismatch(episode, camera, name, segments)
+
+
+def _lost_points(episode: Recording, camera: str, name: str, points: Segment) -> Iterator[Finding]:
+    """A point that is hidden for a while is usual. One that is not seen at first is a guess."""
+    for label, visible in zip(points.groups.tolist(), points.visible.T, strict=True):
+        if not visible[0]:
+            message = f"The point {label!r} of {name!r} is lost at {at_steps(~visible)}."
+            yield Finding("lost_point", WARNING, episode.id, camera, 0, message)
 
 
 def _lost(episode: Recording, camera: str, name: str, segments: list[Segment]) -> Iterator[Finding]:

@@ -1,0 +1,112 @@
+"""One row of docs/metaworld.md: python -m benchmarks.metaworld_suite ROW --out DIR [OVERRIDE ...]
+
+Each task trains on one core. The same command again carries on, and prints the table.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+os.environ |= {"OMP_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}  # before PyTorch and Mesa read them
+
+import numpy as np
+
+from trackpolicy.evaluation.metrics import wilson_interval
+from trackpolicy.pipeline import InputError, configure, evaluate, prepare, train
+
+TASKS = ("basketball", "hammer", "assembly", "pick-place", "shelf-place", "disassemble")
+CLICKS = Path(__file__).with_name("clicks")
+TRACKS = ["tracker=klt", "queries=reseed", "queries.strategy.parts.grid.count=1"]
+ROWS = {
+    "clicks": ["recipe=points", "points={clicks}"],
+    "auto": ["recipe=points", "points=auto"],
+    "pixels": ["recipe=pixels", "policy.tracks=none"],
+    "tracks": [
+        *("recipe=pixels", *TRACKS, "policy.tracks=auxiliary", "data.batch_size=48"),
+        *("data.mix=[{{store: '{videos}'}}]", "data.tracks.horizon=24", "policy.track_weight=0.3"),
+    ],
+    "first-frame": [
+        *(
+            "recipe=points",
+            "points={clicks}",
+            "task.env._target_=benchmarks.first_frame.FirstFrame",
+        ),
+        "reader._target_=benchmarks.first_frame.FirstFrameSource",
+    ],
+}
+
+
+def timed(work, *words):
+    """CPU-minutes."""
+    start = time.process_time()
+    work(configure(*words))
+    return (time.process_time() - start) / 60
+
+
+def run_task(task, options):
+    """A result for each seed. Making the demonstrations and the rollouts is not timed."""
+    folder, file = options.out / task, options.out / task / "results.json"
+    saved = json.loads(file.read_text()) if file.exists() else {}
+    places = {"clicks": options.clicks / f"{task}.json", "videos": folder / "videos"}
+    row = [word.format(**places) for word in ROWS[options.row]] + options.overrides
+    base = ["task=metaworld", f"task.env.name={task}", "logger=csv", "preprocess.previews=2"]
+    stores = [[*base, f"store={folder}/store", *(w for w in row if w.startswith("reader."))]]
+    if options.row == "tracks":
+        others = ["reader.first=1000", "reader.episodes=50", "mapping.arrays=[]"]
+        stores.append([*base, f"store={places['videos']}", *others])
+    for store in stores:
+        prepare(configure(*store, "tracker=none"))
+    words, results = [*base, f"store={folder}/store", *row], []
+    try:
+        minutes = timed(prepare, *words) + sum(timed(prepare, *s, *TRACKS) for s in stores[1:])
+    except InputError as error:  # no policy, so every start fails
+        print(f"{task}: {error}")
+        return [{"minutes": 0, "successes": [False] * options.episodes}] * options.seeds
+    saved.setdefault("preparation", minutes)
+    starts = [f"eval.episodes={options.episodes}", f"eval.first_seed={options.first_seed}"]
+    starts += [f"task.env.nudge={options.nudge}", "eval.videos=1"]
+    for seed in range(options.seeds):
+        run = [*words, f"seed={seed}", f"run_dir={folder}/seed_{seed}"]
+        if (own := f"seed {seed}") not in saved:
+            saved[own] = timed(train, *run, "eval.episodes=0")
+        if (scored := " ".join([own, *starts])) not in saved:
+            saved[scored] = evaluate(configure(*run, *starts)).metrics["successes"]
+        file.write_text(json.dumps(saved))
+        results.append({"minutes": saved["preparation"] + saved[own], "successes": saved[scored]})
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("row", choices=ROWS)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--out", type=Path, required=True, help="a folder for this row alone")
+    parser.add_argument("--tasks", nargs="+", default=TASKS)
+    parser.add_argument("--clicks", type=Path, default=CLICKS, help="a folder of TASK.json")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--episodes", type=int, default=50)
+    parser.add_argument("--first-seed", type=int, default=100_000, help="tune with 50000")
+    parser.add_argument("--nudge", type=float, default=0.0, help="metres, at step 15 of a rollout")
+    parser.add_argument("--jobs", type=int, default=2, help="tasks side by side")
+    options = parser.parse_intermixed_args()
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        results = list(pool.map(partial(run_task, options=options), options.tasks))
+
+    successes = np.array([[run["successes"] for run in runs] for runs in results])
+    print("| Task | Success | 95% interval | By seed | CPU-minutes |\n|---|--:|---|---|--:|")
+    minutes = [np.mean([run["minutes"] for run in runs]) for runs in results]
+    rows = [*zip(options.tasks, successes[:, None], minutes, strict=True)]
+    for name, won, cost in [*rows, ("Mean", successes, np.mean(minutes))]:
+        starts = won[:, 0].size  # seeds share their starts, so each start counts once
+        low, high = wilson_interval(round(won.mean() * starts), starts)
+        seeds = ", ".join(f"{100 * rate:.0f}" for rate in won.mean(axis=(0, 2)))
+        print(f"| {name} | {won.mean():.1%} | {low:.0%} to {high:.0%} | {seeds} | {cost:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

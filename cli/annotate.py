@@ -1,0 +1,34 @@
+"""`trackpolicy annotate`"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from trackpolicy.cli.data_arguments import data_parser, open_data
+
+_DESCRIPTION = """Click the points that a policy should read, in a browser, and see where they are
+    found in the other episodes. Train on them with recipe=points points=FILE."""
+_EXAMPLES = """
+    trackpolicy annotate data/my_lerobot_set --out points.json
+    trackpolicy annotate STORE --out points.json --port 8765
+"""
+
+
+def main(argv: list[str]) -> int:
+    parser = data_parser("annotate", _DESCRIPTION, _EXAMPLES)
+    add = parser.add_argument
+    add("--out", required=True, metavar="FILE", help="the points file; one that exists is edited")
+    add("--port", type=int, default=0, metavar="N", help="on 127.0.0.1; by default a free one")
+    add("--rigid", action="store_true", help="find them as rigid_points=true does")
+    args = parser.parse_args(argv)
+
+    from trackpolicy.tools.annotate.server import AnnotationServer
+    from trackpolicy.tools.annotate.session import Annotation
+
+    annotation = Annotation(open_data(args), Path(args.out).expanduser().resolve(), args.rigid)
+    with AnnotationServer(annotation, args.port) as server, suppress(KeyboardInterrupt):
+        port = server.server_port
+        print(f"Open {server.url}")
+        print(f"From another machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_MACHINE")
+        print("Save in the page, and then press Ctrl-C here.", flush=True)
+        server.serve_forever()
+    return 0

@@ -1,0 +1,29 @@
+# @package _global_
+# A few demonstrations and a few points: add points=FILE or points=auto. See docs/points.md.
+defaults:
+  - override /policy: regression
+  - override /encoder: none
+  - override /normalize: mean_std
+  - override /tracker: none
+
+points: auto
+
+data:
+  batch_size: 256
+  n_obs_steps: 1
+  horizon: 8
+  synthesis: {blend: 1.0, perturb: 0.1}
+
+policy:
+  n_action_steps: 4
+  width: 128
+  tracks: none
+  detect: []
+  origin: null
+
+optimizer:
+  lr: 3.0e-3
+
+trainer:
+  max_steps: 3000
+  precision: 32-true

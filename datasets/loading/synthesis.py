@@ -1,0 +1,154 @@
+"""New windows out of a few demonstrations.
+
+Ten demonstrations show ten places of an object, and never a mistake. Blending covers the places
+between them, and perturbing shows the way back to the demonstrated path.
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, pairwise
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.loading.windows import WindowDataset
+from trackpolicy.datasets.spec.fields import Window
+
+_PARTNERS = 9  # episodes that one is blended with
+_ALIKE = 2.5  # deviations by which the steps of a blend may differ
+_FIT_EPISODES = 100
+_CONTROLLED = 0.6  # the share of a state's change that actions must explain
+_STATE_WEIGHT = 0.5  # beside the actions, in aligning two episodes
+
+
+@dataclass
+class Synthesis:
+    blend: float = 0.0  # how far a window moves towards, or away from, the same moment elsewhere
+    perturb: float = 0.0  # deviation of noise on the state, as a share of its own
+
+
+class Synthesizer:
+    def __init__(self, windows: WindowDataset, settings: Synthesis, state: list[str]) -> None:
+        """`state` names the arrays that are the robot's own."""
+        if settings.blend and (windows.fields.cameras or windows.withheld.any()):
+            raise InputError(
+                "data.synthesis.blend moves points, state and actions, and can move neither frames "
+                "nor episodes without actions. Set it to 0."
+            )
+        self._windows, self._settings, self._state = windows, settings, state
+
+    def __call__(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
+        """Change in place the `window` that was read at `indices`."""
+        if self._settings.blend:
+            self._blend(window, indices, rng)
+        if self._settings.perturb and self._state:
+            self._perturb(window, rng)
+
+    def _blend(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
+        """Moving by two partners' differences spans a plane, which one alone would not."""
+        own = [*window["obs"].values(), window["action"], window["previous_action"]]
+        changes = [np.zeros_like(values) for values in own]
+        for _ in range(2):
+            partners = self._partners[
+                indices, rng.integers(self._partners.shape[1], size=len(indices))
+            ]
+            other = self._windows.batch(partners)
+            theirs = [*other["obs"].values(), other["action"], other["previous_action"]]
+            share = rng.uniform(-0.6, 1, len(indices)).astype(np.float32) * self._settings.blend
+            for change, a, b in zip(changes, own, theirs, strict=True):
+                change += ((b - a).T * share).T
+        for values, change in zip(own, changes, strict=True):
+            values += change
+
+    def _perturb(self, window: Window, rng: np.random.Generator) -> None:
+        deviation, correction = self._dynamics
+        size = len(window["action"])
+        noise = rng.normal(size=(size, len(deviation))) * rng.uniform(0, 2, (size, 1))
+        noise *= deviation * self._settings.perturb
+        window["action"] += (noise @ correction)[:, None]
+        for key in self._state:
+            values = window["obs"][key]
+            own, noise = np.split(noise, [values[0, 0].size], axis=1)
+            values += own.reshape(size, 1, *values.shape[2:])
+
+    def _episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each episode's states (T, S) and actions (T, A), for those windows that have actions."""
+        windows = copy.copy(self._windows)
+        windows.fields, windows.tracks = replace(windows.fields, cameras={}), None
+        for start, stop in pairwise(windows.first_window):
+            window = windows.batch(np.arange(start, stop))
+            now = [window["obs"][key][:, -1] for key in self._state]
+            actions = window["action"][:, windows.n_obs_steps - 1]
+            states = [each.reshape(len(each), math.prod(each.shape[1:])) for each in now]
+            acts = window["action_dims"].any(axis=1)
+            yield np.hstack([actions[:, :0], *states])[acts], actions[acts]
+
+    @cached_property
+    def _partners(self) -> np.ndarray:
+        """(windows, K): the same moment in other episodes. The window itself, if none is alike."""
+        episodes = list(self._episodes())
+        states, actions = (
+            np.vstack(each).std(axis=0) + 1e-6 for each in zip(*episodes, strict=True)
+        )
+        steps = [np.hstack([s / states * _STATE_WEIGHT, a / actions]) for s, a in episodes]
+        first, count = self._windows.first_window, min(_PARTNERS, len(steps) - 1)
+        table = np.tile(np.arange(first[-1])[:, None], max(count, 1))
+        for number, own in enumerate(steps):
+            for column in range(count):
+                other = (number + 1 + column) % len(steps)
+                if len(own) and len(steps[other]):
+                    matched = align(own, steps[other])
+                    alike = np.linalg.norm(own - steps[other][matched], axis=1) < _ALIKE
+                    table[first[number] : first[number + 1], column][alike] = (
+                        first[other] + matched[alike]
+                    )
+        return table
+
+    @cached_property
+    def _dynamics(self) -> tuple[np.ndarray, np.ndarray]:
+        """The deviations (S,) of the states that actions control, and a matrix (S, A).
+
+        It gives the change to a chunk that undoes a change of state by the chunk's end. It comes
+        from a linear fit, so velocities are corrected and absolute targets stay as they are.
+        """
+        span, rows = self._windows.horizon * self._windows.stride, []
+        for states, actions in islice(self._episodes(), _FIT_EPISODES):
+            totals = np.cumsum(np.vstack([0 * actions[:1], actions]), axis=0)
+            means = (totals[span:-1] - totals[: -span - 1]) / span
+            rows.append((means, states[:-span], states[span:] - states[:-span]))
+        means, starts, moves = (np.vstack(each).astype(float) for each in zip(*rows, strict=True))
+        if len(means) <= means.shape[1] + starts.shape[1]:
+            return np.zeros(starts.shape[1]), np.zeros((starts.shape[1], means.shape[1]))
+        action_scale, state_scale = (each.std(axis=0) + 1e-9 for each in (means, starts))
+        controls = (means - means.mean(axis=0)) / action_scale
+        effects, drifts = np.zeros((means.shape[1], starts.shape[1])), np.zeros(starts.shape[1])
+        for column, (start, move) in enumerate(zip(starts.T, moves.T, strict=True)):
+            inputs = np.column_stack([controls, (start - start.mean()) / state_scale[column]])
+            target = (move - move.mean()) / state_scale[column]
+            fit = np.linalg.lstsq(inputs, target)[0]
+            if np.var(target - inputs @ fit) < (1 - _CONTROLLED) * np.var(target):
+                strong = np.abs(fit[:-1]) > 0.3 * np.abs(fit[:-1]).max()
+                effects[:, column], drifts[column] = fit[:-1] * strong, fit[-1]
+        correction = -(1 + drifts)[:, None].clip(0, 1) * np.linalg.pinv(effects, rcond=0.05)
+        return state_scale * effects.any(axis=0), correction / state_scale[:, None] * action_scale
+
+
+def align(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each row of `first` (T, D), the row of `second` that dynamic time warping gives it."""
+    from scipy.spatial.distance import cdist
+
+    costs = cdist(first, second)
+    totals = np.full((len(first) + 1, len(second) + 1), np.inf)
+    totals[0, 0] = 0
+    for row, cost in enumerate(costs):
+        entered, along = cost + np.minimum(totals[row, 1:], totals[row, :-1]), np.cumsum(cost)
+        totals[row + 1, 1:] = np.minimum.accumulate(entered - along) + along
+    (row, column), matched = costs.shape, np.zeros(len(first), int)
+    while row:
+        matched[row - 1] = column - 1
+        ways = ((row - 1, column - 1), (row - 1, column), (row, column - 1))
+        row, column = min(ways, key=lambda way: totals[way])
+    return matched

@@ -1,0 +1,6 @@
+"""Meta-World (Yu et al. 2019) as a camera and a hand. See docs/metaworld.md."""
+
+from trackpolicy.evaluation.metaworld.env import MetaWorld
+from trackpolicy.evaluation.metaworld.source import MetaWorldSource
+
+__all__ = ["MetaWorld", "MetaWorldSource"]

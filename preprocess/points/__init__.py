@@ -1,0 +1,1 @@
+"""From a few clicks, or none, to points that are found in every frame."""

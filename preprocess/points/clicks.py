@@ -1,0 +1,92 @@
+"""The points file: where named points lie in a few frames. docs/points.md has its form."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import suggest
+from trackpolicy.datasets.guards import read_json
+from trackpolicy.datasets.recording import Recording
+from trackpolicy.datasets.tracks import inside
+
+_KEYS = ("episode", "step", "camera", "points")
+_EXAMPLE = (
+    '{"frames": [{"episode": 0, "step": 0, "camera": "image", "points": {"cup": [59, 102]}}]}'
+)
+
+
+class Clicks(NamedTuple):
+    """On one frame."""
+
+    episode: str
+    step: int
+    camera: str
+    points: dict[str, list[float]]  # x and y in the frame's pixels
+
+
+def read_clicks(file: Path, ids: list[str], load: Callable[[str], Recording]) -> list[Clicks]:
+    """`ids` are the episodes in order, and `load(id)` gives one as a Recording."""
+    return parse_clicks(read_json(file), ids, load, str(file))
+
+
+def parse_clicks(
+    content: Any, ids: list[str], load: Callable[[str], Recording], where: str
+) -> list[Clicks]:
+    frames = content.get("frames") if isinstance(content, dict) else None
+    if not (isinstance(frames, list) and frames):
+        raise InputError(f"{where} lists no frames. Write it as {_EXAMPLE}.")
+    clicks = []
+    for number, frame in enumerate(frames):
+        try:
+            if not isinstance(frame, dict) or frame.keys() - {"size"} != {*_KEYS}:
+                raise InputError(f"it must have exactly the keys {', '.join(_KEYS)}.")
+            clicks.append(_checked(frame, load(_episode_id(frame["episode"], ids))))
+        except InputError as error:
+            raise InputError(f"In frame {number} of {where}, {error}") from error
+    marked = [(*each[:3], name) for each in clicks for name in each.points]
+    for episode, step, _, name in {mark for mark in marked if marked.count(mark) > 1}:
+        raise InputError(f"{where} has {name!r} twice at step {step} of {episode}. Keep one.")
+    return clicks
+
+
+def _episode_id(episode: Any, ids: list[str]) -> str:
+    if type(episode) is int and 0 <= episode < len(ids):
+        return ids[episode]
+    if episode not in ids:
+        raise InputError(
+            f"there is no episode {episode!r}. Give a position from 0 to {len(ids) - 1}, or an id. "
+            + suggest(episode, ids)
+        )
+    return str(episode)
+
+
+def _checked(frame: dict[str, Any], episode: Recording) -> Clicks:
+    step, camera, points = frame["step"], frame["camera"], frame["points"]
+    if type(step) is not int or not 0 <= step < len(episode):
+        raise InputError(f"the step is {step!r}, but {episode.id} has 0 to {len(episode) - 1}.")
+    if camera not in episode.cameras:
+        raise InputError(f"there is no camera {camera!r}. {suggest(camera, episode.cameras)}")
+    if not (isinstance(points, dict) and points and all(name.strip() for name in points)):
+        raise InputError('"points" must give one or more names, each with its [x, y].')
+    height, width = episode.frame_size(camera)
+    if frame.get("size", [height, width]) != [height, width]:
+        raise InputError(
+            f"the clicks were made on a frame of size {frame['size']}, but this one has "
+            f"{[height, width]}. Run `trackpolicy annotate` on the store instead."
+        )
+    for name, xy in points.items():
+        is_pair = isinstance(xy, list) and len(xy) == 2
+        if not (is_pair and all(type(v) in (int, float) and math.isfinite(v) for v in xy)):
+            raise InputError(f"{name!r} is {xy!r}. Give [x, y] in pixels.")
+        if not inside(np.array(xy), (height, width)):
+            raise InputError(
+                f"{name!r} at {xy} is off the frame, which is {width} wide and {height} high. "
+                "Give [x, y] in the pixels of the stored frames."
+            )
+    return Clicks(
+        episode.id, step, camera, {name: [*map(float, xy)] for name, xy in points.items()}
+    )

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from support.stores import counting_episode, ingest
+from trackpolicy.datasets.errors import InputError
+from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer, align
+from trackpolicy.datasets.loading.windows import WindowDataset
+from trackpolicy.datasets.sources.base import SourceEpisode
+
+
+def synthesized(tmp_path, episodes, settings):
+    """All windows, before and after."""
+    episodes = [SourceEpisode(len(each["action"]), arrays=each) for each in episodes]
+    windows = WindowDataset(ingest(episodes, tmp_path), 1, 4, inputs=["hand", "goal"])
+    indices = np.arange(len(windows))
+    after = windows.batch(indices)
+    Synthesizer(windows, settings, ["hand"])(after, indices, np.random.default_rng(0))
+    return windows.batch(indices), after
+
+
+def wandering(seed, is_velocity):
+    velocity = np.random.default_rng(seed).normal(size=(60, 2))
+    hand = np.cumsum(velocity, axis=0) * 0.1
+    action = velocity[1:] if is_velocity else hand[1:]
+    return {"hand": hand[:-1], "goal": hand[:-1] * 0, "action": action}
+
+
+def test_time_warping_matches_equal_moments():
+    slow, fast = np.array([[0, 0, 1, 1, 2, 3, 3]]).T, np.array([[0, 1, 2, 3]]).T
+    assert align(slow, fast).tolist() == [0, 0, 1, 1, 2, 3, 3]
+
+
+def test_blends_obey_the_demonstrators_law_in_new_places(tmp_path):
+    shares = np.linspace(0, 1, 20)[:, None]
+    goals = np.random.default_rng(0).uniform(4, 5, (5, 2))
+    episodes = [
+        {"hand": shares * g, "goal": shares * 0 + g, "action": g - shares * g} for g in goals
+    ]
+
+    _, after = synthesized(tmp_path, episodes, Synthesis(blend=1.0))
+
+    goal, hand = after["obs"]["goal"][:, 0], after["obs"]["hand"][:, 0]
+    assert after["action"][:, 0] == pytest.approx(goal - hand, abs=1e-4)
+    assert len(np.unique(goal.round(3), axis=0)) > 80
+
+
+def test_a_perturbed_hand_is_steered_back_by_the_chunks_end(tmp_path):
+    episodes = [wandering(seed, is_velocity=True) for seed in range(8)]
+
+    before, after = synthesized(tmp_path, episodes, Synthesis(perturb=0.1))
+
+    push = (after["obs"]["hand"] - before["obs"]["hand"])[:, 0]
+    back = 0.1 * (after["action"] - before["action"]).sum(axis=1)
+    assert back == pytest.approx(-push, abs=0.005) and push.std() > 0.04
+    assert np.array_equal(after["obs"]["goal"], before["obs"]["goal"])
+
+
+def test_absolute_targets_stay_nearly_where_they_were(tmp_path):
+    episodes = [wandering(seed, is_velocity=False) for seed in range(8)]
+
+    before, after = synthesized(tmp_path, episodes, Synthesis(perturb=0.1))
+
+    assert np.abs(after["action"] - before["action"]).max() < 1e-3
+    assert (after["obs"]["hand"] - before["obs"]["hand"]).std() > 0.04
+
+
+def test_frames_cannot_be_blended(tmp_path):
+    windows = WindowDataset(ingest([counting_episode(5)], tmp_path))
+    with pytest.raises(InputError, match="neither frames"):
+        Synthesizer(windows, Synthesis(blend=1.0), ["state"])

@@ -1,0 +1,196 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from support.commands import run
+from support.spots import carrying, clicked, scene
+from support.stores import camera, contents, ingest
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.video import VideoReader
+from trackpolicy.pipeline import InputError, configure, prepare, train
+from trackpolicy.policy import load_policy
+from trackpolicy.tools.check import check
+from trackpolicy.tools.report import report
+
+QUICK = ("recipe=points", "logger=csv", "trainer.accelerator=cpu", "preprocess.previews=1")
+EPISODES = 8
+
+
+@pytest.fixture
+def store(tmp_path):
+    return ingest([carrying(seed)[0] for seed in range(EPISODES)], tmp_path / "store").path
+
+
+def found(store, points, *words):
+    prepare(configure(*QUICK, f"store={store}", f"points={points}", *words))
+    return EpisodeStore(store)
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """A store, and a policy that reads two points on one camera and one on the other."""
+    folder = tmp_path_factory.mktemp("points")
+    store = ingest([carrying(seed)[0] for seed in range(EPISODES)], folder / "store")
+    x, y = carrying(0)[1][0, 1]
+    file = clicked(folder / "points.json", {}, {"camera": "wrist", "points": {"rim": [x, 63 - y]}})
+    words = [*QUICK, f"store={store.path}", f"points={file}", f"run_dir={folder}/run"]
+    words += ["trainer.max_steps=400", "data.batch_size=64", "data.horizon=4"]
+    return EpisodeStore(store.path), train(configure(*words)), words
+
+
+def acted(policy, frames, states):
+    """The actions, and the points (T, 2, 2) on the top camera."""
+    policy.reset()
+    actions, points = [], []
+    for frame, state in zip(frames, states, strict=True):
+        step = {"top": frame[None], "wrist": frame[None, ::-1], "state": state[None]}
+        actions.append(policy.act(step)[0])
+        points.append([each.xy[0] for each in policy.points["top"].values()])
+    return np.array(actions), np.array(points)
+
+
+def test_clicks_are_found_in_every_frame_and_shown(store, tmp_path):
+    data = found(store, clicked(tmp_path / "points.json"))
+
+    (name,) = data.track_sets
+    for seed, episode in enumerate(data):
+        (points,) = episode.segments("top", name)
+        assert np.abs(points.xy - carrying(seed)[1]).max() < 0.3
+        assert points.groups.tolist() == ["cup", "bowl"] and points.visible.all()
+        assert points.confidence.shape == (8, 2) and points.confidence.min() > 0.9
+        episode.verify()
+    assert len(list(store.glob("reports/**/*.mp4"))) == 1
+    report(store, tmp_path / "report")
+    assert '"cup"' in (tmp_path / "report/index.html").read_text().replace("\\", "")
+
+
+def test_two_ranks_find_what_one_does(store, tmp_path):
+    file, other = clicked(tmp_path / "points.json"), shutil.copytree(store, tmp_path / "other")
+
+    found(store, file)
+    found(other, file, "preprocess.devices=2")
+
+    assert contents(store) == contents(other)
+
+
+def test_new_episodes_get_the_same_points_and_check_names_a_lost_one(store, tmp_path):
+    file = clicked(tmp_path / "points.json")
+    before = contents(found(store, file).path)
+    episodes = [carrying(seed)[0] for seed in range(EPISODES + 1)]
+    episodes[-1].cameras["top"] = camera([scene(bowl=(50, 20 + t)) for t in range(8)])
+    ingest(episodes, store)
+
+    assert contents(found(store, file).path)[:-1] == before
+    (finding,) = [each for each in check(store) if each.kind == "lost_point"]
+    assert finding.episode == "e8" and "'cup'" in finding.message
+
+
+def test_auto_chooses_what_differs_between_episodes(store):
+    data = found(store, "auto", "inputs=[top,state]")
+
+    for seed, episode in enumerate(data):
+        xy, true = episode.tracks("top").xy[0], carrying(seed)[1][0]
+        assert np.linalg.norm(xy[:, None] - true, axis=2).min(axis=0).max() < 4
+
+
+def test_auto_says_when_it_finds_nothing(tmp_path):
+    store = ingest([carrying(0)[0]] * 3, tmp_path / "store").path
+    with pytest.raises(InputError, match="points=auto found nothing"):
+        found(store, "auto")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"camera": "tops"}, "no camera 'tops'.*top"),
+        ({"episode": 8}, "no episode 8"),
+        ({"episode": "e9"}, "no episode 'e9'"),
+        ({"step": 8}, "the step is 8"),
+        ({"points": {"cup": [64, 3]}}, "off the frame"),
+        ({"points": {"cup": [1, "2"]}}, "Give .x, y."),
+        ({"points": {"table": [33, 60]}}, "'table'.*found in only"),
+        ({"size": [128, 128]}, "made on a frame of size"),
+        ({"frame": 1}, "exactly the keys"),
+    ],
+)
+def test_a_wrong_points_file_is_explained(store, tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        found(store, clicked(tmp_path / "points.json", change))
+    assert not EpisodeStore(store).track_sets
+
+
+def test_the_policy_finds_live_the_points_that_it_was_trained_on(fitted):
+    store, result, _ = fitted
+    policy, episode = load_policy(result.policy_path), EpisodeStore(store.path)[3]
+
+    _, points = acted(policy, episode.frames("top"), episode.array("state"))
+
+    assert policy.inputs == {"top": (64, 64, 3), "wrist": (64, 64, 3), "state": (2,)}
+    assert np.array_equal(points, episode.tracks("top").xy)
+    assert policy.points["wrist"]["rim"].visible.tolist() == [True]
+
+
+def test_the_policy_heads_for_a_bowl_where_none_has_been(fitted):
+    policy = load_policy(fitted[1].policy_path)
+    for y in (22, 42):
+        cup = np.array([14.0, 32])
+        actions, _ = acted(policy, [scene(cup=cup, bowl=(51, y))], [cup / 64])
+        assert actions[0] == pytest.approx([37, y - 32], abs=2)
+
+
+def test_later_frames_do_not_change_the_points_now(fitted):
+    policy, episode = load_policy(fitted[1].policy_path), fitted[0][2]
+    frames, states = episode.frames("top"), episode.array("state")
+    changed = np.concatenate([frames[:4], fitted[0][5].frames("top")[4:]])
+
+    (actions, points), (other_actions, others) = (
+        acted(policy, f, states) for f in (frames, changed)
+    )
+
+    assert np.array_equal(points[:4], others[:4]) and np.array_equal(actions[:4], other_actions[:4])
+    assert others[4:] == pytest.approx(carrying(5)[1][4:], abs=0.3)
+
+
+def test_a_run_does_not_resume_on_other_points(fitted, tmp_path):
+    with pytest.raises(InputError, match="trained on other points"):
+        train(configure(*fitted[2], f"points={clicked(tmp_path / 'points.json')}"))
+
+
+def test_an_extent_gives_the_points_other_units(store, tmp_path):
+    words = [*QUICK, f"store={store}", f"points={clicked(tmp_path / 'points.json')}"]
+    (tmp_path / "own/experiment").mkdir(parents=True)
+    (tmp_path / "own/experiment/units.yaml").write_text(
+        "# @package _global_\ndata: {image_points: {points of top: {camera: top, extent: [1, 2]}}}"
+    )
+    words += ["task=custom", "experiment=units", "trainer.max_steps=1", "data.split.val_ratio=0"]
+
+    result = train(configure(*words, f"run_dir={tmp_path}/run", config_dir=tmp_path / "own"))
+
+    mean = np.mean([carrying(seed)[1] for seed in range(EPISODES)], axis=(0, 1, 2))
+    statistics = json.loads((result.run_dir / "statistics.json").read_text())[0]
+    assert statistics["points of top"]["mean"] == pytest.approx((mean + 0.5) / [64, 32], abs=0.005)
+
+
+def test_rollout_videos_draw_the_points(tmp_path):
+    words = [*QUICK, "task=demo", "reader.episodes=6", "trainer.max_steps=1", "eval.episodes=1"]
+
+    result = train(configure(*words, f"store={tmp_path}/store", f"run_dir={tmp_path}/run"))
+
+    with VideoReader(result.metrics["videos"][0]) as video:
+        first = video.frames_at([0])[0].astype(int)
+    assert (np.abs(first - (230, 159, 0)).max(axis=2) < 40).sum() > 5  # the first point's orange
+
+
+def test_a_policy_loads_and_acts_after_mujoco_has_drawn(fitted):
+    program = """
+import sys, mujoco, numpy as np
+mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8).render()
+from trackpolicy.policy import load_policy
+policy = load_policy(sys.argv[1])
+print(policy.act({k: np.zeros((1, *shape), "u1") for k, shape in policy.inputs.items()}).shape)
+"""
+    command = [sys.executable, "-c", program, fitted[1].policy_path]
+    assert "(1, 2)" in run(command, env={"MUJOCO_GL": "osmesa"})

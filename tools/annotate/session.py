@@ -1,0 +1,82 @@
+"""What the page asks for, as JSON values and pictures."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import write_json
+from trackpolicy.datasets.images import encode_png
+from trackpolicy.preprocess.points.clicks import Clicks, parse_clicks, read_clicks
+from trackpolicy.preprocess.points.tracker import find_points, learn_models, sample
+from trackpolicy.tools.recordings import Recordings
+
+_SHOWN = 24  # episodes in which the points are looked for
+
+
+class Annotation:
+    """The points file `out` for `data`. One that exists is carried on."""
+
+    def __init__(self, data: Recordings, out: Path, rigid: bool = False) -> None:
+        if not data.ids:
+            raise InputError(f"{data.path} has no episodes to click on.")
+        if out.is_dir() or (data.store is None and out.is_relative_to(data.path.resolve())):
+            raise InputError(
+                f"--out {out} is a folder, or lies in the source. Name a file beside it."
+            )
+        self._data, self._out, self._load = data, out, lru_cache(4)(data.load)
+        self._rigid = rigid
+        self._clicks = read_clicks(out, data.ids, self._load) if out.exists() else []
+
+    def state(self) -> dict[str, Any]:
+        frames = [each._asdict() for each in self._clicks]
+        return {"file": self._out.name, "episodes": self._data.ids, "frames": frames}
+
+    def episode(self, id: str) -> dict[str, Any]:
+        episode = self._load(id)
+        sizes = {camera: episode.frame_size(camera) for camera in episode.cameras}
+        return {"steps": len(episode), "cameras": sizes, "instruction": episode.instruction}
+
+    def frame(self, id: str, camera: str, step: str) -> bytes:
+        episode = self._load(id)
+        if not (step.isdecimal() and int(step) < len(episode)):
+            raise InputError(f"Episode {id} has no step {step}.")
+        return encode_png(episode.frames(camera, [int(step)])[0])
+
+    def save(self, content: Any) -> dict[str, Any]:
+        """Each frame's size goes along, so that a store with other frames refuses the file."""
+        self._clicks = self._parsed(content)
+        frames = [
+            each._asdict() | {"size": self._load(each.episode).frame_size(each.camera)}
+            for each in self._clicks
+        ]
+        write_json(self._out, {"frames": frames})
+        return self.state()
+
+    def find(self, content: Any) -> list[dict[str, Any]]:
+        """Each camera of some episodes, with its points at every step. The least sure first."""
+        clicks, ids = self._parsed(content), self._data.ids
+        examples = [self._data.load(each) for each in sample(ids, clicks)]
+        models = learn_models(clicks, examples, self._rigid)
+        results = []
+        for episode in map(self._data.load, sample(ids, clicks, _SHOWN)):
+            for camera in models.keys() & {*episode.cameras}:
+                xy, confidence, visible = find_points(models[camera], episode, camera)
+                results.append(
+                    {
+                        "episode": episode.id,
+                        "camera": camera,
+                        "names": models[camera].names,
+                        "xy": xy.astype(float).round(2).tolist(),
+                        "visible": visible.tolist(),
+                        # A policy leans most on the start, when nothing has been seen before.
+                        "confidence": float(
+                            min(confidence[0].min(), confidence.mean(axis=0).min())
+                        ),
+                        "worst_step": int(confidence.min(axis=1).argmin()),
+                    }
+                )
+        return sorted(results, key=lambda result: result["confidence"])
+
+    def _parsed(self, content: Any) -> list[Clicks]:
+        return parse_clicks(content, self._data.ids, self._load, "the points")
