@@ -1,6 +1,7 @@
 """The manual's commands, run page by page on tiny data and for one step."""
 
 import functools
+import json
 import re
 import shlex
 import shutil
@@ -13,10 +14,12 @@ from support.commands import ROOT, run, torchrun
 from support.cotracker import quick_overrides, seeded_checkpoint, use_upstream
 from support.policies import write_text_encoder
 from trackpolicy.cli import main
+from trackpolicy.datasets.store import EpisodeStore
 
 LAUNCHERS = ("python train.py ", "trackpolicy ", "torchrun ")
 # These need an account or a cluster. tests/tools/test_export_push.py pushes to a local mock.
 NOT_RUN = ("--push", "hydra/launcher=submitit_slurm")
+NOT_RUN += ("annotate",)  # it serves until it is stopped, and has tests of its own
 ONE_STEP = [
     *("trainer.max_steps=1", "trainer.accelerator=cpu", "data.batch_size=2", "data.val_batches=0"),
     *("logger=csv", "eval.episodes=1", "eval.videos=0", "preprocess.previews=0"),
@@ -66,6 +69,14 @@ def lab(tmp_path_factory):
     return Lab(tmp_path_factory.mktemp("my lab"))
 
 
+def write_clicks(store):
+    episodes = EpisodeStore(store)
+    place = {"step": 0, "camera": episodes[0].cameras[0], "points": {"cup": [8, 8]}}
+    frames = [{"episode": number, **place} for number in range(len(episodes))]
+    Path("points.json").write_text(json.dumps({"frames": frames}))
+    return "points.json"
+
+
 def filled_in(words, lab, name):
     """Hydra's overrides, with things for the placeholders."""
     given = dict(word.partition("=")[::2] for word in words)
@@ -74,6 +85,7 @@ def filled_in(words, lab, name):
         "store": lambda: f"new {name} store" if "source" in given else lab.store(name),
         "calibration": lambda: lab.sample("calibration"),
         "policy.init": lambda: f"'{lab.trained(name)}/run/policy'",
+        "points": lambda: write_clicks(lab.store(name)),
         "policy.language": lambda: write_text_encoder(Path("bert")),
     }
     words = [word for word in words if word.partition("=")[0] not in things]
@@ -86,7 +98,7 @@ def filled_in(words, lab, name):
         words += quick_overrides(seeded_checkpoint())
     if given.get("encoder") == "resnet18":
         words += ["policy.encoder.pretrained=false"]
-    if given.get("task") == "demo":
+    if given.get("task") in ("demo", "metaworld"):
         words += ["reader.episodes=3"]
     if "data.mix" in given:
         mix = given["data.mix"].replace("DROID", f"'{lab.store('droid')}'")

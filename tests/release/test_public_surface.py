@@ -64,6 +64,7 @@ PUBLIC = {
     "policy.networks.Normalizer": "spec, key",
     "policy.networks.Normalizer.invert": "self, values, embodiment",
     "policy.Policy.act": "self, observation",
+    "policy.Policy.points": None,
     "policy.Policy.predict": "self, history, *, previous_action=None, seed=0",
     "policy.Policy.reset": "self, seed=0",
     "policy.load_policy": "path, device='cpu', *, robot=0, allow_targets=()",
@@ -91,7 +92,9 @@ TARGETS = {
     "datasets.sources.open_source": "path format",
     "demo.scene.DemoScene": "two_goals",
     "demo.source.DemoSource": "episodes seed two_goals",
-    "evaluation.mapped.MappedEnv": "id observations success max_steps options",
+    "evaluation.mapped.MappedEnv": "id observations success max_steps options instruction",
+    "evaluation.metaworld.MetaWorld": "name max_steps nudge nudge_step",
+    "evaluation.metaworld.MetaWorldSource": "name episodes first truth",
     "evaluation.pusht.PushT": "image",
     "policy.encoders.backbone.TimmEncoder": "name pretrained stage points group_norm options",
     "policy.encoders.cnn.SmallCnn": "points channels depth",
@@ -102,9 +105,11 @@ TARGETS = {
     ),
     "policy.heads.flow.FlowHead": "width depth steps draws temperature",
     "policy.heads.motion.MotionHead": "width depth",
+    "policy.heads.regression.RegressionHead": "width depth",
     "policy.heads.transformer.TransformerHead": "width depth heads",
     "policy.networks.mlp.MlpNetwork": "head width",
     "policy.networks.track_predictor.TrackPredictor": "head encoder width",
+    "policy.networks.transformer.TransformerNetwork": "token_width depth heads",
     "preprocess.droid.DroidSource": "path calibration cameras",
     "preprocess.queries.Along": "keypoints count group",
     "preprocess.queries.Around": "keypoints count sigma group",
@@ -209,7 +214,7 @@ def test_the_page_lists_exactly_the_keys_of_the_config():
     assert listed("Config keys") == sections(config)
 
 
-@pytest.mark.parametrize("verb", ["inspect", "replay", "check", "clean", "report", "export"])
+@pytest.mark.parametrize("verb", listed("Flags"))
 def test_the_page_lists_exactly_the_flags_of_a_tool(verb, capsys):
     with pytest.raises(SystemExit):
         main([verb, "--help"])
