@@ -6,13 +6,14 @@ PIP := $(BIN)/python -m pip
 QUIET := --quiet --disable-pip-version-check
 LEROBOT := .cache/lerobot
 UPSTREAM := .cache/upstream/cotracker/predictor.py
+OPENPI := .cache/openpi/openpi_client
 
 .PHONY: help setup setup-lerobot demo test test-lerobot lint lint-imports bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
 
-setup: .venv/ready $(UPSTREAM) ## Install everything into .venv/
+setup: .venv/ready $(UPSTREAM) $(OPENPI) ## Install everything into .venv/
 
 $(BIN)/python:
 	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trackpolicy needs Python 3.11 or newer, not %d.%d. Add PYTHON=python3.11 to this command." % sys.version_info[:2])'
@@ -31,6 +32,10 @@ $(UPSTREAM): | .venv/ready
 	$(BIN)/python -m zipfile -e .cache/wheel/*.whl .cache/wheel/unpacked
 	mv .cache/wheel/unpacked/cotracker .cache/upstream/ && rm -r .cache/wheel
 
+# openpi's own client, for tests only. It asks for an older NumPy than it needs.
+$(OPENPI): | .venv/ready
+	$(PIP) install $(QUIET) --no-deps --target .cache/openpi openpi-client==0.1.2
+
 setup-lerobot: $(LEROBOT)/ready ## Install LeRobot, as a peer, into .cache/lerobot/
 
 # LeRobot needs Python 3.12 and FFmpeg's libraries, so it has an environment of its own.
@@ -47,8 +52,11 @@ demo: .venv/ready ## Track, train and evaluate on the embedded scene
 test: setup ## Run the tests
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-test-lerobot: .venv/ready $(LEROBOT)/ready ## Load our LeRobot export with the real LeRobot
+test-lerobot: .venv/ready $(LEROBOT)/ready ## Try our export and our plug-in with the real LeRobot
 	$(BIN)/python tests/peers/check_lerobot_export.py $(LEROBOT)/bin/python
+	$(LEROBOT)/bin/python -m pip install $(QUIET) --no-deps -e .
+	$(LEROBOT)/bin/python -m pip install $(QUIET) -e integrations/lerobot
+	$(BIN)/python tests/peers/check_lerobot_rollout.py $(LEROBOT)/bin/python
 
 # mypy names a package after its folder, so it gets a link with the right name.
 lint: lint-imports ## Check import directions, style and types

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -13,6 +14,7 @@ from trackpolicy.common.process import environment
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.pipeline.config import CONFIGS, complete, explained, spelled_out
 from trackpolicy.pipeline.preparation import EpisodesFailed, Prepared
+from trackpolicy.pipeline.stages import Run
 
 
 def run_stage(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
@@ -21,11 +23,19 @@ def run_stage(stage: Callable[[DictConfig], object], verb: str, argv: list[str])
 
 def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
     codes, errors = [], []
+    if is_sweep := bool({"-m", "--multirun"} & {*argv}):
+        from trackpolicy.cli.compare import AfterSweep
+
+        first = next((n for n, word in enumerate(argv) if "=" in word and word[0] != "-"), 0)
+        callback = f"+hydra.callbacks.compare._target_={AfterSweep.__module__}.AfterSweep"
+        argv = [*argv[:first], callback, *argv[first:]]
 
     def job(cfg: DictConfig) -> None:
         try:
             result = stage(complete(cfg))
             codes.append(EPISODES_FAILED if isinstance(result, Prepared) and result.failed else 0)
+            if is_sweep and isinstance(result, Run) and result.metrics:
+                AfterSweep.note(Path(HydraConfig.get().runtime.output_dir), result.run_dir)
         except EpisodesFailed as error:  # a sweep goes on
             if current_ranks().is_first:
                 print(f"error: {error}", file=sys.stderr)

@@ -13,6 +13,7 @@ from trackpolicy.datasets.loading.settings import DataConfig
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store.encoding import FrameEncoder
+from trackpolicy.policy.deploy.limits import LimitSettings
 
 # Each has several forms, which the mapping checks itself: see docs/mapping.md.
 _MAPPING = (
@@ -59,7 +60,9 @@ class Policy:
 
     predicts: str = "actions"  # or tracks, which policy=track_predictor sets
     n_action_steps: int = 8  # executed before the policy looks again
+    action_seconds: float | None = None  # sets `n_action_steps` from the data's rate
     ensembling: float | None = None  # a decay such as 0.01: look at every step, and average chunks
+    limits: LimitSettings = field(default_factory=LimitSettings)
     tracks: str = "auto"  # none, auxiliary, guided, or auto: auxiliary if the store has tracks
     track_weight: float = 1.0
     predictor: str | None = None  # the exported track predictor that tracks=guided reads
@@ -72,9 +75,7 @@ class Policy:
     head: Any = None  # from the group `policy`
     encoder: Any = None  # from the group `encoder`
     width: int = 256
-    subtract_background: bool = (
-        False  # for fixed cameras: encode how a frame differs from the usual
-    )
+    subtract_background: bool = False  # for fixed cameras: encode a frame minus the usual one
     guide_grid: int = 12  # points a side that a predictor is asked about
     tokens: list[str] = field(default_factory=list)  # image points to read as a set; some may hide
     origin: str | None = None  # an input (x, y) to measure image points from
@@ -107,6 +108,7 @@ class Checkpoint:
 
 @dataclass
 class Eval:
+    checkpoint: str | None = None  # best, last or a file; by default the exported policy
     episodes: int = 50  # 0 turns rollouts off
     first_seed: int = 100_000
     batch_size: int = 50

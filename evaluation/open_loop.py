@@ -4,21 +4,20 @@ The policy sees the recorded observations, so its errors never compound. A low e
 for success, and not enough.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import atomic_file
+from trackpolicy.datasets.spec.envelope import STILL, Envelope
+from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION
+from trackpolicy.datasets.spec.rotations import Rotations
 from trackpolicy.datasets.store import Episode
+from trackpolicy.evaluation.plots import plot_actions
 from trackpolicy.policy import Policy
-
-_CHUNKS_AT_ONCE = 16
-_PLOT_COLUMNS = 2
 
 
 @dataclass(frozen=True)
@@ -30,94 +29,123 @@ class HeldOut:
     stride: int = 1  # stored steps to one of the policy's
     angles: Sequence[int] = ()  # action dimensions that wrap at ±π
 
+    def stored(self, key: str) -> str:
+        return self.aliases.get(key, key)
+
+
+class _Followed(NamedTuple):
+    """Actions (T, A) for one episode."""
+
+    recorded: np.ndarray
+    acted: np.ndarray
+    baselines: dict[str, np.ndarray]
+    blanked: dict[str, np.ndarray]  # by the camera that was black
+
 
 def evaluate_open_loop(policy: Policy, data: HeldOut, plots: int, plot_dir: Path) -> dict[str, Any]:
-    """Mean absolute errors in the action's own units, as JSON values.
+    """What `act` gives, as mean absolute errors in the action's own units, in JSON values."""
+    envelope = policy.limits.envelope
+    rotations = envelope.rotations if envelope else Rotations(data.angles)
+    followed = [_follow(policy.for_stored_frames(), episode, data) for episode in data.episodes]
+    recorded = np.vstack([each.recorded for each in followed])
+    names = policy.columns.get(ACTION) or [str(n) for n in range(recorded.shape[1])]
+    idle = envelope.idle if envelope else np.ptp(recorded, axis=0) == 0
 
-    Beside each stands the error of repeating the last recorded action, which a policy should beat.
-    """
-    policy = policy.for_stored_frames()
-    errors, holding_errors = [], []
-    paths: list[Path] = []
-    for episode in data.episodes:
-        recorded, predicted, held = _follow(policy, episode, data)
-        errors.append(_distance(predicted, recorded, data.angles))
-        holding_errors.append(_distance(held, recorded, data.angles))
-        names = policy.columns.get("action") or [str(n) for n in range(recorded.shape[1])]
-        if len(paths) < plots:
-            paths.append(plot_dir / f"episode_{len(paths)}.png")
-            _plot(paths[-1], episode.id, names, recorded, predicted, policy.n_action_steps)
-    error, holding = (np.concatenate(each).mean(axis=0) for each in (errors, holding_errors))
-    return {
-        "action_error": float(error.mean()),
-        "action_error_by_dimension": dict(zip(names, error.tolist(), strict=True)),
-        "holding_error": float(holding.mean()),
-        "holding_error_by_dimension": dict(zip(names, holding.tolist(), strict=True)),
+    def errors(guesses: list[np.ndarray]) -> np.ndarray:
+        return np.abs(rotations.nearest(np.vstack(guesses), recorded) - recorded).mean(axis=0)
+
+    def jumps(episodes: list[np.ndarray]) -> np.ndarray:
+        steps = np.vstack([rotations.nearest(a[1:], a[:-1]) - a[:-1] for a in episodes])
+        return np.abs(steps) if len(steps) else np.zeros((1, len(names)))
+
+    def named(values: np.ndarray) -> dict[str, float]:
+        return dict(zip(names, values.tolist(), strict=True))
+
+    acted = [each.acted for each in followed]
+    error, result = errors(acted), dict[str, Any]()
+    baselines = {k: errors([f.baselines[k] for f in followed]) for k in followed[0].baselines}
+    for name, values in {"action_error": error, **baselines}.items():
+        result |= {name: float(values.mean()), f"{name}_by_dimension": named(values)}
+    paths = [plot_dir / f"episode_{number}.png" for number in range(min(plots, len(followed)))]
+    shown = np.flatnonzero(~idle | (error > STILL) | idle.all())
+    for path, episode, each in zip(paths, data.episodes, followed, strict=False):
+        lines = each.recorded[:, shown], rotations.nearest(each.acted, each.recorded)[:, shown]
+        plot_actions(path, episode.id, [names[n] for n in shown], *lines, policy.n_action_steps)
+    return result | {
+        "moving_error": float(error[~idle].mean()) if not idle.all() else None,
+        "idle_error": float(error[idle].mean()) if idle.any() else None,
+        "idle_dimensions": [names[number] for number in np.flatnonzero(idle)],
+        "blanked_error": {
+            camera: float(errors([each.blanked[camera] for each in followed]).mean())
+            for camera in followed[0].blanked
+        },
+        "jumps": {
+            whose: {"largest": named(s.max(axis=0)), "p95": named(np.quantile(s, 0.95, axis=0))}
+            for whose, s in (
+                ("policy", jumps(acted)),
+                ("recorded", jumps([each.recorded for each in followed])),
+            )
+        },
         "episodes": [episode.id for episode in data.episodes],
-        "steps": sum(map(len, errors)),
+        "steps": len(recorded),
         "plots": [str(path) for path in paths],
     }
 
 
-def _follow(policy: Policy, episode: Episode, data: HeldOut) -> tuple[np.ndarray, ...]:
-    """Recorded, predicted and held actions (T, A), with a new chunk whenever `act` would plan."""
+def _follow(policy: Policy, episode: Episode, data: HeldOut) -> _Followed:
+    _check_columns(policy, episode, data)
     steps = np.arange(0, len(episode), data.stride)
-    actions = episode.array(data.aliases.get("action", "action")).reshape(len(episode), -1)[steps]
-    latency, executed = policy.n_latency_steps, policy.n_action_steps
-    if len(steps) <= latency:
+    actions = episode.array(data.stored(ACTION)).reshape(len(episode), -1)[steps].astype(float)
+    if (count := len(steps) - policy.n_latency_steps) <= 0:
         raise InputError(f"Episode {episode.id} is shorter than the policy's latency. Exclude it.")
-    nows = np.arange(0, len(steps) - latency, executed)
-    before = actions[np.maximum(nows + latency - 1, 0)]
-    chunks = []
-    for group in np.array_split(np.arange(len(nows)), math.ceil(len(nows) / _CHUNKS_AT_ONCE)):
-        seen = steps[np.maximum(nows[group, None] + np.arange(1 - policy.n_obs_steps, 1), 0)]
-        history = {key: _read(episode, data.aliases.get(key, key), seen) for key in policy.inputs}
-        chunks.append(policy.predict(history, previous_action=before[group])[:, :executed])
-    recorded = actions[latency:]
-    predicted = np.concatenate(chunks).reshape(-1, recorded.shape[1])
-    return recorded, predicted[: len(recorded)], before.repeat(executed, axis=0)[: len(recorded)]
+    steps = steps[:count]
+    cameras = [key for key in policy.inputs if data.stored(key) in episode.cameras]
+    arrays = {k: _read(episode, data.stored(k), steps) for k in policy.inputs if k not in cameras}
+    streams = [episode.stream(data.stored(camera), steps.tolist()) for camera in cameras]
+    actors = {None: policy} | {camera: policy.another() for camera in cameras}
+    for camera, actor in actors.items():
+        watches = camera is None and policy.limits.observations != "ignore"
+        actor.limits.observations = "warn" if watches else "ignore"
+    acted: dict[str | None, Any] = {camera: [] for camera in actors}
+    for number, *frames in zip(range(count), *streams, strict=True):
+        seen = {key: values[number, None] for key, values in arrays.items()}
+        seen |= {camera: frame[None] for camera, frame in zip(cameras, frames, strict=True)}
+        for camera, actor in actors.items():
+            black = {camera: np.zeros_like(seen[camera])} if camera else {}
+            acted[camera].append(actor.act(seen | black)[0])
+    planned_at = np.arange(count) // policy.n_action_steps * policy.n_action_steps
+    baselines = {"holding_error": actions[np.maximum(planned_at + policy.n_latency_steps - 1, 0)]}
+    if envelope := policy.limits.envelope:
+        baselines |= _fair_baselines(envelope, {k: v[planned_at] for k, v in arrays.items()}, count)
+    blanked = {camera: np.array(acted[camera], float) for camera in cameras}
+    return _Followed(actions[-count:], np.array(acted[None], float), baselines, blanked)
+
+
+def _fair_baselines(
+    envelope: Envelope, inputs: dict[str, np.ndarray], count: int
+) -> dict[str, np.ndarray]:
+    """Unlike holding the last recorded action, they know no more than the policy does."""
+    mean = np.tile(envelope.mean, (count, 1))
+    state = {"state_error": envelope.pose(inputs, mean)} if envelope.followed.any() else {}
+    return {"mean_action_error": mean, **state}
 
 
 def _read(episode: Episode, key: str, steps: np.ndarray) -> np.ndarray:
-    if key in episode.cameras:
-        frames = episode.frames(key, steps.ravel())
-        return frames.reshape(*steps.shape, *frames.shape[1:])
-    if key == "instruction" and key not in episode.keys:
+    if key == INSTRUCTION and key not in episode.keys:
         return np.full(steps.shape, episode.instruction or "")
     return episode.array(key)[steps]
 
 
-def _distance(first: np.ndarray, second: np.ndarray, angles: Sequence[int]) -> np.ndarray:
-    difference = first.astype(np.float64) - second
-    difference[:, angles] = (difference[:, angles] + np.pi) % (2 * np.pi) - np.pi
-    return np.abs(difference)
-
-
-def _plot(
-    path: Path,
-    title: str,
-    names: list[str],
-    recorded: np.ndarray,
-    predicted: np.ndarray,
-    chunk: int,
-) -> None:
-    from matplotlib.figure import Figure
-
-    rows = math.ceil(len(names) / _PLOT_COLUMNS)
-    figure = Figure(figsize=(11, 0.8 + 1.6 * rows), layout="constrained")
-    figure.suptitle(title, fontsize=10, parse_math=False)
-    figure.supxlabel("step", fontsize=10)
-    steps = np.arange(len(recorded), dtype=float)
-    gaps = np.arange(chunk, len(steps), chunk)  # so that each chunk is a line of its own
-    for number, name in enumerate(names):
-        axes = figure.add_subplot(rows, _PLOT_COLUMNS, number + 1)
-        axes.plot(steps, recorded[:, number], color="0.25", label="recorded")
-        line = (np.insert(values, gaps, np.nan) for values in (steps, predicted[:, number]))
-        axes.plot(*line, ".-", color="tab:orange", markersize=3, label="predicted")
-        axes.set_title(name, fontsize=9, loc="left", parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False
-    )
-    with atomic_file(path) as draft:
-        figure.savefig(draft, dpi=100)
+def _check_columns(policy: Policy, episode: Episode, data: HeldOut) -> None:
+    for key, columns in policy.columns.items():
+        if (theirs := list(episode.columns.get(data.stored(key)) or columns)) != columns:
+            raise InputError(
+                f"In episode {episode.id}, {key!r} has the columns {theirs}, but the policy has "
+                f"{columns}. Evaluate it on a store of its own robot."
+            )
+    width, own = episode.array(data.stored(ACTION))[0].size, len(policy.limits.low)
+    if width != own:
+        raise InputError(
+            f"Episode {episode.id} has actions of {width} numbers, but the policy gives {own}. "
+            "Evaluate it on a store of its own robot."
+        )

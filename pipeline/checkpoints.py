@@ -33,12 +33,15 @@ class RunRecord:
     splits: list[Split]  # these two have an entry for each store
     track_sets: list[str | None]
     content: str  # identifies the episodes' frames and arrays
+    trained_on: list[str] | None = None  # the digests of the first store's training episodes
 
     @classmethod
     def of(cls, checkpoint: dict[str, Any]) -> "RunRecord":
         run = upgrade(checkpoint["trackpolicy"])
         spec, splits = DataSpec.from_json(run["spec"]), [Split(**each) for each in run["splits"]]
-        return cls(run["settings"], spec, splits, run["track_sets"], run["content"])
+        return cls(
+            run["settings"], spec, splits, run["track_sets"], run["content"], run.get("trained_on")
+        )
 
 
 def upgrade(run: dict[str, Any]) -> dict[str, Any]:
@@ -56,7 +59,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         version = checkpoint["trackpolicy"]["format_version"]
     except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
         raise InputError(
-            f"Cannot resume from {path}: it is damaged or not trackpolicy's "
+            f"Cannot read {path}: it is damaged or not trackpolicy's "
             f"({type(error).__name__}). Copy best.ckpt over it, or give a new run_dir."
         ) from error
     check_version(f"The checkpoint {path}", version, FORMAT_VERSION)

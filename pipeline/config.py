@@ -36,6 +36,8 @@ _PATH_KEYS = (
     "calibration",
     "exclude",
     "points",
+    "checkpoint",
+    "eval.checkpoint",
     "tracker.checkpoint",
 )
 _TYPES = {
@@ -63,9 +65,12 @@ def configure(*overrides: str, config_dir: str | PathLike[str] | None = None) ->
 def spelled_out(words: list[str]) -> list[str]:
     """A command line with its paths quoted, and with the task that its data implies."""
     words = [_quote_path(word, is_sweep=bool({"-m", "--multirun"} & {*words})) for word in words]
+    words = [re.sub(r"^checkpoint=(?!\{)", "eval.checkpoint=", word) for word in words]
     given = {word.partition("=")[0].lstrip("+"): word.partition("=")[2] for word in words}
     if given.keys() & {"task", "experiment", "--config-name", "-cn"}:
         return words
+    if "run_dir" in given and (as_path(given["run_dir"].strip("'\"")) / "config.yaml").exists():
+        words = [re.sub(r"^(?=task\.env\.)", "++", word) for word in words]  # the run's own keys
     recorded = recorded_ingest(as_path(given["store"].strip("'\""))) if "store" in given else None
     if "source" not in given and (not recorded or recorded["settings"]["format"] == "demo"):
         return words
@@ -76,9 +81,7 @@ def spelled_out(words: list[str]) -> list[str]:
 def complete(cfg: DictConfig) -> DictConfig:
     """Check what Hydra has just composed, and add all that a stage needs to know of Hydra."""
     if OmegaConf.get_type(cfg) is not Config:  # a whole file, such as a run's config.yaml
-        network = yaml.safe_load((files(CONFIGS) / "network/mlp.yaml").read_bytes())
-        whole = {"network": network} | _unresolved(cfg)
-        cfg = OmegaConf.create(with_defaults(whole, default_config()))
+        cfg = whole_config(cfg)
     if OmegaConf.is_missing(cfg.task, "name"):
         raise InputError(
             "The task's file must have `# @package _global_` as its very first line, and a `task:` "
@@ -99,6 +102,13 @@ def complete(cfg: DictConfig) -> DictConfig:
         if isinstance(value, str) and re.search(r"\$\{(hydra|now):", value):
             OmegaConf.update(cfg, key, OmegaConf.select(cfg, key))  # only Hydra can resolve it
     return cfg
+
+
+def whole_config(file: Any) -> DictConfig:
+    """A run's config.yaml of any release, with the keys that came later."""
+    network = yaml.safe_load((files(CONFIGS) / "network/mlp.yaml").read_bytes())
+    whole = {"network": network} | _unresolved(file)
+    return OmegaConf.create(with_defaults(whole, default_config()))
 
 
 def default_config() -> dict[str, Any]:
@@ -127,8 +137,16 @@ def environments(cfg: DictConfig) -> dict[str, DictConfig]:
 
 def is_overridden(cfg: DictConfig, *keys: str) -> bool:
     """Whether the command line names one of these keys or groups, or anything within it."""
-    names = [word.lstrip("+~").partition("=")[0] for word in cfg.command.overrides]
-    return any(f"{name}.".startswith(f"{key}.") for name in names for key in keys)
+    return any(is_within(name, *keys) for name in overridden(cfg))
+
+
+def overridden(cfg: DictConfig) -> dict[str, str]:
+    """The command line's words, by the key or group that each names."""
+    return {word.lstrip("+~").partition("=")[0]: word for word in cfg.command.overrides}
+
+
+def is_within(name: str, *keys: str) -> bool:
+    return any(f"{name}.".startswith(f"{key}.") for key in keys)
 
 
 def build(node: DictConfig) -> Any:
@@ -189,7 +207,7 @@ def _unresolved(cfg: DictConfig) -> Any:
 def _quote_path(word: str, is_sweep: bool) -> str:
     """Hydra's grammar rejects accents and brackets unless they are quoted."""
     key, _, value = word.partition("=")
-    is_plain = value in ("", "null") or value[0] in "'\"" or (is_sweep and "," in value)
+    is_plain = value in ("", "null") or value[0] in "'\"{" or (is_sweep and "," in value)
     return word if key not in _PATH_KEYS or is_plain else f"{key}={_quoted(value)}"
 
 

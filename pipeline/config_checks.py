@@ -3,6 +3,7 @@
 from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.pipeline.chunks import check_chunks
 from trackpolicy.pipeline.config import build, default_config, environments, is_overridden, plain
 
 _AT_LEAST = {
@@ -12,17 +13,22 @@ _AT_LEAST = {
         *("optimizer.lr", "optimizer.weight_decay", "optimizer.warmup_steps"),
         *("optimizer.ema_decay", "trainer.max_steps", "checkpoint.every_n_steps", "eval.episodes"),
         *("eval.workers", "data.synthesis.blend", "data.synthesis.perturb"),
+        *("policy.limits.margin", "policy.limits.step", "policy.limits.blend"),
+        *("data.horizon_seconds", "policy.action_seconds"),
     ),
     1: (
         *("data.batch_size", "data.n_obs_steps", "data.horizon", "data.stride"),
         *("data.endings.repeats", "policy.n_action_steps", "trainer.accumulate_grad_batches"),
         *("trainer.val_check_interval", "trainer.log_every_n_steps", "eval.batch_size"),
+        "data.auto_size",
     ),
 }
 _CHOICES = {
     "policy.predicts": ("actions", "tracks"),
     "policy.tracks": ("auto", "auxiliary", "guided", "none"),
+    "policy.limits.observations": ("warn", "error", "ignore"),
 }
+_LIMITS = [f"policy.limits.{key}" for key in ("margin", "step", "snap", "blend", "observations")]
 _NETWORK_KEYS = (
     *("head", "encoder", "width", "guide_grid", "tokens", "origin", "object", "object_jitter"),
     *("detector", "point_encoder", "subtract_background"),
@@ -70,12 +76,10 @@ def _check_acting(cfg: DictConfig) -> None:
             "policy.tracks=guided and policy.predictor=RUN_DIR/policy go together. "
             "A run with policy=track_predictor makes that folder."
         )
-    ahead = cfg.data.horizon - cfg.data.n_obs_steps + 1
-    if cfg.policy.n_action_steps > ahead:
-        raise InputError(
-            f"policy.n_action_steps={cfg.policy.n_action_steps}, but a window has only {ahead} "
-            "actions from now on. Lower it, or raise data.horizon."
-        )
+    if not (cfg.data.horizon_seconds or cfg.policy.action_seconds):
+        check_chunks(cfg)
+    if not cfg.policy.limits.enabled and is_overridden(cfg, *_LIMITS):
+        raise InputError("The limits are off. Add policy.limits.enabled=true to set one.")
     if cfg.task.env and cfg.eval.episodes and not cfg.dry_run:
         for env in environments(cfg).values():
             build(env).close()  # a missing simulator should not wait for the end of training

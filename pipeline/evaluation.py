@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
@@ -17,9 +17,10 @@ from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.evaluation.open_loop import HeldOut, evaluate_open_loop
 from trackpolicy.evaluation.rollouts import evaluate, pooled
 from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
-from trackpolicy.pipeline.config import build, environments, is_overridden, plain
+from trackpolicy.pipeline.config import build, environments, plain
 from trackpolicy.pipeline.loggers import RunLog
 from trackpolicy.pipeline.preparation import previews
+from trackpolicy.pipeline.revisiting import Revisited
 from trackpolicy.pipeline.trainer import on_gpu
 from trackpolicy.policy import Policy, load_policy
 from trackpolicy.policy.deploy.export import targets_in
@@ -29,22 +30,19 @@ log = logging.getLogger(__name__)
 
 def evaluate_again(cfg: DictConfig) -> dict[str, Any]:
     """The environment and the store are the run's own, unless the command line names others."""
-    run_dir = Path(cfg.run_dir)
-    if not (run_dir / "config.yaml").exists():
-        raise InputError(f"run_dir={run_dir} is not a training run. Give the folder of one.")
-    trained: Any = OmegaConf.load(run_dir / "config.yaml")
-    if not is_overridden(cfg, "task", "experiment"):
-        cfg.task.env = trained.task.env
-        if not is_overridden(cfg, "eval.stop_at_success"):
-            cfg.eval.stop_at_success = trained.eval.get("stop_at_success", False)
+    run = Revisited(cfg)
+    is_other_store = "store" in run.changes
 
     def held_out() -> HeldOut | None:
-        if not (run_dir / "last.ckpt").exists():
+        if not run.checkpoint.exists():
             return None
-        run = RunRecord.of(read_checkpoint(run_dir / "last.ckpt"))
-        return _held_out(run, EpisodeStore(cfg.store or trained.store))
+        record = RunRecord.of(read_checkpoint(run.checkpoint))
+        return _held_out(record, EpisodeStore(cfg.store or run.trained.store), is_other_store)
 
-    if not (metrics := _evaluate(cfg, held_out, RunLog(), 0, plain(cfg.eval.allow_targets))):
+    if is_other_store and cfg.eval.open_loop is None:
+        cfg.eval.open_loop = True
+    policy = _load(cfg, run.policy(), plain(cfg.eval.allow_targets))
+    if not (metrics := _evaluate(cfg, policy, held_out, RunLog(), 0, run.changes)):
         raise InputError("The run has neither an environment nor held-out episodes to evaluate on.")
     return metrics
 
@@ -55,8 +53,8 @@ def evaluate_trained(
     """Evaluate the policy that a run has just exported, and say where everything is."""
     metrics = {}
     if cfg.eval.episodes:
-        trusted = targets_in(plain(cfg))
-        metrics = _evaluate(cfg, lambda: _held_out(run, store), run_log, step, trusted)
+        policy = _load(cfg, Path(cfg.run_dir) / "policy", targets_in(plain(cfg)))
+        metrics = _evaluate(cfg, policy, lambda: _held_out(run, store), run_log, step, {})
     for preview in previews(cfg)[:1]:
         run_log.log_videos("tracks/preview", [preview], step)
         log.info("Track preview: %s", preview)
@@ -64,17 +62,19 @@ def evaluate_trained(
     return metrics
 
 
+def _load(cfg: DictConfig, folder: Path, allow_targets: list[str]) -> Policy:
+    return load_policy(folder, "cuda" if on_gpu(cfg) else "cpu", allow_targets=allow_targets)
+
+
 def _evaluate(
     cfg: DictConfig,
+    policy: Policy,
     held_out: Callable[[], HeldOut | None],
     run_log: RunLog,
     step: int,
-    allow_targets: list[str],
+    overrides: dict[str, Any],
 ) -> dict[str, Any]:
     """Write eval.json and return its content, which is empty if there was nothing to do."""
-    run_dir = Path(cfg.run_dir)
-    device = "cuda" if on_gpu(cfg) else "cpu"
-    policy = load_policy(run_dir / "policy", device, allow_targets=allow_targets)
     result: dict[str, Any] = {"score": None, "success_rate": None, "episodes": 0}
     if cfg.task.env and cfg.eval.episodes:
         result |= _closed_loop(cfg, policy, run_log, step)
@@ -83,13 +83,21 @@ def _evaluate(
         result["open_loop"] = errors
     if not (result["episodes"] or "open_loop" in result):
         return {}
-    write_json(run_dir / "eval.json", result)
+    result |= {"overrides": overrides} if overrides else {}
+    write_json(Path(cfg.run_dir) / "eval.json", result)
     return result
 
 
-def _held_out(run: RunRecord, store: EpisodeStore) -> HeldOut:
-    """The run's validation episodes, stepped through as its windows were."""
+def _held_out(run: RunRecord, store: EpisodeStore, is_other: bool = False) -> HeldOut:
+    """The run's validation episodes, or all of another store's that it did not train on."""
     data, ids = run.settings["data"], set(run.splits[0].val)
+    if is_other:
+        trained = set(run.trained_on or run.splits[0].train)  # version 1 recorded only ids
+        ids = {record.id for record in store.records if not {record.digest, record.id} & trained}
+        if known := len(store) - len(ids):
+            log.info(
+                f"{known} of the store's {len(store)} episodes were trained on, and are left out"
+            )
     fps = run.spec.fps * data["stride"] if run.spec.fps and rate_of(store) else None
     episodes = [store.episode(record) for record in store.records if record.id in ids]
     stride = stride_of(store, fps, data["stride"])
@@ -100,6 +108,8 @@ def _closed_loop(cfg: DictConfig, policy: Policy, run_log: RunLog, step: int) ->
     """With a suite, the figures are of all its episodes together, and `suite` has each part's."""
     keys = ("episodes", "first_seed", "batch_size", "videos", "stop_at_success", "workers")
     options, parts = {key: cfg.eval[key] for key in keys}, {}
+    policy = policy.another()
+    policy.limits.observations = "ignore"  # a simulator has no loose cables
     for name, env in environments(cfg).items():
         videos = Path(cfg.run_dir) / "rollouts" / name
         parts[name] = evaluate(policy, partial(build, env), **options, video_dir=videos)
@@ -132,12 +142,28 @@ def _open_loop(
     plots = Path(cfg.run_dir) / "open_loop"
     result = evaluate_open_loop(policy, replace(data, episodes=episodes), cfg.eval.videos, plots)
     run_log.log_metrics({"eval/action_error": result["action_error"]}, step)
-    log.info(
-        f"Open-loop action error {result['action_error']:.4g} on {len(episodes)} held-out "
-        f"episodes; holding the last action gives {result['holding_error']:.4g}"
-    )
+    _describe_open_loop(result)
     for plot in result["plots"][:1]:
         picture: Any = cv2.imread(plot)
         run_log.log_image("eval/open_loop", picture[..., ::-1], step)
         log.info("Action plot:   %s", plot)
     return result
+
+
+def _describe_open_loop(result: dict[str, Any]) -> None:
+    episodes, idle = len(result["episodes"]), len(result["idle_dimensions"])
+    log.info(f"Open-loop action error {result['action_error']:.4g} on {episodes} held-out episodes")
+    lines = {
+        f"in the {idle} dimensions that never move": result["idle_error"],
+        "in the others": result["moving_error"] if idle else None,
+        **{f"with {camera} black": error for camera, error in result["blanked_error"].items()},
+        "of the mean action": result.get("mean_action_error"),
+        "of holding the state": result.get("state_error"),
+        "of holding the last recorded action, which no robot knows": result["holding_error"],
+    }
+    for text, error in lines.items():
+        if error is not None:
+            log.info(f"  {error:<9.4g} {text}")
+    ours, theirs = (result["jumps"][whose]["largest"] for whose in ("policy", "recorded"))
+    worst = max(ours, key=lambda name: ours[name] - theirs[name])
+    log.info(f"Largest jump in {worst}: {ours[worst]:.4g}; recorded, {theirs[worst]:.4g}")

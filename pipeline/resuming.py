@@ -15,8 +15,8 @@ from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import ACTING_KEYS
 
 _SECTIONS = ("seed", "inputs", "data", "augment", "normalize", "policy", "optimizer")
-_FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches")
-_SAMPLING_KEYS = ("steps", "temperature")  # of a head
+_FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches", "horizon_seconds")
+SAMPLING_KEYS = ("steps", "temperature")  # of a head
 
 
 def checkpoint_to_resume(cfg: DictConfig) -> dict[str, Any] | None:
@@ -42,9 +42,9 @@ def fixed_settings(cfg: DictConfig) -> dict[str, Any]:
     own = {k: v for k, v in network_config(cfg).items() if k not in policy or v != policy[k]}
     for key in _FREE_DATA_KEYS:
         del data[key]
-    for key in ACTING_KEYS:
+    for key in (*ACTING_KEYS, "action_seconds"):
         del policy[key]
-    for key in _SAMPLING_KEYS:
+    for key in SAMPLING_KEYS:
         policy["head"].pop(key, None)
     data["mix"] = [entry | {"store": None} for entry in data["mix"]]
     batch = cfg.data.batch_size * current_ranks().size * cfg.trainer.accumulate_grad_batches

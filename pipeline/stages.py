@@ -8,7 +8,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from trackpolicy.common.errors import InputError
 from trackpolicy.common.ranks import current_ranks
+from trackpolicy.pipeline.chunks import settle_chunks
 from trackpolicy.pipeline.config import explained
 from trackpolicy.pipeline.config_checks import check_training_config
 from trackpolicy.pipeline.launch import launch
@@ -38,6 +40,10 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
     """Prepare the source if there is one, train or resume, export and evaluate."""
     cfg = copy.deepcopy(cfg)
     check_training_config(cfg)
+    if cfg.eval.checkpoint:
+        raise InputError(
+            "Training evaluates its last weights. Give checkpoint= to `trackpolicy eval`."
+        )
     ingester = settle_data(cfg, adds_tracks=False)
     settle_run(cfg)
     # Before any process group exists, since it may take hours.
@@ -45,6 +51,7 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
         prepare_store(cfg, ingester, adds_tracks=False)
     if cfg.dry_run:
         return Run(Path(cfg.run_dir), {})
+    settle_chunks(cfg)
 
     from trackpolicy.pipeline.trainer import local_ranks
     from trackpolicy.pipeline.training import fit

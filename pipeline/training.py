@@ -14,29 +14,19 @@ from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.ranks import usable_cores
 from trackpolicy.datasets.loading.datamodule import WindowDataModule
 from trackpolicy.datasets.loading.training_data import TrainingData
-from trackpolicy.datasets.spec.data_spec import FoundPoints
+from trackpolicy.pipeline.assembly import assemble
 from trackpolicy.pipeline.checkpoints import Checkpoints, RunRecord
-from trackpolicy.pipeline.config import as_path, network_config, plain
-from trackpolicy.pipeline.data import tracker_sets, training_data
+from trackpolicy.pipeline.config import plain
+from trackpolicy.pipeline.data import tracker_sets
 from trackpolicy.pipeline.evaluation import evaluate_trained
 from trackpolicy.pipeline.guidance import judge_predictor
 from trackpolicy.pipeline.loggers import RunLog, open_log
 from trackpolicy.pipeline.monitor import Monitor
-from trackpolicy.pipeline.points import point_models
 from trackpolicy.pipeline.resuming import checkpoint_to_resume, fixed_settings
 from trackpolicy.pipeline.trainer import build_trainer, local_ranks, on_gpu
-from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import (
-    ACTING_KEYS,
-    Export,
-    build_network,
-    read_export,
-    read_predictor,
-    targets_in,
     write_export,
 )
-from trackpolicy.policy.features.language import TextEncoder
-from trackpolicy.policy.finetune import freeze, load_matching
 from trackpolicy.policy.module import Optimization, PolicyModule
 
 log = logging.getLogger(__name__)
@@ -49,9 +39,12 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
     run_dir, ranks = Path(cfg.run_dir), join_ranks()
     checkpoint = checkpoint_to_resume(cfg)
     step = checkpoint["global_step"] if checkpoint else 0
-    data, untrained = _assemble(cfg, RunRecord.of(checkpoint) if checkpoint else None)
+    data, untrained = assemble(cfg, RunRecord.of(checkpoint) if checkpoint else None)
     track_sets = [item.tracks.name if item.tracks else None for item in data.mix]
-    record = RunRecord(fixed_settings(cfg), data.spec, data.splits, track_sets, data.content())
+    digests = [each.digest for each in data.train[0].records]
+    record = RunRecord(
+        fixed_settings(cfg), data.spec, data.splits, track_sets, data.content(), digests
+    )
     weights = {"tracks": cfg.policy.track_weight}
     module = PolicyModule(untrained.network, Optimization(**plain(cfg.optimizer)), weights)
     if checkpoint:
@@ -90,36 +83,6 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
         return metrics
     finally:
         run_log.close(failed=metrics is None)
-
-
-def _assemble(cfg: DictConfig, run: RunRecord | None) -> tuple[TrainingData, Export]:
-    """`run` is the checkpoint's record, when the run resumes."""
-    policy, config = plain(cfg.policy), network_config(cfg)
-    acts, trusted = policy["predicts"] == "actions", targets_in([policy, config])
-    predictor = None
-    if acts and policy["predictor"]:
-        predictor = read_predictor(as_path(policy["predictor"]), trusted)
-    uses_language = bool(policy["language"] or (predictor and predictor.text))
-    learns_tracks = getattr(module_class(config["_target_"]), "learns_tracks", False)
-    points = found = None
-    if acts and cfg.points:
-        name, stored = point_models(cfg)
-        aliases = {key: alias for alias, key in cfg.data.aliases.items()}
-        points = {aliases.get(camera, camera): model for camera, model in stored.items()}
-        found = FoundPoints(name, {camera: model.names for camera, model in points.items()})
-    data = training_data(cfg, run, uses_language, learns_tracks, found)
-    text = TextEncoder(policy["language"]) if policy["language"] else None
-    torch.manual_seed(cfg.seed)
-    network = build_network(data.spec, config, text, predictor)
-    log.info(f"Network: {sum(weight.numel() for weight in network.parameters()):,} parameters")
-    if not run:
-        network.fit(data.train[0].episode_arrays)
-        if policy["init"]:
-            load_matching(network, read_export(as_path(policy["init"]), trusted).network)
-    if policy["freeze"]:
-        freeze(network, policy["freeze"])
-    acting = {key: policy[key] for key in ACTING_KEYS if acts}
-    return data, Export(network, config, acting, text, predictor, points)
 
 
 @contextmanager

@@ -50,9 +50,10 @@ class Batches:
 
     @cached_property
     def _synthesizers(self) -> list[Synthesizer]:
-        points = {*self.spec.point_cameras, *self.spec.image_points} - {self.spec.actions.state}
+        actions = self.spec.actions
+        points = {*self.spec.point_cameras, *self.spec.image_points} - {*actions.state_keys}
         state = [key for key in self.spec.fields.arrays if key not in points]
-        return [Synthesizer(windows, self.synthesis, state) for windows in self.windows]
+        return [Synthesizer(w, self.synthesis, state, actions.rotations) for w in self.windows]
 
     def _piece(self, store: int, positions: np.ndarray, rng: np.random.Generator) -> Batch:
         spec, windows = self.spec, self.windows[store]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from trackpolicy.datasets.loading.action_settings import ActionSettings
 from trackpolicy.datasets.loading.future_tracks import TrackSampling
 from trackpolicy.datasets.loading.pools import Endings
 from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.synthesis import Synthesis
-from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.data_spec import FoundPoints
 from trackpolicy.datasets.spec.normalization import Normalization
@@ -19,12 +19,14 @@ class DataConfig:
     workers: int | None = None  # loading processes for each rank; by default none on a CPU
     n_obs_steps: int = 2
     horizon: int = 16  # actions in a window, from its first observed step
+    horizon_seconds: float | None = None  # sets `horizon` from the data's rate
     pad_before: int | None = None  # by default every step of an episode is "now" in one window
     pad_after: int | None = None
     n_latency_steps: int = 0
     stride: int = 1
     fps: float | None = None  # the rate to thin every store to
-    image_size: Any = "auto"  # at most 128x128 in area; or null, [height, width], or by camera
+    image_size: Any = "auto"  # or null, [height, width], or by camera
+    auto_size: int = 128  # "auto" shrinks frames to at most the area of a square of this side
     aliases: Any = field(default_factory=dict)  # stored names by the names that the policy uses
     image_points: Any = field(default_factory=dict)  # {KEY: {camera: NAME, extent: [X, Y]}}
     mix: list[Any] = field(default_factory=list)  # more stores: [{store, weight, aliases, tracks}]
@@ -33,7 +35,7 @@ class DataConfig:
     endings: Endings = field(default_factory=Endings)
     synthesis: Synthesis = field(default_factory=Synthesis)
     split: SplitRule = field(default_factory=SplitRule)
-    actions: ActionSpace = field(default_factory=ActionSpace)
+    actions: ActionSettings = field(default_factory=ActionSettings)
     tracks: TrackSampling = field(default_factory=TrackSampling)
 
 

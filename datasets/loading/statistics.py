@@ -58,7 +58,7 @@ def compute_statistics(windows: WindowDataset, actions: ActionSpace) -> Statisti
         }
         for key, values in arrays.items():
             add(key, values[_rows(run.acting)].reshape(-1, (1, *values.shape[1:])[-1]))
-        for encoded in _actions(windows, actions, run, arrays.get(actions.state or "")):
+        for encoded in _actions(windows, actions, run, actions.state_of(arrays)):
             add(ACTION, encoded)
     return {key: _figures(summary) for key, summary in summaries.items()}
 

@@ -16,6 +16,7 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.fields import Window
+from trackpolicy.datasets.spec.rotations import Rotations
 
 _PARTNERS = 9  # episodes that one is blended with
 _ALIKE = 2.5  # deviations by which the steps of a blend may differ
@@ -31,7 +32,9 @@ class Synthesis:
 
 
 class Synthesizer:
-    def __init__(self, windows: WindowDataset, settings: Synthesis, state: list[str]) -> None:
+    def __init__(
+        self, windows: WindowDataset, settings: Synthesis, state: list[str], rotations: Rotations
+    ) -> None:
         """`state` names the arrays that are the robot's own."""
         if settings.blend and (windows.fields.cameras or windows.withheld.any()):
             raise InputError(
@@ -39,6 +42,7 @@ class Synthesizer:
                 "nor episodes without actions. Set it to 0."
             )
         self._windows, self._settings, self._state = windows, settings, state
+        self._rotations = rotations
 
     def __call__(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
         """Change in place the `window` that was read at `indices`."""
@@ -58,6 +62,9 @@ class Synthesizer:
             other = self._windows.batch(partners)
             theirs = [*other["obs"].values(), other["action"], other["previous_action"]]
             share = rng.uniform(-0.6, 1, len(indices)).astype(np.float32) * self._settings.blend
+            # Halfway between two spellings of one rotation lies quite another.
+            respelled = self._rotations.nearest(other["action"], window["action"])
+            share *= (respelled == other["action"]).all(axis=(1, 2))
             for change, a, b in zip(changes, own, theirs, strict=True):
                 change += ((b - a).T * share).T
         for values, change in zip(own, changes, strict=True):

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
@@ -13,6 +14,7 @@ from trackpolicy.datasets.loading.known_points import count_points, frame_statis
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import Split
 from trackpolicy.datasets.loading.statistics import cached_statistics, found_statistics
+from trackpolicy.datasets.loading.survey import Survey
 from trackpolicy.datasets.loading.windows import WindowDataset, schemas_of
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.augmentation import ImagePoints
@@ -69,6 +71,7 @@ class TrainingData:
                     "Lower data.horizon, or raise data.pad_after."
                 )
         if not resumed and not settings.video_only:
+            self.spec = self._with_actions(self.spec)
             for embodiment, windows in zip(self.spec.embodiments, self.train, strict=True):
                 embodiment.statistics.update(cached_statistics(windows, self.spec.actions))
                 embodiment.statistics.update(found_statistics(windows))
@@ -79,8 +82,14 @@ class TrainingData:
             [[r.digest for r in windows.records] for windows in self.train + self.val]
         )
 
+    @cached_property
+    def surveys(self) -> list[Survey | None]:
+        """For each store."""
+        pairs = zip(self.train, self.spec.embodiments, strict=True)
+        return [Survey.of(windows, each.schema, self.spec.inputs) for windows, each in pairs]
+
     def _describe(self) -> DataSpec:
-        """The spec, but for the statistics of its arrays."""
+        """The spec, but for its action space and the statistics of its arrays."""
         settings = self.settings
         schemas = [schemas_of(item.store, item.aliases) for item in self.mix]
         every_schema = [schema for some in schemas for schema in some]
@@ -102,15 +111,21 @@ class TrainingData:
             )
         keys = list(dict.fromkeys([*inputs, *settings.labels]))
         known = self._known_points(keys, every_schema)
-        fields = Fields.of(every_schema, [k for k in keys if k not in known], settings.image_size)
+        stored = [key for key in keys if key not in known]
+        fields = Fields.of(every_schema, stored, settings.image_size, settings.auto_size)
         fields = replace(fields, arrays=fields.arrays | known)
         embodiments = [self._embodiment(some, keys, known) for some in schemas]
         if found := settings.found_points:
             fields, inputs = self._with_found_points(found, fields, inputs)
         if settings.video_only:
-            fields, actions = replace(fields, action_size=0), ActionSpace()
-        else:
-            actions = self._action_space(schemas[0], fields, inputs)
+            fields = replace(fields, action_size=0)
+        elif ACTION not in embodiments[0].schema.arrays:
+            names = ", ".join(schemas[0][0].arrays) or "no arrays"
+            raise InputError(
+                f"The store {self.mix[0].store.path} has no `action` to learn; it has {names}. "
+                "Name one with +data.aliases.action=KEY, add the store to another's data.mix, "
+                "or learn its motion with policy=track_predictor."
+            )
         unknown = settings.normalization.per_key.keys() - {*keys, ACTION}
         if unknown and not settings.video_only:
             raise InputError(
@@ -130,7 +145,7 @@ class TrainingData:
             horizon=settings.horizon,
             n_latency_steps=settings.n_latency_steps,
             fps=self._rate(),
-            actions=actions,
+            actions=ActionSpace(),
             normalization=settings.normalization,
             augmentation=settings.augmentation,
             image_points=points,
@@ -180,20 +195,17 @@ class TrainingData:
                 statistics[key] = frame_statistics(schema.cameras[camera].size)
         return Embodiment(schema, statistics)
 
-    def _action_space(
-        self, schemas: list[Schema], fields: Fields, inputs: list[str]
-    ) -> ActionSpace:
-        """`schemas` are the first store's."""
-        if (action := _merged(schemas, [ACTION]).arrays.get(ACTION)) is None:
-            names = ", ".join(schemas[0].arrays) or "no arrays"
-            raise InputError(
-                f"The store {self.mix[0].store.path} has no `action` to learn; it has {names}. "
-                "Name one with +data.aliases.action=KEY, add the store to another's data.mix, "
-                "or learn its motion with policy=track_predictor."
-            )
-        actions = self.settings.actions.numbered(action.columns)
-        actions.check(fields.action_size, {k: s for k, s in fields.arrays.items() if k in inputs})
-        return actions
+    def _with_actions(self, spec: DataSpec) -> DataSpec:
+        def surveys() -> list[Survey]:
+            if self.surveys[0] is None:
+                raise InputError(f"No training episode of {self.mix[0].store.path} has actions.")
+            return [survey for survey in self.surveys if survey]
+
+        arrays = {key: shape for key, shape in spec.fields.arrays.items() if key in spec.inputs}
+        inputs = replace(spec.fields, arrays=arrays)
+        actions = self.settings.actions.space(spec.embodiments[0].schema, inputs, surveys)
+        size = spec.fields.action_size + len(actions.embedding.sources)
+        return replace(spec, actions=actions, fields=replace(spec.fields, action_size=size))
 
     def _useful(self, split: Split) -> list[str]:
         """Without tracks to learn, an episode without actions would only thin batches."""
@@ -227,7 +239,7 @@ class TrainingData:
             pad_after=settings.pad_after,
             n_latency_steps=settings.n_latency_steps,
             stride=stride_of(item.store, settings.fps, settings.stride),
-            inputs=self.spec.fields,
+            inputs=self.spec.recorded,
             aliases=item.aliases,
             episodes=ids,
             action_free=hidden,

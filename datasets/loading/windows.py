@@ -171,10 +171,15 @@ class WindowDataset:
                 clips, present = gather_frames([part], self.stored_name(key), rows[None], size)
                 yield from clips[present]
             return
-        for number, record in enumerate(self.records):
-            values, widths = self._read(key, np.array([number]), np.arange(record.length)[None])
-            if widths[0]:
-                yield values[0]
+        for number in range(len(self.records)):
+            if (values := self.episode_array(number, key)) is not None:
+                yield values
+
+    def episode_array(self, number: int, key: str) -> np.ndarray | None:
+        """(steps, ...), or None if that episode lacks it or keeps no actions."""
+        steps = np.arange(self.records[number].length)
+        values, widths = self._read(key, np.array([number]), steps[None])
+        return values[0] if widths[0] else None
 
     def stored_name(self, key: str) -> str:
         return self.aliases.get(key, key)

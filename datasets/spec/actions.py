@@ -1,103 +1,79 @@
 """Actions as a model sees them: absolute, as deltas, or relative to the robot's state."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from trackpolicy.common.errors import InputError
-
-_MODES = ("absolute", "delta", "relative")
+from trackpolicy.datasets.spec.arrays import Array, library, where
+from trackpolicy.datasets.spec.rotations import Rotations
 
 
 @dataclass
 class ActionSpace:
-    """Chunks are (B, T, A). Dimensions go by number, or in a config by name."""
+    """Chunks are (B, T, A). Rotations that stay absolute make an encoded one wider."""
 
     mode: str = "absolute"  # or delta, relative
-    state: str | None = None  # the input that holds the robot's own value of each dimension
+    state: str | list[str] | None = None  # the inputs that, end to end, hold the robot's own values
     state_columns: list[int] | None = None  # one for each changed dimension; by default the same
-    absolute: list[Any] = field(default_factory=list)  # dimensions left alone, as a gripper's
-    angles: list[Any] = field(default_factory=list)  # dimensions in radians, which wrap at ±π
+    absolute: list[int] = field(default_factory=list)  # dimensions left alone, as a gripper's
+    angles: list[int] = field(default_factory=list)  # dimensions in radians, which wrap at ±π
+    circular: list[int] = field(default_factory=list)  # angles learned as a sine and a cosine
+    quaternions: list[list[int]] = field(default_factory=list)  # learned as their products
 
-    def __post_init__(self) -> None:
-        if self.mode not in _MODES:
-            raise InputError(f"data.actions.mode={self.mode} is unknown. Use: {', '.join(_MODES)}.")
-        if self.mode != "absolute" and self.state is None:
-            raise InputError(
-                f"data.actions.mode={self.mode} counts from the robot's state. "
-                "Name the input that holds it with data.actions.state=KEY."
-            )
+    @property
+    def rotations(self) -> Rotations:
+        return Rotations(self.angles, self.quaternions)
 
-    def numbered(self, columns: Sequence[str] | None) -> "ActionSpace":
-        """With numbers in place of the names of the action's `columns`."""
+    @property
+    def embedding(self) -> Rotations:
+        return Rotations(self.circular, self.quaternions)
 
-        def numbers(dimensions: Sequence[int | str]) -> list[int]:
-            names = list(columns or ())
-            if unknown := [d for d in dimensions if isinstance(d, str) and d not in names]:
-                raise InputError(f"The action has no column {unknown[0]!r}. It has: {names}.")
-            return [names.index(d) if isinstance(d, str) else d for d in dimensions]
+    @property
+    def state_keys(self) -> list[str]:
+        return [self.state] if isinstance(self.state, str) else self.state or []
 
-        return replace(self, absolute=numbers(self.absolute), angles=numbers(self.angles))
+    def state_of(self, arrays: Mapping[str, Array]) -> Array | None:
+        """(B, S) from each input's (B, ...), or None if actions count from nothing."""
+        if self.mode == "absolute" or any(key not in arrays for key in self.state_keys):
+            return None
+        parts = [arrays[key].reshape(len(arrays[key]), -1) for key in self.state_keys]
+        return library(parts[0]).concatenate(parts, 1)
 
-    def check(self, action_size: int, inputs: dict[str, tuple[int, ...]]) -> None:
-        """Raise unless this fits an action of `action_size` and array inputs of these shapes."""
-        if self.mode == "absolute":
-            return
-        if self.state not in inputs or len(inputs[self.state]) > 1:
-            raise InputError(
-                f"data.actions.state={self.state} must be a vector among the inputs {[*inputs]}."
-            )
-        try:
-            self.anchor(np.zeros((1, *inputs[self.state])), action_size)
-            np.zeros(action_size)[self.angles]
-        except (IndexError, ValueError) as error:
-            raise InputError(
-                f"data.actions does not fit an action of {action_size} numbers and {self.state!r} "
-                f"of shape {inputs[self.state]} ({error}). "
-                "Check absolute, angles and state_columns."
-            ) from error
-
-    def anchor(self, state: np.ndarray, action_size: int) -> np.ndarray:
+    def anchor(self, state: Array, action_size: int) -> Array:
         """The states (B, S) as actions (B, A), with zeros in the dimensions that stay absolute."""
-        changed = np.flatnonzero(self._changed(action_size))
-        anchor = np.zeros((len(state), action_size), state.dtype)
-        columns = changed if self.state_columns is None else self.state_columns
-        anchor[:, changed] = state.reshape(len(state), -1)[:, columns]
-        return anchor
+        changed, columns = self.changed(action_size), np.zeros(action_size, int)
+        columns[changed] = changed if self.state_columns is None else self.state_columns
+        picked = state[:, columns.tolist()]
+        return where(changed, picked, library(state).zeros_like(picked))
 
     def encode(
         self, actions: np.ndarray, previous: np.ndarray, state: np.ndarray | None
     ) -> np.ndarray:
         """`previous` (B, A) is the action before each chunk, and `state` (B, S) the current one."""
-        if self.mode == "absolute" or state is None:
-            return actions
-        size = actions.shape[-1]
-        if self.mode == "relative":
-            return self._wrapped(actions - self.anchor(state, size)[:, None])
-        before = np.concatenate([previous[:, None], actions[:, :-1]], axis=1)
-        return self._wrapped(actions - before * self._changed(size))
+        if self.mode == "relative" and state is not None:
+            actions = self._wrapped(actions - self.anchor(state, actions.shape[-1])[:, None])
+        elif self.mode == "delta" and state is not None:
+            before = np.concatenate([previous[:, None], actions[:, :-1]], axis=1)
+            changed = self.changed(actions.shape[-1])
+            actions = self._wrapped(where(changed, actions - before, actions))
+        return self.embedding.embed(actions) if self.embedding.sources else actions
 
-    def decode(
-        self, encoded: np.ndarray, previous: np.ndarray | None, state: np.ndarray | None
-    ) -> np.ndarray:
+    def decode(self, encoded: Array, previous: Array | None, state: Array | None) -> Array:
         """The inverse of `encode`. With no `previous` action, deltas count from the state."""
+        encoded = self.embedding.recover(encoded) if self.embedding.sources else encoded
         if self.mode == "absolute" or state is None:
             return encoded
         size = encoded.shape[-1]
         if self.mode == "relative":
             return self._wrapped(encoded + self.anchor(state, size)[:, None])
         start = self.anchor(state, size) if previous is None else previous
-        summed = start[:, None] + np.cumsum(encoded, axis=1)
-        return self._wrapped(np.where(self._changed(size), summed, encoded))
+        summed = start[:, None] + library(encoded).cumsum(encoded, 1)
+        return self._wrapped(where(self.changed(size), summed, encoded))
 
-    def _changed(self, size: int) -> np.ndarray:
-        changed = np.ones(size, bool)
-        changed[self.absolute] = False
-        return changed
+    def changed(self, action_size: int) -> np.ndarray:
+        """The dimensions that count from the state."""
+        return np.delete(np.arange(action_size), self.absolute)
 
-    def _wrapped(self, actions: np.ndarray) -> np.ndarray:
-        if self.angles:
-            actions[..., self.angles] = (actions[..., self.angles] + np.pi) % (2 * np.pi) - np.pi
-        return actions
+    def _wrapped(self, actions: Array) -> Array:
+        return Rotations(self.angles).canonical(actions)

@@ -63,9 +63,11 @@ def make_batch(
     action, mask = np.zeros((size, 0, 0), np.float32), np.zeros((size, 0, 0), bool)
     if "action" in window:
         # The state as recorded, even if augmentation is about to move it as an image point.
-        state = obs[spec.actions.state][:, -1] if spec.actions.state in obs else None
+        state = spec.actions.state_of({key: values[:, -1] for key, values in obs.items()})
         action = spec.actions.encode(window["action"], window["previous_action"], state)
-        mask = window["action_mask"][..., None] & window["action_dims"][:, None]
+        known = window["action_dims"]
+        known = np.hstack([known, known[:, spec.actions.embedding.sources]])
+        mask = window["action_mask"][..., None] & known[:, None]
     points = spec.point_scales(embodiment)
     in_view, pending = spec.augmentation(window, spec.fields.cameras, points, rng, on_device)
     visible = {key: np.ones(obs[key].shape[:-1], bool) for key in spec.image_points}

@@ -1,6 +1,6 @@
 """All that a policy must know about its data. It travels with checkpoints and exports."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class FoundPoints:
 
 @dataclass(frozen=True)
 class DataSpec:
-    fields: Fields  # inputs and labels
+    fields: Fields  # inputs and labels, and the size of an encoded action
     inputs: list[str]  # the fields that the policy reads; the others are only training labels
     embodiments: list[Embodiment]  # one for each store
     n_obs_steps: int
@@ -72,6 +72,12 @@ class DataSpec:
             "image_points": {key: ImagePoints(**p) for key, p in spec["image_points"].items()},
         }
         return cls(**spec | parsed)
+
+    @property
+    def recorded(self) -> Fields:
+        """With the size of an action before it is encoded."""
+        appended = len(self.actions.embedding.sources)
+        return replace(self.fields, action_size=self.fields.action_size - appended)
 
     @property
     def point_cameras(self) -> dict[str, str]:

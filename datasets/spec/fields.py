@@ -16,7 +16,6 @@ from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 ACTION = "action"
 INSTRUCTION = "instruction"
 
-_AUTO_PIXELS = 128 * 128
 _STATE_WORDS = re.compile(r"state|pos|joint|gripper|proprio|eef|(^|_)ee(_|$)|quat|qvel|tcp")
 _FUTURE_WORDS = re.compile(r"(^|[_./])(next|goal)([_./]|$)")
 _OTHER_WORDS = re.compile(
@@ -50,12 +49,16 @@ class Fields:
 
     @classmethod
     def of(
-        cls, schemas: Sequence[Schema], keys: Iterable[str] | None = None, image_size: Any = None
+        cls,
+        schemas: Sequence[Schema],
+        keys: Iterable[str] | None = None,
+        image_size: Any = None,
+        auto_size: int = 128,
     ) -> "Fields":
         """`keys` defaults to every camera and numeric array.
 
-        `image_size` is None for the stored size, "auto" for a small one of the same proportions,
-        [height, width], or one of those for each camera.
+        `image_size` is None for the stored size, "auto" for the same proportions in at most
+        `auto_size` squared pixels, [height, width], or one of those for each camera.
         """
         cameras: dict[str, list[Size]] = {}
         arrays: dict[str, list[tuple[int, ...]]] = {}
@@ -74,7 +77,11 @@ class Fields:
                     + suggest(key, [*cameras, *arrays])
                 )
         return cls(
-            {key: _size(key, cameras[key], image_size) for key in keys if key in cameras},
+            {
+                key: _size(key, cameras[key], image_size, auto_size)
+                for key in keys
+                if key in cameras
+            },
             {key: _shape(key, arrays[key]) for key in keys if key not in cameras},
             action_size,
         )
@@ -95,11 +102,11 @@ def _is_state(key: str, array: ArraySchema) -> bool:
     return is_vector and bool(_STATE_WORDS.search(name)) and not _OTHER_WORDS.search(name)
 
 
-def _size(camera: str, stored: list[Size], wanted: Any) -> Size:
+def _size(camera: str, stored: list[Size], wanted: Any, auto_size: int) -> Size:
     if isinstance(wanted, Mapping):
         wanted = wanted.get(camera)
     if wanted == "auto":
-        scale = min(1.0, math.sqrt(_AUTO_PIXELS / math.prod(stored[0])))
+        scale = min(1.0, math.sqrt(auto_size**2 / math.prod(stored[0])))
         return max(1, round(stored[0][0] * scale)), max(1, round(stored[0][1] * scale))
     if wanted is not None:
         return as_size(wanted)

@@ -5,7 +5,7 @@ points in `points.npz`, so that loading it needs nothing else.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,12 +19,13 @@ from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.formats import check_version
 from trackpolicy.datasets.points.models import PointModel, load_models, save_models
 from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
+from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.features.language import TextEncoder
 from trackpolicy.policy.networks import Network
 
 FORMAT_VERSION = 2
-ACTING_KEYS: tuple[str, ...] = ("n_action_steps", "ensembling")  # they do not affect training
+ACTING_KEYS: tuple[str, ...] = ("n_action_steps", "ensembling", "limits")  # none affects training
 
 _OWN_MODULES = tuple(f"trackpolicy.policy.{name}." for name in ("encoders", "heads", "networks"))
 
@@ -36,6 +37,7 @@ class Export(NamedTuple):
     text: TextEncoder | None = None
     predictor: "Export | None" = None
     points: dict[str, PointModel] | None = None  # by camera
+    envelopes: Sequence[Envelope | None] = ()  # for each embodiment
 
 
 def build_network(
@@ -78,6 +80,7 @@ def write_export(folder: Path, export: Export) -> None:
     config = {
         "format_version": FORMAT_VERSION,
         **export.acting,
+        "envelopes": [each and asdict(each) for each in export.envelopes],
         "network": export.config,
         "language": export.text is not None,
         "guided": export.predictor is not None,
@@ -106,11 +109,12 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
         if odd := weights.keys() ^ _own_weights(network).keys():
             raise _damaged(folder, f"its weights and its config disagree on {min(odd)}")
         network.load_state_dict(weights, strict=False)
+        envelopes = [each and Envelope(**each) for each in config.get("envelopes", ())]
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from error
     acting = {key: config[key] for key in ACTING_KEYS if key in config}
     points = load_models(folder / "points.npz") if network.spec.found_points else None
-    return Export(network, options, acting, text, predictor, points)
+    return Export(network, options, acting, text, predictor, points, envelopes)
 
 
 def read_predictor(folder: Path, allowed: Collection[str]) -> Export:
@@ -120,6 +124,15 @@ def read_predictor(folder: Path, allowed: Collection[str]) -> Export:
             f"{folder} is a policy, not a track predictor. Train one with policy=track_predictor."
         )
     return export
+
+
+def require_allowed(folder: Path, config: Any, allowed: Collection[str]) -> None:
+    for target in targets_in(config):
+        if not target.startswith(_OWN_MODULES) and target not in allowed:
+            raise InputError(
+                f"The policy {folder} would import {target}, which is not part of trackpolicy. "
+                f"If you trust it, pass allow_targets=[{target!r}]."
+            )
 
 
 def targets_in(tree: Any) -> list[str]:
@@ -144,12 +157,7 @@ def _read_config(folder: Path, allowed: Collection[str]) -> dict[str, Any]:
             f"{folder} is not an exported policy ({error}). Give the `policy` folder of a run."
         ) from error
     check_version(f"The policy {folder}", version, FORMAT_VERSION)
-    for target in targets_in(config):
-        if not target.startswith(_OWN_MODULES) and target not in allowed:
-            raise InputError(
-                f"The policy {folder} would import {target}, which is not part of trackpolicy. "
-                f"If you trust it, pass allow_targets=[{target!r}]."
-            )
+    require_allowed(folder, config, allowed)
     return config
 
 

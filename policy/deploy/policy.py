@@ -1,6 +1,7 @@
 """Using an exported policy on raw observations."""
 
 import copy
+import warnings
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -16,10 +17,13 @@ from trackpolicy.datasets.images import FrameTransform, resize
 from trackpolicy.datasets.points.finder import Points
 from trackpolicy.datasets.points.models import PointModel
 from trackpolicy.datasets.spec.batch import make_batch
+from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION, Window
 from trackpolicy.policy.deploy.export import read_export
 from trackpolicy.policy.deploy.input_checks import checked_array, checked_frames, checked_text
+from trackpolicy.policy.deploy.limits import Limited, Limits, LimitSettings, ObservationWarning
 from trackpolicy.policy.deploy.live_points import LivePoints
+from trackpolicy.policy.deploy.watch import Watch
 from trackpolicy.policy.networks import Network
 
 
@@ -36,7 +40,8 @@ def load_policy(
     only if `allow_targets` names them.
     """
     with torch.random.fork_rng(devices=[]):  # initial weights would use up the caller's numbers
-        network, _, acting, *_, points = read_export(Path(path).expanduser(), allow_targets)
+        export = read_export(Path(path).expanduser(), allow_targets)
+    network = export.network
     if not network.spec.has_actions:
         raise InputError(
             f"{path} is a track predictor, which does not act. Train a policy on it with "
@@ -44,7 +49,9 @@ def load_policy(
         )
     if robot not in range(known := len(network.spec.embodiments)):
         raise InputError(f"robot={robot}, but the policy knows {known}, from 0.")
-    return Policy(network.to(device).eval(), robot=robot, points=points, **acting)
+    envelope = export.envelopes[robot] if export.envelopes else None
+    network = network.to(device).eval()
+    return Policy(network, robot=robot, points=export.points, envelope=envelope, **export.acting)
 
 
 class Policy:
@@ -53,6 +60,9 @@ class Policy:
     inputs    the shape of each observation, without the batch; an "instruction" is a string
     columns   names along the last axis, for the inputs and the "action" that have them
     fps       how many times a second `act` expects to be called; None if the data did not say
+    limits    what actions and observations must keep to; the caller may change them
+    limited   where each limit changed the last call's actions
+    faults    what was wrong with the last call's observation, by input
     """
 
     def __init__(
@@ -62,14 +72,17 @@ class Policy:
         robot: int = 0,
         ensembling: float | None = None,
         points: dict[str, PointModel] | None = None,
+        limits: dict[str, Any] | None = None,
+        envelope: Envelope | None = None,
     ) -> None:
         """With `ensembling`, `act` plans at every step and averages the plans that cover it."""
-        self._network, self._spec, self._robot = network, network.spec, robot
+        self.network, self._spec, self.robot = network, network.spec, robot
         self._schema = schema = self._spec.embodiments[robot].schema
         shapes: dict[str, tuple[int, ...]]
         shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
         shapes |= {key: array.shape for key, array in schema.arrays.items()}
         self._point_models = points or {}
+        self.follows_points = bool(points)
         keys = [*self._point_models, *self._spec.inputs]
         self.inputs = {key: shapes[key] for key in keys if key in shapes}
         self.inputs |= {INSTRUCTION: ()} if self._spec.uses_language else {}
@@ -82,8 +95,33 @@ class Policy:
         self.n_obs_steps = self._spec.n_obs_steps
         self.n_action_steps, self._ensembling = n_action_steps, ensembling
         self.n_latency_steps = self._spec.n_latency_steps
-        self._action_size = int(np.prod(shapes.get(ACTION, self._spec.fields.action_size)))
+        self._action_size = int(np.prod(shapes.get(ACTION, self._spec.recorded.action_size)))
+        settings = LimitSettings(**limits or {})
+        self.limits = Limits.of(settings, envelope, self._action_size, n_action_steps)
         self.reset()
+
+    def another(self) -> "Policy":
+        """One with the same weights, and a history and limits of its own."""
+        other = copy.copy(self)
+        other.limits = copy.deepcopy(self.limits, {id(self.limits.envelope): self.limits.envelope})
+        other.reset()
+        return other
+
+    def example(self, seed: int = 0) -> dict[str, np.ndarray]:
+        """A history for `predict`: noise for frames, and usual values for the rest."""
+        rng, statistics = np.random.default_rng(seed), self._spec.embodiments[self.robot].statistics
+        history: dict[str, np.ndarray] = {}
+        for key, shape in self.inputs.items():
+            shape = (1, self.n_obs_steps, *shape)
+            if key in self._schema.cameras:
+                history[key] = rng.integers(256, size=shape, dtype=np.uint8)
+            elif key in statistics:
+                width = (1, *shape[2:])[-1]
+                mean, spread = (statistics[key][name][:width] for name in ("mean", "std"))
+                history[key] = rng.normal(mean, np.divide(spread, 4), shape).astype(np.float32)
+            else:
+                history[key] = np.full(shape, "")
+        return history
 
     def for_stored_frames(self) -> "Policy":
         """A copy that takes frames as a store has them, already resized and flipped."""
@@ -91,7 +129,7 @@ class Policy:
             name: replace(camera, source_size=camera.size, transform=FrameTransform(camera.size))
             for name, camera in self._schema.cameras.items()
         }
-        other = copy.copy(self)
+        other = self.another()
         other._schema = replace(self._schema, cameras=cameras)
         other.inputs = self.inputs | {
             n: (*c.size, 3) for n, c in cameras.items() if n in self.inputs
@@ -102,11 +140,15 @@ class Policy:
     def reset(self, seed: int = 0) -> None:
         """Begin new episodes. Equal seeds and observations give equal actions."""
         self._history: deque[dict[str, np.ndarray]] = deque(maxlen=self.n_obs_steps)
-        self._planned: deque[np.ndarray] = deque()
+        self._planned: list[np.ndarray] = []  # (B, A) from the next step on
+        self._until_plan = 0
         self._chunks: list[np.ndarray] = []  # what is left of those to average, oldest first
         self._last_action: np.ndarray | None = None
         self._generator = torch.Generator().manual_seed(seed)
         self.live_points = self._live_points()
+        self._watch, self._warned = self._new_watch(), set[str]()
+        self.faults: dict[str, str] = {}
+        self.limited = Limited(*np.zeros((2, 0, self._action_size), bool))
 
     @property
     def points(self) -> dict[str, dict[str, Points]]:
@@ -116,20 +158,22 @@ class Policy:
     def act(self, observation: Mapping[str, Any]) -> np.ndarray:
         """From one step (B, ...) of each input, the next action (B, A)."""
         step = self._checked(observation, ("batch",))
-        if self._history and (was := _batch_size(self._history[0])) != _batch_size(step):
-            raise InputError(f"The batch changed from {was} to {_batch_size(step)}. Call reset().")
-        step |= self._found(self.live_points, step)
-        # An episode's first step also stands for those before it, as it does in training.
-        self._history.extend([step] * (1 if self._history else self.n_obs_steps))
-        if not self._planned:
-            history = {key: np.stack([s[key] for s in self._history], axis=1) for key in step}
-            chunk = self._chunk(history, self._last_action, self._generator)
+        self._observe([step])
+        if not self._until_plan:
+            chunk = self._chunk(self._recent(), self._last_action, self._generator)
             if self._ensembling is None:
-                self._planned.extend(chunk.swapaxes(0, 1)[: self.n_action_steps])
+                self._planned = self.limits.joined(self._planned, list(chunk.swapaxes(0, 1)))
+                self._until_plan = min(self.n_action_steps, len(self._planned))
             else:
-                self._planned.append(self._ensembled(chunk, self._ensembling))
-        self._last_action = self._planned.popleft()
-        return self._last_action[:, : self._action_size].copy()
+                self._planned, self._until_plan = [self._ensembled(chunk, self._ensembling)], 1
+        self._until_plan -= 1
+        action = self._limit(self._planned.pop(0)[:, None], self._last_action, step)
+        self._last_action, self.limited = action[:, 0], Limited(*(m[:, 0] for m in self.limited))
+        return self._last_action.copy()
+
+    def plan(self, steps: Mapping[str, Any], previous_action: Any = None) -> np.ndarray:
+        """As `predict`, from any number of steps (B, T, ...) that follow those of earlier calls."""
+        return self._plan(self._checked(steps, ("batch", "steps")), previous_action, seed=0)
 
     def predict(
         self, history: Mapping[str, Any], *, previous_action: Any = None, seed: int = 0
@@ -141,25 +185,62 @@ class Policy:
         Points are found in these steps alone, so only `act` remembers where a hidden one was.
         """
         steps = self._checked(history, ("batch", self.n_obs_steps))
-        live = self._live_points()
-        found = [
-            self._found(live, {c: steps[c][:, t] for c in self._point_models})
-            for t in range(self.n_obs_steps)
-        ]
-        steps |= {key: np.stack([each[key] for each in found], axis=1) for key in found[0]}
-        if previous_action is not None:
-            shape = ("batch", self._action_size)
-            previous_action = checked_array("previous_action", previous_action, shape)
-            previous_action = _padded(previous_action, self._spec.fields.action_size)
-        chunk = self._chunk(steps, previous_action, torch.Generator().manual_seed(seed))
-        return chunk[..., : self._action_size]
+        fresh = self.another()
+        chunk = fresh._plan(steps, previous_action, seed)
+        self.limited, self.faults = fresh.limited, fresh.faults
+        return chunk
+
+    def _plan(self, steps: dict[str, np.ndarray], previous: Any, seed: int) -> np.ndarray:
+        if previous is not None:
+            shape = (_batch_size(steps), self._action_size)
+            previous = checked_array("previous_action", previous, shape)
+        if INSTRUCTION in steps and steps[INSTRUCTION].ndim == 1:
+            count = max(values.shape[1] for values in steps.values() if values.ndim > 1)
+            steps[INSTRUCTION] = steps[INSTRUCTION][:, None].repeat(count, axis=1)
+        counts = {values.shape[1] for values in steps.values()}
+        if len(counts) > 1 or 0 in counts:
+            raise InputError(f"The inputs have {sorted(counts)} steps. Give each the same number.")
+        self._observe([{k: v[:, t] for k, v in steps.items()} for t in range(counts.pop())])
+        chunk = self._chunk(self._recent(), previous, torch.Generator().manual_seed(seed))
+        return self._limit(chunk, previous, self._history[-1])
+
+    def _observe(self, steps: list[dict[str, np.ndarray]]) -> None:
+        self.limits.check()
+        self.faults = {}
+        for step in steps:
+            if self._history and (was := _batch_size(self._history[0])) != _batch_size(step):
+                raise InputError(
+                    f"The batch changed from {was} to {_batch_size(step)}. Call reset()."
+                )
+            if self.limits.observations != "ignore":
+                self.faults |= self._watch(step)
+            if self.faults and self.limits.observations == "error":
+                raise InputError(" ".join(self.faults.values()))
+            step = step | self._found(step)
+            # An episode's first step also stands for those before it, as it does in training.
+            self._history.extend([step] * (1 if self._history else self.n_obs_steps))
+        for key in self.faults.keys() - self._warned:
+            warnings.warn(self.faults[key], ObservationWarning, stacklevel=3)
+            self._warned.add(key)
+
+    def _recent(self) -> dict[str, np.ndarray]:
+        return {key: np.stack([s[key] for s in self._history], axis=1) for key in self._history[0]}
+
+    def _limit(
+        self, chunk: np.ndarray, previous: np.ndarray | None, step: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        chunk, self.limited = self.limits.apply(chunk, previous, step)
+        return chunk
+
+    def _new_watch(self) -> Watch:
+        return Watch(self._spec.embodiments[self.robot], self.fps)
 
     def _live_points(self) -> LivePoints:
         transforms = {name: camera.transform for name, camera in self._schema.cameras.items()}
         return LivePoints(self._point_models, transforms)
 
-    def _found(self, live: LivePoints, step: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        xy = live(step)
+    def _found(self, step: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        xy = self.live_points(step)
         return {
             key: self._spec.found_point_units(key).apply(xy[camera]).astype(np.float32)
             for key, camera in self._spec.point_cameras.items()
@@ -168,8 +249,8 @@ class Policy:
     def _ensembled(self, chunk: np.ndarray, decay: float) -> np.ndarray:
         """ACT's average (Zhao et al. 2023): the k-th oldest plan for now weighs exp(-decay * k)."""
         self._chunks = [*(older[:, 1:] for older in self._chunks if older.shape[1] > 1), chunk]
-        votes, angles = np.stack([each[:, 0] for each in self._chunks]), self._spec.actions.angles
-        votes[..., angles] = np.unwrap(votes[::-1][..., angles], axis=0)[::-1]
+        votes = np.stack([each[:, 0] for each in self._chunks])
+        votes = self._spec.actions.rotations.nearest(votes, votes[-1])
         weights = np.exp(-decay * np.arange(len(votes)))
         return np.average(votes, axis=0, weights=weights).astype(np.float32)
 
@@ -179,17 +260,23 @@ class Policy:
         previous: np.ndarray | None,
         generator: torch.Generator,
     ) -> np.ndarray:
-        actions, state = self._spec.actions, None
-        if actions.state and actions.state in history:
-            now = history[actions.state][:, -1]
-            state = _padded(now.reshape(len(now), -1), self._spec.fields.arrays[actions.state])
-        device = next(self._network.parameters()).device
+        window = self.window(history)
+        state = self._spec.actions.state_of({k: v[:, -1] for k, v in window["obs"].items()})
+        if previous is not None:
+            previous = _padded(previous, self._spec.recorded.action_size)
+        device = next(self.network.parameters()).device
         with torch.inference_mode():
-            batch = make_batch(self._spec, self._robot, self._window(history)).to(device)
-            encoded = self._network.sample(batch, generator).cpu().numpy()
-        return actions.decode(encoded[:, self.n_obs_steps - 1 :], previous, state)
+            batch = make_batch(self._spec, self.robot, window).to(device)
+            encoded = self.network.sample(batch, generator).cpu().numpy()
+        if not np.isfinite(encoded).all():
+            raise InputError(
+                "The policy's action is NaN or infinite, and was not given out. Either an input is "
+                "far out of range, or training diverged: look at the loss, and lower optimizer.lr."
+            )
+        chunk = self._spec.actions.decode(encoded[:, self.n_obs_steps - 1 :], previous, state)
+        return chunk[..., : self._action_size]
 
-    def _window(self, history: dict[str, np.ndarray]) -> Window:
+    def window(self, history: dict[str, np.ndarray]) -> Window:
         """The steps as they would come back from a store."""
         spec, size = self._spec, _batch_size(history)
         steps = (size, self.n_obs_steps)
@@ -202,7 +289,7 @@ class Policy:
         for key, shape in spec.fields.arrays.items():
             values = history[key].reshape(*steps, -1) if key in history else np.zeros((*steps, 0))
             obs[key] = _padded(values, shape).reshape(*steps, *shape)
-        seen: dict[str, Any] = {k: np.isfinite(obs[k]).all(axis=-1) for k in self._network.hideable}
+        seen: dict[str, Any] = {k: np.isfinite(obs[k]).all(axis=-1) for k in self.network.hideable}
         obs |= {key: np.nan_to_num(obs[key], posinf=0, neginf=0) for key in seen}
         known = {*self._schema.cameras, *self._schema.arrays, *spec.point_cameras}
         present = {key: np.full(size, key in known) for key in obs}
@@ -224,7 +311,7 @@ class Policy:
             elif key == INSTRUCTION and self._spec.uses_language:
                 checked[key] = checked_text(given[key], axes)
             else:
-                may_hide = key in self._network.hideable
+                may_hide = key in self.network.hideable
                 checked[key] = checked_array(key, given[key], (*axes, *shape), may_hide)
         if len(sizes := {len(values) for values in checked.values()}) > 1:
             raise InputError(f"The inputs have different batch sizes: {sorted(sizes)}.")

@@ -8,23 +8,26 @@ from support.frames import read_indices
 from support.stores import counting_episode, ingest
 from trackpolicy.cli import main
 from trackpolicy.evaluation.open_loop import HeldOut, evaluate_open_loop
+from trackpolicy.policy.deploy.limits import Limits, LimitSettings
 
 
 class Counter:
     """Reads the step off the frame and counts on from it, but is 0.5 out in one dimension."""
 
-    inputs, n_obs_steps, n_action_steps = ("front",), 2, 3
+    inputs, n_action_steps = ("front",), 3
 
     def __init__(self, stride, latency):
         self.stride, self.n_latency_steps = stride, latency
         self.columns = {"action": ["far", "near"]}
+        self.limits = Limits.of(LimitSettings(), None, 2, 3)
 
-    def for_stored_frames(self):
-        return self
+    def another(self):
+        return Counter(self.stride, self.n_latency_steps)
 
-    def predict(self, history, previous_action):
-        now = np.array(read_indices(history["front"][:, -1]))[:, None]
-        steps = now + (self.n_latency_steps + np.arange(5)) * self.stride
+    for_stored_frames = another
+
+    def act(self, observation):
+        steps = np.array(read_indices(observation["front"])) + self.n_latency_steps * self.stride
         return np.stack([steps + 1000, steps + 0.5], axis=-1)
 
 

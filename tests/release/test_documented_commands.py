@@ -19,7 +19,7 @@ from trackpolicy.datasets.store import EpisodeStore
 LAUNCHERS = ("python train.py ", "trackpolicy ", "torchrun ")
 # These need an account or a cluster. tests/tools/test_export_push.py pushes to a local mock.
 NOT_RUN = ("--push", "hydra/launcher=submitit_slurm")
-NOT_RUN += ("annotate",)  # it serves until it is stopped, and has tests of its own
+NOT_RUN += ("annotate", "serve", "onnx")  # endless or slow, and with tests of their own
 ONE_STEP = [
     *("trainer.max_steps=1", "trainer.accelerator=cpu", "data.batch_size=2", "data.val_batches=0"),
     *("logger=csv", "eval.episodes=1", "eval.videos=0", "preprocess.previews=0"),
@@ -96,7 +96,7 @@ def filled_in(words, lab, name):
             words += ["store='new droid store'"]  # the page's last command made it
     if given.get("tracker") == "cotracker":
         words += quick_overrides(seeded_checkpoint())
-    if given.get("encoder") == "resnet18":
+    if given.get("encoder") == "resnet18" or given.get("recipe") == "arm":
         words += ["policy.encoder.pretrained=false"]
     if given.get("task") in ("demo", "metaworld"):
         words += ["reader.episodes=3"]
@@ -114,6 +114,8 @@ def run_shortened(words, lab):
         verb, arguments = "train" if words[0] == "python" else words[1], words[2:]
     if verb == "eval":
         shutil.copytree(lab.trained("pusht") / "run", "DIR", dirs_exist_ok=True)
+    if verb == "compare":
+        return main([verb, "DIR", *arguments[1:]])  # the page has evaluated it
     if verb in ("train", "preprocess", "eval"):
         return main([verb, *filled_in(arguments, lab, name)])
     data = lab.store(name) if "store" in arguments[0].lower() else lab.sample(name)

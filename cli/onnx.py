@@ -1,0 +1,25 @@
+"""`trackpolicy onnx`"""
+
+from pathlib import Path
+
+from trackpolicy.cli.policy_arguments import open_policy, policy_parser
+
+_DESCRIPTION = """Write a policy's `predict` as one graph, with its resizing, normalization, sampler
+    and limits, for ONNX Runtime without PyTorch."""
+
+
+def main(argv: list[str]) -> int:
+    parser = policy_parser("onnx", _DESCRIPTION)
+    add = parser.add_argument
+    add("--out", required=True, type=Path, metavar="FILE", help="such as policy.onnx")
+    add("--instruction", metavar="TEXT", help="the only one, for a policy that reads language")
+    add("--previous-action", action="store_true", help="add that input, to go on from it")
+    args = parser.parse_args(argv)
+
+    from trackpolicy.policy.deploy.onnx import write_onnx
+
+    out = args.out.expanduser()
+    difference = write_onnx(open_policy(args), out, args.instruction, args.previous_action)
+    print(f"Wrote {out}. On a test input its actions are within {difference:.1e} of PyTorch's.")
+    print("Not in the graph: joining chunks, ensembling, and the checks on inputs and for NaN.")
+    return 0

@@ -1,0 +1,27 @@
+# @package _global_
+# Pixels, for a real robot. See docs/arm.md.
+defaults:
+  - override /policy: bc
+  - override /encoder: resnet18
+  - override /augment: standard
+  - override /normalize: quantile
+  - override /tracker: none
+
+data:
+  batch_size: 32
+  image_size: auto
+  auto_size: 224
+  n_obs_steps: 1 # with a second, a policy learns to carry on its own motion
+  horizon_seconds: 1.0
+  actions: {mode: auto}
+  split: {val_ratio: 0.1}
+
+policy:
+  action_seconds: 0.4
+  limits: {enabled: true, blend: 1.0}
+
+optimizer:
+  lr: 5.0e-4
+
+trainer:
+  max_steps: 30000

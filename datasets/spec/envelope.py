@@ -1,0 +1,47 @@
+"""What the demonstrations did with each dimension of the action."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from trackpolicy.datasets.spec.arrays import Array, library
+from trackpolicy.datasets.spec.rotations import Rotations
+
+STILL = 1e-4  # a change below this is no movement
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """Lists have an entry for each dimension. Rotations are written as near to `mean` as can be."""
+
+    mean: list[float]
+    low: list[float]
+    high: list[float]
+    max_step: list[float]  # from one of the policy's steps to the next; 0 if it never moved
+    follows: list[tuple[str, int] | None]  # the input and column that hold the robot's own value
+    switches: list[int]  # dimensions that take two values, as a gripper's often does
+    angles: list[int]
+    quaternions: list[list[int]]
+
+    @property
+    def rotations(self) -> Rotations:
+        return Rotations(self.angles, self.quaternions)
+
+    @property
+    def idle(self) -> np.ndarray:
+        """bool (A,)"""
+        return np.equal(self.max_step, 0)
+
+    @property
+    def followed(self) -> np.ndarray:
+        """bool (A,)"""
+        return np.array([source is not None for source in self.follows])
+
+    def pose(self, inputs: Mapping[str, Array], others: Array) -> Array:
+        """The robot's state, from inputs (B, ...), as actions (B, A). `others` fills the rest."""
+        columns = [
+            inputs[source[0]].reshape(len(others), -1)[:, source[1]] if source else others[:, n]
+            for n, source in enumerate(self.follows)
+        ]
+        return library(others).stack(columns, 1)

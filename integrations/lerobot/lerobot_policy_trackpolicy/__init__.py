@@ -1,0 +1,5 @@
+"""A LeRobot policy whose actions come from `trackpolicy serve`. See docs/deployment.md."""
+
+from lerobot_policy_trackpolicy.configuration_trackpolicy import TrackpolicyConfig
+
+__all__ = ["TrackpolicyConfig"]

@@ -1,0 +1,114 @@
+"""A finished run under the overrides of `trackpolicy eval`. Each is applied, or refused."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.pipeline.assembly import assemble
+from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
+from trackpolicy.pipeline.chunks import check_chunks, settle_chunks
+from trackpolicy.pipeline.config import as_path, is_within, overridden, plain, whole_config
+from trackpolicy.pipeline.config_checks import check_training_config
+from trackpolicy.pipeline.resuming import SAMPLING_KEYS
+from trackpolicy.policy.deploy.export import ACTING_KEYS, require_allowed, write_export
+
+log = logging.getLogger(__name__)
+
+_EVALUATION = ("run_dir", "store", "eval", "task", "experiment", "trainer.accelerator")
+_ACTING = (
+    *(f"policy.{key}" for key in (*ACTING_KEYS, "action_seconds")),
+    *(f"policy.head.{key}" for key in SAMPLING_KEYS),
+)
+_GROUPS = {  # and the key that shows which choice a run made
+    "policy": "policy.head._target_",
+    "encoder": "policy.encoder._target_",
+    "network": "network._target_",
+    "tracker": "tracker._target_",
+    "logger": "logger.kind",
+}
+
+
+class Revisited:
+    """`changes` are the keys in which this evaluation differs from the run's own."""
+
+    def __init__(self, cfg: DictConfig) -> None:
+        self.cfg, self.folder = cfg, Path(cfg.run_dir)
+        if not (self.folder / "config.yaml").exists():
+            raise InputError(
+                f"run_dir={self.folder} is not a training run. Give the folder of one."
+            )
+        self.trained = trained = whole_config(OmegaConf.load(self.folder / "config.yaml"))
+        self.changes: dict[str, Any] = {}
+        words, own_words = overridden(cfg), OmegaConf.select(trained, "command.overrides") or ()
+        for key, word in words.items():
+            value, own = (_value(config, _GROUPS.get(key, key)) for config in (cfg, trained))
+            if key in ("run_dir", "task", "experiment") or value == own:
+                continue
+            if is_within(key, *_EVALUATION, *_ACTING):
+                self.changes[key] = value
+            elif word not in own_words:
+                raise InputError(
+                    f"{word} cannot change a trained policy, and this run had {own}. Leave it out, "
+                    "or train again. Evaluation takes store, checkpoint, task, eval.*, "
+                    f"{', '.join(_ACTING)}."
+                )
+        if not words.keys() & {"task", "experiment"}:
+            cfg.task.env = trained.task.env
+            for key in (key for key in self.changes if is_within(key, "task.env")):
+                OmegaConf.update(cfg, key, self.changes[key], merge=False, force_add=True)
+            if "eval.stop_at_success" not in words:
+                cfg.eval.stop_at_success = trained.eval.stop_at_success
+
+    @property
+    def checkpoint(self) -> Path:
+        name = self.cfg.eval.checkpoint or "last"
+        own = self.folder / f"{name.removesuffix('.ckpt')}.ckpt"
+        return own if name.removesuffix(".ckpt") in ("best", "last") else as_path(name)
+
+    def policy(self) -> Path:
+        """The run's export, or another one if the weights or the way of acting are to differ."""
+        acting = {key: value for key, value in self.changes.items() if is_within(key, *_ACTING)}
+        if not (acting or self.cfg.eval.checkpoint):
+            return self.folder / "policy"
+        if not self.checkpoint.exists():
+            raise InputError(
+                f"There is no checkpoint {self.checkpoint}. Give checkpoint=last, or a file. "
+                "Only a run with validation episodes has a best one."
+            )
+        cfg = self._acting_config(acting)
+        require_allowed(self.folder, plain(cfg.network), plain(self.cfg.eval.allow_targets))
+        checkpoint = read_checkpoint(self.checkpoint)
+        _, export = assemble(cfg, RunRecord.of(checkpoint))
+        weights = {n[4:]: w for n, w in checkpoint["state_dict"].items() if n.startswith("ema.")}
+        try:
+            export.network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"{self.checkpoint} is not of the run {self.folder}. Give its own run_dir."
+            ) from error
+        write_export(folder := self.folder / "evaluated_policy", export)
+        log.info(f"Exported step {checkpoint['global_step']} of {self.checkpoint} to {folder}")
+        return folder
+
+    def _acting_config(self, acting: dict[str, Any]) -> DictConfig:
+        cfg = self.trained.copy()
+        cfg.command = {"overrides": [overridden(self.cfg)[key] for key in acting]}
+        cfg.eval.episodes, cfg.source = 0, None
+        if not Path(cfg.store).exists() and self.cfg.store:  # it has moved
+            cfg.store = str(as_path(self.cfg.store))
+        for key, value in acting.items():
+            OmegaConf.update(cfg, key, value)
+            if key.startswith("policy.head.") and "head" in cfg.network:
+                OmegaConf.update(cfg, key.replace("policy.", "network."), value)
+        check_training_config(cfg)
+        settle_chunks(cfg)
+        check_chunks(cfg)
+        return cfg
+
+
+def _value(cfg: DictConfig, key: str) -> Any:
+    value = plain(OmegaConf.select(cfg, key))
+    return str(as_path(value)) if value and key in ("store", "source") else value

@@ -1,0 +1,121 @@
+"""`Policy.predict` as tensor operations alone, from raw frames to limited actions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from trackpolicy.datasets.images import Size, resize
+from trackpolicy.datasets.spec.arrays import like
+from trackpolicy.datasets.spec.batch import make_batch
+from trackpolicy.datasets.spec.fields import INSTRUCTION
+from trackpolicy.policy.deploy.policy import Policy
+
+NOISE, PREVIOUS = "noise", "previous_action"
+
+
+class Noise(TorchFunctionMode):
+    """Records what a sampler draws with `torch.randn`, or hands it `given` instead."""
+
+    def __init__(self, given: Tensor | None = None) -> None:
+        super().__init__()
+        self.drawn: list[Tensor] = []
+        self._given = given
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.randn:
+            return func(*args, **kwargs or {})
+        given = self._given
+        self.drawn.append(func(*args, **kwargs or {}) if given is None else given[len(self.drawn)])
+        return self.drawn[-1]
+
+
+class PolicyGraph:
+    """For one robot. `history` is any example, and fixes the instruction."""
+
+    def __init__(self, policy: Policy, history: dict[str, np.ndarray]) -> None:
+        self._policy, self._spec = policy, policy.network.spec
+        self._template = make_batch(self._spec, policy.robot, policy.window(history))
+        self._cameras = self._spec.embodiments[policy.robot].schema.cameras
+        self.keys = [key for key in policy.inputs if key != INSTRUCTION]
+        self._stages = {key: self._resamplings(key) for key in self.keys if key in self._cameras}
+
+    def __call__(self, inputs: dict[str, Tensor]) -> Tensor:
+        """From each input (1, n_obs_steps, ...), the actions (1, T, A)."""
+        spec, obs, visible = self._spec, dict(self._template.obs), dict(self._template.visible)
+        for key in self.keys:
+            if key in self._cameras:
+                obs[key] = self._frames(key, inputs[key])
+            else:
+                values = _padded(inputs[key].reshape(1, spec.n_obs_steps, -1), obs[key][0, 0])
+                obs[key] = values.reshape(obs[key].shape)
+        now = {key: values[:, -1] for key, values in obs.items()}
+        for key in (key for key in self.keys if key in spec.image_points):
+            obs[key], visible[key] = self._points(key, obs[key])
+        with Noise(inputs.get(NOISE)):
+            batch = replace(self._template, obs=obs, visible=visible)
+            encoded = self._policy.network.sample(batch, torch.Generator().manual_seed(0))
+        previous, limits = inputs.get(PREVIOUS), self._policy.limits
+        widest = torch.empty(spec.recorded.action_size)
+        before = None if previous is None else _padded(previous, widest)
+        encoded = encoded[:, spec.n_obs_steps - 1 :]
+        chunk = spec.actions.decode(encoded, before, spec.actions.state_of(now))
+        return limits.apply(chunk[..., : len(limits.low)], previous, now)[0]
+
+    def _resamplings(self, camera: str) -> list[tuple[Tensor, Tensor]]:
+        """Ingest's, training's and the centre crop, as matrices for the rows and the columns."""
+        schema, loaded = self._cameras[camera], self._spec.fields.cameras[camera]
+        ingest, stages = replace(schema.transform, swap_channels=False), []
+        if ingest.changes(schema.source_size):
+            stages.append(_matrices(ingest, schema.source_size))
+        if loaded != schema.size:
+            stages.append(_matrices(partial(resize, size=loaded), schema.size))
+        if self._spec.augmentation.crop_area < 1:
+            crop = self._spec.augmentation.positions(1, loaded, None)[0]
+            stages.append(_matrices(lambda f: cv2.warpAffine(f, crop, loaded[::-1]), loaded))
+        return stages
+
+    def _frames(self, camera: str, frames: Tensor) -> Tensor:
+        planes = frames.float().movedim(-1, -3)
+        for rows, columns in self._stages[camera]:
+            is_halved = rows.shape[1] == 2 * len(rows) and columns.shape[1] == 2 * len(columns)
+            planes = rows @ planes @ columns.T
+            planes = (planes + 0.5).floor() if is_halved else planes.round()  # as OpenCV rounds
+        planes = planes.flip(-3) if self._cameras[camera].transform.swap_channels else planes
+        return planes.movedim(-3, -1).to(torch.uint8)
+
+    def _points(self, key: str, xy: Tensor) -> tuple[Tensor, Tensor]:
+        """Moved with the centre crop, and whether each is in view."""
+        seen, xy = ~xy.isnan().any(-1), torch.where(xy.isnan(), 0, xy)
+        if not (owner := self._spec.point_scales(self._policy.robot).get(key)):
+            return xy, seen
+        size = self._spec.fields.cameras[owner[0]]
+        crop = self._spec.augmentation.positions(1, size, None)[0]
+        scale, offset = like(xy, owner[1]), like(xy, owner[2])
+        pixels = (xy * scale + offset) * like(xy, crop.diagonal().copy()) + like(xy, crop[:, 2])
+        inside = (pixels >= -0.5) & (pixels <= like(xy, size[::-1]) - 0.5)
+        return (pixels - offset) / scale, seen & inside.all(-1)
+
+
+def _matrices(change: Callable[[np.ndarray], np.ndarray], size: Size) -> tuple[Tensor, Tensor]:
+    """Measure a separable `change` of a frame by what it does to each row and each column."""
+
+    def response(axis: int, position: int) -> np.ndarray:
+        frame = np.zeros(size, np.float32)
+        np.moveaxis(frame, axis, 0)[position] = 1
+        changed = change(frame)
+        return changed.take(changed.shape[1 - axis] // 2, 1 - axis)
+
+    rows, columns = (np.stack([response(a, n) for n in range(size[a])], 1) for a in (0, 1))
+    return torch.from_numpy(rows), torch.from_numpy(columns)
+
+
+def _padded(values: Tensor, widest: Tensor) -> Tensor:
+    missing = widest.numel() - values.shape[-1]
+    return torch.nn.functional.pad(values, (0, missing)) if missing else values

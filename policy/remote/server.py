@@ -1,0 +1,91 @@
+"""A policy behind a websocket, in openpi's protocol with RoboArena's reset."""
+
+import hmac
+import logging
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
+from websockets.http11 import Request, Response
+from websockets.sync.server import Server, ServerConnection, serve
+
+from trackpolicy.common.errors import InputError, describe
+from trackpolicy.policy.remote.messages import RESET_DONE, pack, unpack
+from trackpolicy.policy.remote.session import Session
+
+log = logging.getLogger(__name__)
+
+
+def open_server(
+    new_session: Callable[[], Session],
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    api_key: str | None = None,
+    max_megabytes: float = 64,
+    max_connections: int = 8,
+) -> Server:
+    """Each connection has a thread, so a slow one delays no other. Call its `serve_forever`."""
+    seats, network = threading.BoundedSemaphore(max_connections), threading.Lock()
+
+    def admit(connection: ServerConnection, request: Request) -> Response | None:
+        if request.path == "/healthz":
+            return connection.respond(HTTPStatus.OK, "OK\n")
+        offered = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
+        if api_key and not hmac.compare_digest(offered, f"Api-Key {api_key}".encode()):
+            return connection.respond(HTTPStatus.UNAUTHORIZED, "The API key is wrong or missing.\n")
+        return None
+
+    def handle(connection: ServerConnection) -> None:
+        with suppress(ConnectionClosed):
+            if not seats.acquire(blocking=False):
+                connection.send(f"The server has its {max_connections} connections already.")
+                connection.close(CloseCode.TRY_AGAIN_LATER)
+                return
+            try:
+                _converse(connection, new_session(), network)
+            finally:
+                seats.release()
+
+    try:
+        return serve(
+            handle,
+            host,
+            port,
+            family=socket.AF_INET6 if ":" in host else socket.AF_INET,
+            process_request=admit,
+            origins=[None],  # a browser sends one, and no web page may drive the policy
+            compression=None,
+            max_size=round(max_megabytes * 2**20),
+            max_queue=2,
+        )
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error}). Give another --host or --port."
+        ) from error
+
+
+def _converse(connection: ServerConnection, session: Session, network: threading.Lock) -> None:
+    connection.send(pack(session.metadata))
+    episode: Any = None
+    for data in connection:
+        try:
+            message = unpack(data)
+            endpoint = message.pop("endpoint", "infer")
+            if endpoint not in ("infer", "reset"):
+                raise InputError(f"There is no endpoint {endpoint!r}. Use infer or reset.")
+            if endpoint == "reset" or message.get("session_id", episode) != episode:
+                session.reset()
+                episode = message.get("session_id")
+            with network:
+                reply = RESET_DONE if endpoint == "reset" else pack(session.infer(message))
+        except Exception as error:  # it ends this connection, and no other
+            log.warning("%s", describe(error), exc_info=not isinstance(error, InputError))
+            connection.send(describe(error))
+            connection.close(CloseCode.INTERNAL_ERROR)
+            return
+        connection.send(reply)
