@@ -24,6 +24,9 @@ def guarded(command: Callable[[], int]) -> int:
             return command()
         except InputError as error:
             return _complain(f"error: {error}", BAD_INPUT)
+        except MemoryError as error:
+            advice = "Lower data.batch_size, data.image_size or mapping.size."
+            return _complain(f"error: memory has run out ({error}). {advice}", BAD_INPUT)
         except KeyboardInterrupt:
             return _complain("\nInterrupted. Run the same command again to finish.", INTERRUPTED)
         except BrokenPipeError:  # as in `trackpolicy inspect PATH | head`

@@ -9,8 +9,9 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from trackpolicy.cli import sweep
 from trackpolicy.cli.console import EPISODES_FAILED, guarded
-from trackpolicy.common.process import environment
+from trackpolicy.common.process import environment, log_to_terminal
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.pipeline.config import CONFIGS, complete, explained, spelled_out
 from trackpolicy.pipeline.preparation import EpisodesFailed, Prepared
@@ -23,29 +24,30 @@ def run_stage(stage: Callable[[DictConfig], object], verb: str, argv: list[str])
 
 def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
     codes, errors = [], []
-    if is_sweep := bool({"-m", "--multirun"} & {*argv}):
-        from trackpolicy.cli.compare import AfterSweep
-
-        first = next((n for n, word in enumerate(argv) if "=" in word and word[0] != "-"), 0)
-        callback = f"+hydra.callbacks.compare._target_={AfterSweep.__module__}.AfterSweep"
-        argv = [*argv[:first], callback, *argv[first:]]
+    is_sweep = bool({"-m", "--multirun"} & {*argv})
 
     def job(cfg: DictConfig) -> None:
+        result, message = None, None
+        log_to_terminal()  # a launcher may have started a new process
         try:
             result = stage(complete(cfg))
-            codes.append(EPISODES_FAILED if isinstance(result, Prepared) and result.failed else 0)
-            if is_sweep and isinstance(result, Run) and result.metrics:
-                AfterSweep.note(Path(HydraConfig.get().runtime.output_dir), result.run_dir)
         except EpisodesFailed as error:  # a sweep goes on
-            if current_ranks().is_first:
-                print(f"error: {error}", file=sys.stderr)
-            codes.append(EPISODES_FAILED)
+            message = str(error)
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise  # the launcher must see it, since the job may run on another machine
             errors.append(error)  # Hydra would add its own report
+        failed = message or (isinstance(result, Prepared) and result.failed)
+        codes.append(EPISODES_FAILED if failed else 0)
+        if current_ranks().is_first and is_sweep:
+            run_dir = result.run_dir if isinstance(result, Run) and result.metrics else None
+            sweep.leave_note(
+                Path(HydraConfig.get().runtime.output_dir), codes[-1], message, run_dir
+            )
+        elif current_ranks().is_first and message:
+            print(f"error: {message}", file=sys.stderr)
 
-    words = [f"trackpolicy {verb}", *spelled_out(argv)]
+    words = [f"trackpolicy {verb}", *spelled_out(sweep.with_callback(argv) if is_sweep else argv)]
     own_argv, sys.argv = sys.argv, words  # Hydra takes no argument for it
     try:
         with explained(), environment(HYDRA_FULL_ERROR="1"):  # so that errors come here
@@ -54,4 +56,4 @@ def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> i
                 raise errors[0]
     finally:
         sys.argv = own_argv
-    return max(codes, default=0)
+    return max([*codes, sweep.conclude() if is_sweep and current_ranks().is_first else 0])

@@ -1,20 +1,19 @@
 """How the ranks of one launch talk: counters and messages, with no collective operation.
 
-Waiting has no timeout, so neither a slow episode nor a long rollout can end a job.
+Waiting has no timeout, so neither a slow episode nor a long rollout can end a job. It ends only
+when a rank's pulse has stopped.
 """
 
 import itertools
 import json
-import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from datetime import timedelta
-from functools import cache
 from typing import Any
 
 from trackpolicy.common.errors import InputError, describe
+from trackpolicy.common.pulse import connected, pulse
 from trackpolicy.common.ranks import Ranks, current_ranks
 
 _POLL_SECONDS = 0.02
@@ -50,7 +49,10 @@ class Coordinator:
         # torchrun kills every rank once one exits non-zero, so rank 0 goes last.
         self.add("left")
         while self.rank == 0 and self.add("left", 0) < self.size:
-            time.sleep(_POLL_SECONDS)
+            self._pause()
+
+    def _pause(self) -> None:
+        time.sleep(_POLL_SECONDS)
 
     def finish_with(self, work: Callable[[], Any]) -> Any:
         """Do `work` on rank 0, and give every rank its JSON result or its error."""
@@ -75,19 +77,26 @@ class TcpCoordinator(Coordinator):
         from torch.distributed import PrefixStore
 
         self.rank, self.size = ranks.rank, ranks.size
-        restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store = PrefixStore(f"trackpolicy/{restarts}/{next(_stages)}", _connect(ranks))
+        self._pulse = pulse(ranks)
+        self._store = PrefixStore(str(next(_stages)), self._pulse.store)
 
     def add(self, counter: str, amount: int = 1) -> int:
-        return int(self._store.add(counter, amount))
+        with connected():
+            return int(self._store.add(counter, amount))
 
     def post(self, key: str, message: Any) -> None:
-        self._store.set(key, json.dumps(message))
+        with connected():
+            self._store.set(key, json.dumps(message))
 
     def read(self, key: str) -> Any:
-        while not self._store.check([key]):  # a blocking `get` would time out and ignore Ctrl-C
-            time.sleep(_POLL_SECONDS)
-        return json.loads(self._store.get(key))
+        with connected():
+            while not self._store.check([key]):  # a blocking `get` would time out and ignore Ctrl-C
+                self._pause()
+            return json.loads(self._store.get(key))
+
+    def _pause(self) -> None:
+        self._pulse.require_all()
+        super()._pause()
 
     def start_process_group(self, backend: str) -> None:
         """Under this stage's keys: a second group would find the addresses of the first."""
@@ -95,7 +104,7 @@ class TcpCoordinator(Coordinator):
 
         self.add("arrived")
         while self.add("arrived", 0) < self.size:
-            time.sleep(_POLL_SECONDS)
+            self._pause()
         init_process_group(backend, store=self._store, rank=self.rank, world_size=self.size)
 
 
@@ -103,24 +112,3 @@ def join_ranks() -> Coordinator:
     """Every rank calls this once for each stage."""
     ranks = current_ranks()
     return Coordinator() if ranks.size == 1 else TcpCoordinator(ranks)
-
-
-@cache
-def _connect(ranks: Ranks) -> Any:
-    from torch.distributed import TCPStore
-
-    if ranks.launcher == "slurm":
-        from lightning.fabric.plugins.environments import SLURMEnvironment
-
-        slurm = SLURMEnvironment()
-        host, port = slurm.main_address, slurm.main_port + 1
-    else:
-        host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    return TCPStore(
-        host,
-        port,
-        is_master=ranks.is_first and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
-        timeout=timedelta(minutes=30),
-        wait_for_workers=False,
-        multi_tenant=True,
-    )

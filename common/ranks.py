@@ -29,7 +29,7 @@ def current_ranks() -> Ranks:
     else:
         return Ranks(local_rank=number("LOCAL_RANK", 0))
     local_rank = number("LOCAL_RANK", number("SLURM_LOCALID", 0))
-    local_size = number("LOCAL_WORLD_SIZE", size // number("SLURM_STEP_NUM_NODES", 1))
+    local_size = number("LOCAL_WORLD_SIZE", -(-size // number("SLURM_STEP_NUM_NODES", 1)))
     return Ranks(rank, size, local_rank, local_size, launcher)
 
 

@@ -18,7 +18,7 @@ from trackpolicy.policy.deploy.limits import LimitSettings
 # Each has several forms, which the mapping checks itself: see docs/mapping.md.
 _MAPPING = (
     *("cameras", "arrays", "shape_meta", "size", "fit", "flip", "swap_channels", "stride", "fps"),
-    "instruction",
+    *("instruction", "shift_actions", "trim_idle"),
 )
 _EPISODES = (
     *("first", "min_length", "max_length", "include", "exclude", "splits", "instruction"),

@@ -1,5 +1,6 @@
 """Closed-loop evaluation: a policy acts in many environments at once."""
 
+import hashlib
 import multiprocessing
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -69,7 +70,12 @@ def evaluate(
         else:
             rollouts = work(batches, bar.update)
 
-    scores, successes, steps, paths = map(list, zip(*rollouts, strict=True))
+    scores, successes, steps, paths, starts = map(list, zip(*rollouts, strict=True))
+    if episodes > 1 and len({*starts}) == 1:
+        raise InputError(
+            f"All {episodes} episodes began alike, so the environment ignores reset(seed=), and an "
+            "interval would mean nothing. Seed it in a wrapper, or give eval.episodes=1."
+        )
     lists = {"seeds": seeds, "scores": scores, "successes": successes, "steps": steps}
     return pooled([lists | {"videos": [str(path) for path in paths if path]}])
 
@@ -94,6 +100,7 @@ class _Outcome(NamedTuple):
     success: bool
     steps: int
     video: Path | None
+    start: str  # identifies the first observation
 
 
 def _roll_out(
@@ -116,7 +123,7 @@ def _roll_out(
                 on_finished(finished)
             for one in batch:
                 video = one.save_video(Path(video_dir)) if video_dir and one.filmed else None
-                outcomes.append(_Outcome(one.score, one.success, one.steps, video))
+                outcomes.append(_Outcome(one.score, one.success, one.steps, video, one.start))
     return outcomes
 
 
@@ -144,6 +151,8 @@ class _Rollout:
 
     def __post_init__(self) -> None:
         self._see(self.env.reset(seed=self.seed)[0])
+        seen = b"".join(np.asarray(value).tobytes() for value in self.observation.values())
+        self.start = hashlib.sha256(seen).hexdigest()
 
     def step(self, action: np.ndarray) -> None:
         if not np.isfinite(action).all():

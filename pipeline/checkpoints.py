@@ -1,7 +1,7 @@
 """`last.ckpt` and `best.ckpt`: written atomically, on a schedule and when a signal arrives."""
 
 import math
-import pickle
+import zipfile
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -55,15 +55,27 @@ def upgrade(run: dict[str, Any]) -> dict[str, Any]:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Load tensors and plain values, and nothing that could run code."""
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = _load(path)
         version = checkpoint["trackpolicy"]["format_version"]
-    except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
+    except Exception as error:  # a damaged pickle can raise anything
+        other = path.with_name("best.ckpt" if path.name == "last.ckpt" else "last.ckpt")
+        try:
+            good = f"{other} is sound, at step {_load(other)['global_step']}. Copy it over this one"
+        except Exception:
+            good = "No other checkpoint of the run is sound. Restore a copy"
         raise InputError(
             f"Cannot read {path}: it is damaged or not trackpolicy's "
-            f"({type(error).__name__}). Copy best.ckpt over it, or give a new run_dir."
+            f"({type(error).__name__}). {good}, or give a new run_dir."
         ) from error
     check_version(f"The checkpoint {path}", version, FORMAT_VERSION)
     return checkpoint
+
+
+def _load(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        if member := archive.testzip():  # torch.load does not look at the checksums
+            raise zipfile.BadZipFile(member)
+    return torch.load(path, map_location="cpu", weights_only=True)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -118,6 +130,11 @@ class Checkpoints(Callback):
                 trainer.save_checkpoint(self._folder / name, weights_only=False)
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, state: Any) -> None:
+        if not all(weight.isfinite().all() for weight in state["state_dict"].values()):
+            raise InputError(
+                f"The weights are NaN or infinite at step {trainer.global_step}, and were not "
+                "saved. Lower optimizer.lr, or set trainer.gradient_clip_val, in a new run_dir."
+            )
         state["trackpolicy"] = {"format_version": FORMAT_VERSION, **asdict(self._run)}
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From overrides to a complete config, with Hydra's complaints made short."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -176,7 +177,7 @@ def section(kind: type[T], values: dict[str, Any]) -> T:
 
 
 def as_path(value: object) -> Path:
-    return Path(str(value)).expanduser().resolve()
+    return Path(os.path.expanduser(str(value))).resolve()  # noqa: PTH111 (Path's raises on ~typo)
 
 
 @contextmanager
@@ -208,7 +209,8 @@ def _quote_path(word: str, is_sweep: bool) -> str:
     """Hydra's grammar rejects accents and brackets unless they are quoted."""
     key, _, value = word.partition("=")
     is_plain = value in ("", "null") or value[0] in "'\"{" or (is_sweep and "," in value)
-    return word if key not in _PATH_KEYS or is_plain else f"{key}={_quoted(value)}"
+    is_text = key[:1] != "-" and not value.isascii() and value[0] not in "[{"
+    return word if not (key in _PATH_KEYS or is_text) or is_plain else f"{key}={_quoted(value)}"
 
 
 def _quoted(text: str) -> str:

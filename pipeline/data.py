@@ -1,11 +1,13 @@
 """Builds a run's training data from its config."""
 
 import logging
+from collections import defaultdict
 
 from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.inputs import UNREAD_PICTURES
 from trackpolicy.datasets.loading.settings import DataConfig, DataSettings
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.recording import only_track_set
@@ -66,9 +68,10 @@ def training_data(
             )
         tracks = FutureTracks(name=name, **vars(settings.tracks)) if name else None
         mix.append(WeightedStore(store, entry.get("weight", 1.0), entry.get("aliases", {}), tracks))
-    result = TrainingData(
-        mix, settings, excluded_by_config(cfg), (run.spec, run.splits) if run else None
-    )
+    excluded = excluded_by_config(cfg)
+    if run:
+        _compare_episodes(cfg, run, mix[0].store, excluded)
+    result = TrainingData(mix, settings, excluded, (run.spec, run.splits) if run else None)
     if run and run.content != result.content():
         raise InputError(
             f"{cfg.run_dir} was trained on episodes with these ids but other contents. "
@@ -76,6 +79,23 @@ def training_data(
         )
     _describe(result, read_only=not has_source(cfg))
     return result
+
+
+def _compare_episodes(
+    cfg: DictConfig, run: RunRecord, store: EpisodeStore, excluded: set[str]
+) -> None:
+    used = {name for split in run.splits for name in (*split.train, *split.val)}
+    if dropped := sorted(used & excluded):
+        raise InputError(
+            f"{cfg.run_dir} was trained with {len(dropped)} episodes that exclude= now lists, such "
+            f"as {dropped[0]}. Give a new run_dir, or take them off the list."
+        )
+    if others := [r.id for r in store.records if r.id not in used and r.id not in excluded]:
+        log.info(
+            f"{len(others):,} episodes of the store, such as {others[-1]}, are new or unused. "
+            "A run keeps those it began with. To use them, give a new run_dir, and "
+            f"policy.init={cfg.run_dir}/policy to go on from these weights."
+        )
 
 
 def tracker_sets(store: EpisodeStore) -> list[str]:
@@ -113,7 +133,25 @@ def _describe(data: TrainingData, read_only: bool) -> None:
     sizes = {name: f" {h}x{w}" for name, (h, w) in data.spec.fields.cameras.items()}
     inputs = data.spec.inputs + [INSTRUCTION] * data.spec.uses_language
     log.info("Inputs: %s", ", ".join(key + sizes.get(key, "") for key in inputs))
+    _describe_left_out(data)
     if labels := data.settings.labels:
         log.info("Training labels: %s", ", ".join(labels))
     names = [item.tracks.name for item in data.mix if item.tracks and item.tracks.name]
     log.info("Track targets: %s", ", ".join(names) if data.spec.track_horizon else "none")
+
+
+def _describe_left_out(data: TrainingData) -> None:
+    spec = data.spec
+    if data.settings.inputs or not spec.has_actions:
+        return
+    by_reason = defaultdict(list)
+    for key, reason in data.left_out.items():
+        by_reason[reason].append(key)
+    for reason, keys in sorted(by_reason.items(), key=lambda pair: pair[0] != UNREAD_PICTURES):
+        say = log.warning if reason == UNREAD_PICTURES else log.info
+        say(f"Left out of the inputs: {', '.join(keys[:8])}{', ...' * (len(keys) > 8)} ({reason})")
+    if not (spec.fields.cameras or spec.found_points or any("object" in k for k in spec.inputs)):
+        log.warning(
+            "The policy reads no camera. Unless its state shows the objects too, it sees nothing "
+            "of the scene. Name what it should read with inputs=[...]."
+        )

@@ -2,14 +2,12 @@
 
 import csv
 import logging
-import netrc
+import math
 import os
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 import numpy as np
 from lightning.pytorch.loggers import Logger
@@ -44,21 +42,33 @@ class CsvLog(RunLog):
     """One file for the whole run. A resume drops the rows that its checkpoint had not reached."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        self._folder = folder
-        self._rows: list[dict[str, Any]] = []
-        with suppress(FileNotFoundError), (folder / "metrics.csv").open(newline="") as file:
-            self._rows = [row for row in csv.DictReader(file) if int(row["step"]) <= step]
+        self._folder, self._file = folder, folder / "metrics.csv"
+        self._columns: list[str] = []
+        if self._file.exists():
+            self._rewrite([], last_step=step)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self._rows.append({"step": step, **metrics})
-        columns = list(dict.fromkeys(column for row in self._rows for column in row))
+        row = {"step": step, **metrics}
+        if row.keys() - {*self._columns}:
+            self._rewrite([*row])
+        with self._file.open("a", newline="", encoding="utf-8") as file:
+            csv.DictWriter(file, self._columns).writerow(row)
+
+    def _rewrite(self, columns: list[str], last_step: float = math.inf) -> None:
+        text = self._file.read_text("utf-8-sig") if self._file.exists() else ""
+        old = csv.DictReader(text.splitlines())
+        self._columns = list(dict.fromkeys([*(old.fieldnames or ()), *columns]))
+        try:  # a kill may have cut the last row short
+            rows = [r for r in old if None not in r.values() and float(r["step"]) <= last_step]
+        except (KeyError, ValueError) as error:
+            raise InputError(f"{self._file} is not this run's log. Move it away.") from error
         with (
-            atomic_file(self._folder / "metrics.csv") as draft,
-            draft.open("w", newline="") as file,
+            atomic_file(self._file) as draft,
+            draft.open("w", newline="", encoding="utf-8") as file,
         ):
-            writer = csv.DictWriter(file, columns)
+            writer = csv.DictWriter(file, self._columns)
             writer.writeheader()
-            writer.writerows(self._rows)
+            writer.writerows(rows)
 
     def log_image(self, name: str, picture: np.ndarray, step: int) -> None:
         with atomic_file(self._folder / "images" / f"{name.replace('/', '_')}_{step}.png") as draft:
@@ -75,7 +85,8 @@ class WandbLog(RunLog):
         options["mode"] = mode = _wandb_mode(options["mode"])
         try:
             self._run = wandb.init(
-                id=_run_id(folder),
+                # Syncing a second offline part under one id would replace the first.
+                id=_run_id(folder) if mode == "online" else None,
                 resume="allow" if mode == "online" else None,
                 dir=folder,
                 config=plain(cfg),
@@ -147,9 +158,7 @@ def _is_logged_in() -> bool:
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
     import wandb
+    from wandb.sdk.lib.wbauth import read_netrc_auth
 
-    host = urlparse(wandb.setup().settings.base_url).netloc
-    try:
-        return host in netrc.netrc(os.environ.get("NETRC", Path.home() / ".netrc")).hosts
-    except (OSError, netrc.NetrcParseError):
-        return False
+    settings = wandb.setup().settings  # unlike wandb.login, neither of these asks a server
+    return bool(settings.api_key or read_netrc_auth(host=settings.base_url))

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -13,7 +13,7 @@ from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.process import let_every_rank_warn
 from trackpolicy.common.ranks import current_ranks
-from trackpolicy.datasets.exclusions import read_exclusions
+from trackpolicy.datasets.exclusions import exclusion_file
 from trackpolicy.datasets.points.models import load_models
 from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.pipeline.launch import launch
@@ -52,7 +52,7 @@ def prepare_store(cfg: DictConfig, ingester: Ingester | None, adds_tracks: bool 
         if ingester is None:
             raise InputError("dry_run=true describes a source. Add source=PATH.")
         if current_ranks().is_first:
-            excluded = preparation.ignored | preparation.dropped.keys()
+            excluded = preparation.ignored() | preparation.dropped_entries.keys()
             log.info(dry_run(ingester, plain(cfg.mapping), excluded))
         return Prepared(preparation.store, preparation.track_set, 0)
     if ingester or adds_tracks:
@@ -96,7 +96,8 @@ def _reopened(cfg: DictConfig) -> Preparation:
 
 def _point_finding(cfg: DictConfig, name: str) -> Preparation:
     store = as_path(cfg.store)
-    tracker, ignored = PointTracker(load_models(models_path(store, name))), excluded_by_config(cfg)
+    tracker = PointTracker(load_models(models_path(store, name)))
+    ignored = cache(partial(excluded_by_config, cfg))
     return Preparation(
         store, None, tracker, name, previews=cfg.preprocess.previews, ignored=ignored
     )
@@ -130,8 +131,8 @@ def _preparation(cfg: DictConfig, ingester: Ingester | None) -> Preparation:
         track_set=cfg.tracks.name if tracker else None,
         shard=Shard.parse(cfg.shard),
         previews=cfg.preprocess.previews,
-        dropped=read_exclusions(as_path(cfg.source)) if cfg.source else {},
-        ignored=excluded_by_config(cfg),
+        dropped=exclusion_file(as_path(cfg.source)) if cfg.source else None,
+        ignored=cache(partial(excluded_by_config, cfg)),
     )
 
 

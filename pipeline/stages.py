@@ -1,6 +1,7 @@
 """The public stages. Each works on a copy of its config, and imports torch only once it must."""
 
 import copy
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.pipeline.chunks import settle_chunks
@@ -16,6 +18,7 @@ from trackpolicy.pipeline.config_checks import check_training_config
 from trackpolicy.pipeline.launch import launch
 from trackpolicy.pipeline.locations import run_folder, settle_data, settle_run
 from trackpolicy.pipeline.preparation import Prepared, prepare_store
+from trackpolicy.pipeline.run_folder import check_run_folder, owning
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
         )
     ingester = settle_data(cfg, adds_tracks=False)
     settle_run(cfg)
+    check_run_folder(cfg)
     # Before any process group exists, since it may take hours.
     if ingester or cfg.points or cfg.dry_run:
         prepare_store(cfg, ingester, adds_tracks=False)
@@ -56,15 +60,17 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
     from trackpolicy.pipeline.trainer import local_ranks
     from trackpolicy.pipeline.training import fit
 
-    if (ranks := local_ranks(cfg)) == 1 or current_ranks().launcher:
-        return Run(Path(cfg.run_dir), fit(cfg, all_ranks_wait))
-    return Run(Path(cfg.run_dir), launch(partial(fit, cfg, all_ranks_wait=False), ranks))
+    folder = Path(cfg.run_dir)
+    with ExitStack() as held:
+        join_ranks().finish_with(lambda: held.enter_context(owning(folder)))
+        if (ranks := local_ranks(cfg)) == 1 or current_ranks().launcher:
+            return Run(folder, fit(cfg, all_ranks_wait))
+        return Run(folder, launch(partial(fit, cfg, all_ranks_wait=False), ranks))
 
 
 @explained()
 def evaluate(cfg: DictConfig) -> Run:
     """Score a run's policy, in its own environment and store unless `cfg` names others."""
-    from trackpolicy.common.coordinator import join_ranks
     from trackpolicy.pipeline.evaluation import evaluate_again
 
     cfg = copy.deepcopy(cfg)

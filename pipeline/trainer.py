@@ -1,6 +1,7 @@
 """Builds Lightning's Trainer from the config and from the ranks that exist."""
 
 import logging
+import signal
 import warnings
 from typing import Any
 
@@ -16,6 +17,18 @@ from trackpolicy.pipeline.checkpoints import AtomicCheckpointIO
 from trackpolicy.pipeline.config import plain
 
 _ACCELERATORS = ("auto", "cpu", "cuda", "gpu")
+
+
+class _SlurmRanks(SLURMEnvironment):
+    """The ranks that srun started, whatever its options. Lightning's own refuses some."""
+
+    def __init__(self) -> None:
+        self.auto_requeue, self.requeue_signal = False, signal.SIGUSR1
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None: ...
+
+    def world_size(self) -> int:
+        return current_ranks().size
 
 
 def on_gpu(cfg: DictConfig) -> bool:
@@ -52,18 +65,19 @@ def build_trainer(cfg: DictConfig, logger: Logger, callbacks: list[Callback], va
     if ranks == 1:  # Lightning would otherwise take a SLURM allocation for a launch
         plugins.append(LightningEnvironment())
     elif current_ranks().launcher == "slurm":
-        plugins.append(SLURMEnvironment(auto_requeue=False))
+        plugins.append(_SlurmRanks())
     if options["precision"] == "auto":
         options["precision"] = "bf16-mixed" if _has_bfloat16(gpu) else "32-true"
     interval = min(options["val_check_interval"], options["max_steps"])
     options |= {
         "accelerator": "cuda" if gpu else "cpu",
         "devices": devices,
-        "num_nodes": ranks // devices,
+        "num_nodes": -(-ranks // devices),
         "val_check_interval": interval * options["accumulate_grad_batches"],
     }
     defaults = {
-        "strategy": "ddp" if ranks > 1 else "auto",
+        # A backbone that is cut short may keep blocks that no loss reaches.
+        "strategy": "ddp_find_unused_parameters_true" if ranks > 1 else "auto",
         "max_epochs": -1,
         "check_val_every_n_epoch": None,
         "limit_val_batches": 1.0 if val else 0,

@@ -44,8 +44,12 @@ class PolicyModule(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings = self._optimization
         trained = [weight for weight in self.network.parameters() if weight.requires_grad]
+        # A fused step unscales by itself, which is after Lightning has clipped.
         return torch.optim.AdamW(
-            trained, settings.lr, weight_decay=settings.weight_decay, fused=True
+            trained,
+            settings.lr,
+            weight_decay=settings.weight_decay,
+            fused=self.trainer.precision != "16-mixed",
         )
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:

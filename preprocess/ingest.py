@@ -16,6 +16,7 @@ from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
 from trackpolicy.datasets.store.part_writer import PartBuilder
+from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.store.writer import StoreWriter
 
 _PROBES = 3  # episodes to read before judging a whole source
@@ -64,9 +65,14 @@ class Ingester:
         shared = [(ref, known[ref.id]) for ref in listing if ref.id in known]
         if any(ref.stamp == record.stamp for ref, record in shared):
             return
-        for _, record in shared[:_PROBES]:
+        twins, spread = (
+            Twins(store.path, store.index.parts),
+            listing[:: -(-len(listing) // _PROBES)],
+        )
+        unknown = [Record(ref.id, 0, ref.stamp) for ref in spread]
+        for record in [record for _, record in shared[:_PROBES]] or unknown:
             with writer.draft() as folder:
-                outcome = self._add(PartBuilder(folder, self.encoder), record)
+                outcome = self._add(PartBuilder(folder, self.encoder, twins), record)
                 if outcome is not None and outcome.outcome == STORED:
                     return
         raise InputError(
@@ -75,12 +81,16 @@ class Ingester:
         )
 
     def ingest(
-        self, writer: StoreWriter, records: list[Record], on_episode: Callable[[], object]
+        self,
+        writer: StoreWriter,
+        records: list[Record],
+        twins: Twins,
+        on_episode: Callable[[], object],
     ) -> list[Record]:
         """Read and commit the episodes of `records`, and return their outcomes."""
         notes = []
         with writer.draft() as folder:
-            builder = PartBuilder(folder, self.encoder)
+            builder = PartBuilder(folder, self.encoder, twins)
             for record in records:
                 if note := self._add(builder, record):
                     notes.append(note)
@@ -96,7 +106,7 @@ class Ingester:
         try:
             episode = self.source.load(record.id)
             _check_actions(episode)
-            return None if builder.add(record, episode) else record
+            return builder.add(record, episode)
         except SkipEpisode as skip:
             return record._replace(outcome=SKIPPED, reason=skip.reason, detail=skip.detail)
         except Exception as error:

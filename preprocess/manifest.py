@@ -12,7 +12,7 @@ import cv2
 from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.format import FORMAT_VERSION, recorded_ingest
-from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
+from trackpolicy.datasets.store.index import FAILED, FORGOTTEN, SKIPPED, STORED, Record
 
 _LIBRARIES = ("trackpolicy", "numpy", "torch", "av", "simplejpeg")
 _FAILURES_SHOWN = 10
@@ -32,9 +32,13 @@ def build_manifest(
 ) -> dict[str, Any]:
     """`work` has this run's counts by rank. They are added to those of earlier runs."""
     records = store.index.records
-    episodes = [_entry(store, record, track_set, ignored) for record in records.values()]
+    episodes = [
+        _entry(store, record, track_set, ignored)
+        for record in records.values()
+        if record.reason != FORGOTTEN
+    ]
     for ref in listing:
-        if ref.id not in records:
+        if ref.id not in records or records[ref.id].reason == FORGOTTEN:
             outcome = {"outcome": SKIPPED, "reason": "excluded"} if ref.id in ignored else {}
             episodes.append({"id": ref.id, "outcome": PENDING} | outcome)
     reasons = Counter(f"{e['outcome']}: {e['reason']}" for e in episodes if "reason" in e)

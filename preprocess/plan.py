@@ -1,13 +1,13 @@
 """Deciding what a store lacks, as jobs that any rank can do."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
+from trackpolicy.datasets.store.index import FAILED, FORGOTTEN, SKIPPED, STORED, Record
 
 _EXCLUDED = "excluded"
 _WANTED_JOBS = 32  # so that a small source still feeds every rank
@@ -47,7 +47,7 @@ class Plan:
     jobs: list[Job]
     notes: list[Record]  # outcomes that need no reading: new positions and exclusions
     listing: list[EpisodeRef]
-    ignored: Collection[str]
+    spare_parts: list[str]  # with copies that an episode to read may turn out to be
 
 
 def block_size(episodes: int) -> int:
@@ -78,7 +78,38 @@ def make_plan(
         first_position = int(record.part.partition("-")[0])  # keeps a part's episodes together
         jobs[first_position // size].track.append(record)
     ours = [jobs[block] for block in sorted(jobs) if block % shard.count == shard.number]
-    return Plan(ours, notes, listing, ignored)
+    listed, used = {ref.id for ref in listing} - busy, Counter[str]()
+    for part, _, length in {
+        (r.part, r.start, r.length) for r in store.index.records.values() if r.id in listed
+    }:
+        used[part] += length
+    spare = [name for name, (_, rows) in store.index.parts.items() if used[name] < rows]
+    return Plan(ours, notes, listing, spare)
+
+
+def departures(
+    store: EpisodeStore, listing: list[EpisodeRef], excluded: Callable[[], Collection[str]]
+) -> list[Record]:
+    """Notes that forget ids which have left the source, unless only they hold their recording.
+
+    `excluded` gives the keys of the recordings that the user has dropped.
+    """
+    listed, records = {ref.id for ref in listing}, store.index.records.values()
+    gone = [r for r in records if listing and r.id not in listed and r.reason != FORGOTTEN]
+    if not gone:
+        return []
+    stored = [record for record in gone if record.outcome == STORED]
+    lengths, dropped = {r.length for r in stored}, {*excluded()} if stored else set()
+    held = {store.key(r, True) for r in records if r.id in listed and r.length in lengths}
+    divided = {name.rpartition("/")[0] for name in listed}  # a file that now has several episodes
+    leaving = [record for record in gone if record.outcome == FAILED]
+    for record in stored:
+        key = store.key(record, True)
+        if record.id in divided or (key and (key in held or store.key(record) in dropped)):
+            leaving.append(record)
+        held.add(key)
+    forgotten = {"stamp": "", "outcome": SKIPPED, "reason": FORGOTTEN, "detail": ""}
+    return [r._replace(generation=r.generation + 1, **forgotten) for r in leaving]  # type: ignore
 
 
 def untracked(store: EpisodeStore, records: Iterable[Record], name: str | None) -> list[Record]:

@@ -3,23 +3,32 @@
 import logging
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from trackpolicy.common.coordinator import Coordinator
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import is_storage_error, write_json
+from trackpolicy.datasets.exclusions import (
+    Entry,
+    exclusion_file,
+    pin_entries,
+    read_entries,
+    read_exclusion_file,
+)
+from trackpolicy.datasets.sources.listing import key_in, listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.index import FAILED, STORED, Index, Record
+from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.store.writer import StoreWriter
 from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.preprocess.manifest import PENDING, build_manifest, manifest_path, summary
-from trackpolicy.preprocess.plan import Plan, Shard, make_plan, untracked
+from trackpolicy.preprocess.plan import Plan, Shard, departures, make_plan, untracked
 from trackpolicy.preprocess.previews import write_previews
 from trackpolicy.preprocess.progress import show_progress
 from trackpolicy.preprocess.track_part import track_part
@@ -38,8 +47,8 @@ class Preparation:
     track_set: str | None = None  # the name for the tracker's tracks
     shard: Shard = field(default_factory=Shard)
     previews: int = 0
-    dropped: dict[str, str] = field(default_factory=dict)  # the source's exclusions
-    ignored: set[str] = field(default_factory=set)  # episodes that this run leaves alone
+    dropped: Path | None = None  # the source's exclusion list
+    ignored: Callable[[], set[str]] = set  # episodes that this run leaves alone
     manifest: dict[str, Any] = field(default_factory=dict, init=False)  # set on rank 0
 
     def run(self, ranks: Coordinator | None = None, plan: Plan | None = None) -> int:
@@ -57,7 +66,7 @@ class Preparation:
             jobs = plan.jobs if plan else []
             for number, job in enumerate(jobs):
                 ranks.post(f"job/{number}", [job.ingest, job.track])
-            ranks.post("jobs", len(jobs))
+            ranks.post("jobs", [len(jobs), plan.spare_parts if plan else []])
             totals["read"] = sum(len(job.ingest) for job in jobs)
             totals["tracked"] = sum(map(len, jobs)) if self.tracker else 0
 
@@ -97,24 +106,35 @@ class Preparation:
         if ingester := self.ingester:
             first_location = writer.fix_ingest_settings(ingester.settings(), ingester.location)
             ingester.check_same_source(store, writer, listing, first_location)
+            self._require_exclusions(first_location)
         if self.track_set:
-            writer.fix_track_settings(self.track_set, track_settings)
-        ignored = self.ignored | store.excluded.keys()
-        plan = make_plan(store, listing, self.track_set, self.shard, self.dropped, ignored)
+            writer.fix_track_settings(self.track_set, track_settings, store.index.parts)
+        pin_entries(exclusion_file(self.store), store.listing)
+        # An excluded id whose file has changed may be another recording, which only reading tells.
+        known = store.index.records
+        changed = {r.id for r in listing if r.id in known and known[r.id].stamp != r.stamp}
+        ignored = self.ignored() | (store.excluded.keys() - changed)
+        dropped = {name: entry.reason for name, entry in self.dropped_entries.items()}
+        plan = make_plan(store, listing, self.track_set, self.shard, dropped, ignored)
         writer.commit_records(plan.notes)
         return plan
 
     def finish(self, plan: Plan, work: list[dict[str, int]]) -> int:
         """Write the index, the manifest and the previews, given each rank's counts."""
         store = EpisodeStore(self.store)
+        if notes := departures(store, plan.listing, self._dropped_keys):
+            StoreWriter(self.store).commit_records(notes)
+            store = EpisodeStore(self.store)
         changed = not store.index.is_saved or any(work)
         store.index.save(self.store)
         shard = f"shard {self.shard.number}, " if self.shard.count > 1 else ""
         by_rank = {f"{shard}rank {rank}": counts for rank, counts in enumerate(work)}
-        self.manifest = build_manifest(store, plan.listing, self.track_set, plan.ignored, by_rank)
+        ignored = self.ignored() | store.excluded.keys()
+        self.manifest = build_manifest(store, plan.listing, self.track_set, ignored, by_rank)
         if changed or not manifest_path(self.store).exists():
             write_json(manifest_path(self.store), self.manifest, indent=1)
         log.info(summary(self.store, self.manifest))
+        _warn_of_shapes(store)
         counts = self.manifest["counts"]
         if self.track_set and not counts[PENDING]:
             writer = StoreWriter(self.store)
@@ -129,13 +149,38 @@ class Preparation:
                 writer.forget_track_settings(self.track_set)
         return int(counts[FAILED])
 
+    @cached_property
+    def dropped_entries(self) -> dict[str, Entry]:
+        """The source's exclusions, under today's ids."""
+        if not (self.ingester and self.dropped):
+            return {}
+        listing = cache(partial(listing_of, self.ingester.source))
+        if is_store(self.store):  # and so not in a dry run, which writes nothing
+            pin_entries(self.dropped, listing)
+        return read_entries(self.dropped, listing)
+
+    def _dropped_keys(self) -> set[str]:
+        """As the files have them, and as the mapping makes them."""
+        assert self.ingester
+        keys = {entry.pin.key for entry in self.dropped_entries.values() if entry.pin}
+        return keys | {key_in(self.ingester.source, name) for name in self.dropped_entries}
+
+    def _require_exclusions(self, first_location: str) -> None:
+        old = Path(f"{first_location}.excluded.json")
+        if self.dropped and not self.dropped.exists() and old.exists() and read_exclusion_file(old):
+            raise InputError(
+                f"The source has moved without its exclusion list, so dropped episodes would "
+                f"return. Move {first_location}.excluded.* beside it, as {self.dropped.stem}.*"
+            )
+
     def _work(self, ranks: Coordinator, work: Counter[str]) -> None:
-        jobs = ranks.read("jobs")
+        jobs, spare_parts = ranks.read("jobs")
+        twins = Twins(self.store, spare_parts)
         while not ranks.add("errors", 0) and (number := ranks.add("claimed") - 1) < jobs:
             ingest, track = ([*map(Record._make, rows)] for rows in ranks.read(f"job/{number}"))
             writer = StoreWriter(self.store)
             if self.ingester and ingest:
-                outcomes = self.ingester.ingest(writer, ingest, partial(ranks.add, "read"))
+                outcomes = self.ingester.ingest(writer, ingest, twins, partial(ranks.add, "read"))
                 work.update(record.outcome for record in outcomes)
                 track += [record for record in outcomes if record.outcome == STORED]
                 ranks.add("tracked", sum(record.outcome != STORED for record in outcomes))
@@ -163,6 +208,22 @@ class Preparation:
                 )
             else:
                 errors.append(traceback.format_exc())
+
+
+def _warn_of_shapes(store: EpisodeStore) -> None:
+    sizes = defaultdict(set)
+    for part in {record.part for record in store.records}:
+        for name, camera in store.part(part).schema.cameras.items():
+            sizes[name].add(
+                camera.source_size if camera.transform.fit == "stretch" else camera.size
+            )
+    for name, own in sizes.items():
+        narrow, *_, wide = sorted([*own, *own], key=lambda size: size[1] / size[0])
+        if wide[1] / wide[0] > 1.1 * narrow[1] / narrow[0]:
+            log.warning(
+                f"Camera {name!r} has frames of {narrow} and of {wide}, so some get stretched. "
+                "Crop them with 'mapping.size=[H,W]' mapping.fit=cover, or exclude the odd ones."
+            )
 
 
 def preview_folder(store: Path, track_set: str) -> Path:

@@ -33,6 +33,7 @@ def track_part(
     part = Part.open(writer.path / "parts" / records[0].part)
     if name in part.schema.known_tracks:
         raise InputError(f"The source has tracks named {name!r}. Choose another tracks.name.")
+    records = [*{record.start: record for record in records}.values()]  # twins share a copy
     progress = writer.progress_folder(part.path.name, name)
     failures: dict[int, str] = {}
     # A second round happens only when another job committed to this part in the meantime.
@@ -103,7 +104,9 @@ def _outcome(progress: Path, row: int, failures: dict[int, str]) -> EpisodeTrack
         header = json.loads(saved["header"].item())
         tracked = EpisodeTracks(metrics=header["metrics"])
         for number, camera in enumerate(header["cameras"]):
-            fields = {f: saved[key] for f in _SEGMENT_FIELDS if (key := f"{number}.{f}") in saved}
+            fields: dict[str, Any] = {
+                f: saved[key] for f in _SEGMENT_FIELDS if (key := f"{number}.{f}") in saved
+            }
             segment = Segment(**fields | {"start": int(fields["start"])})
             tracked.cameras.setdefault(camera, []).append(segment)
     return tracked

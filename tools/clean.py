@@ -6,9 +6,16 @@ from os import PathLike
 from pathlib import Path
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import write_json
 from trackpolicy.common.names import suggest
-from trackpolicy.datasets.exclusions import exclusion_file, read_exclusion_file
+from trackpolicy.datasets.exclusions import (
+    Entry,
+    Listing,
+    exclusion_file,
+    first_id,
+    read_entries,
+    read_exclusions,
+    write_entries,
+)
 from trackpolicy.tools import trash
 from trackpolicy.tools.check import Finding, check
 from trackpolicy.tools.check.findings import ERROR, WARNING, known_kinds
@@ -24,7 +31,14 @@ class Exclusions:
     `file` when given `exclude=FILE`.
     """
 
-    def __init__(self, path: str | PathLike[str], file: str | PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        file: str | PathLike[str] | None = None,
+        data: Recordings | None = None,
+    ) -> None:
+        """`data` is `path`, if it is open already."""
+        self._data = data
         self.path = Path(path).expanduser().absolute()
         if not self.path.exists():
             raise InputError(f"{self.path} does not exist. Check the path.")
@@ -32,29 +46,38 @@ class Exclusions:
 
     def read(self) -> dict[str, str]:
         """Reasons by episode id."""
-        return read_exclusion_file(self.file) if self.file.exists() else {}
+        return read_exclusions(self.file, self._listing)
 
     def drop(self, reasons: Mapping[str, str]) -> None:
         """Episodes that are already listed keep their reason."""
-        listed = self.read()
-        if new := {episode: why for episode, why in reasons.items() if episode not in listed}:
+        listed = read_entries(self.file, self._listing)
+        if new := {
+            episode: Entry(why) for episode, why in reasons.items() if episode not in listed
+        }:
             self._write(listed | new)
 
     def restore(self, ids: Iterable[str] | None = None) -> list[str]:
         """Take `ids`, or all, off the list, and their files out of the trash."""
-        listed = self.read()
+        listed = read_entries(self.file, self._listing)
         chosen = list(dict.fromkeys(listed if ids is None else ids))
         for episode in chosen:
             if episode not in listed:
                 raise InputError(f"Episode {episode!r} is not dropped. {suggest(episode, listed)}")
         if chosen:
-            trash.take_back(self.path, chosen)
+            trash.take_back(self.path, [first_id(name, listed[name]) for name in chosen])
             self._write({episode: listed[episode] for episode in listed.keys() - chosen})
         return chosen
 
-    def _write(self, reasons: dict[str, str]) -> None:
+    def _listing(self) -> Listing:
+        """Empty for data that cannot be opened, as when all of it is in the trash."""
         try:
-            write_json(self.file, dict(sorted(reasons.items())))
+            return (self._data or Recordings(self.path, with_excluded=True)).listing()
+        except InputError:
+            return Listing("", {}, str)
+
+    def _write(self, entries: dict[str, Entry]) -> None:
+        try:
+            write_entries(self.file, entries, self._listing())
         except OSError as error:
             raise InputError(
                 f"Cannot write {self.file}: {error.strerror}. Keep the list elsewhere with "
@@ -77,7 +100,7 @@ def clean(
     "warning". With `to_trash`, the file of each excluded episode moves to `<source>.trash`.
     """
     data = data if isinstance(data, Recordings) else Recordings(data, with_excluded=True)
-    exclusions = Exclusions(data.path, file)
+    exclusions = Exclusions(data.path, file, data)
     listed, kinds = exclusions.read(), known_kinds(findings, also=(ERROR, WARNING))
     named = (episode if episode in listed else data.find(episode) for episode in drop)
     reasons = dict.fromkeys(map(str, named), BY_HAND)

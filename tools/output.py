@@ -1,11 +1,13 @@
 """Output folders that appear complete or not at all."""
 
+import glob
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trackpolicy.common.drafts import is_abandoned, owner_mark
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import commit_folder
 
@@ -32,7 +34,11 @@ def check_output(out: str | Path, data: Path, overwrite: bool) -> Path:
 @contextmanager
 def output_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a draft to fill, which becomes `folder` if the block succeeds."""
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    for left in folder.parent.glob(f".{glob.escape(folder.name)}.+*+*+*.partial"):
+        with suppress(FileNotFoundError):  # its owner has just finished
+            if is_abandoned(left):
+                shutil.rmtree(left, ignore_errors=True)
+    draft = folder.with_name(f".{folder.name}.{owner_mark()}{uuid.uuid4().hex[:8]}.partial")
     old = draft.with_suffix(".replaced")
     draft.mkdir(parents=True)
     try:

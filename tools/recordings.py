@@ -11,11 +11,12 @@ from typing import Any
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
 from trackpolicy.datasets.errors import SkipEpisode
-from trackpolicy.datasets.exclusions import read_exclusions
+from trackpolicy.datasets.exclusions import Listing, exclusion_file, read_exclusions
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources import MappingError, open_source
+from trackpolicy.datasets.sources.listing import listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
-from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED
+from trackpolicy.datasets.store.index import FAILED, FORGOTTEN, SKIPPED, STORED
 from trackpolicy.tools.source_recording import SourceRecording, explained
 
 
@@ -48,9 +49,11 @@ class Recordings:
                 raise InputError(f"{path} is a store, which takes no reader options. Drop them.")
             self.format = "store"
             records = self.store.index.records.values()
-            self.skipped = {r.id: r.reason for r in records if r.outcome == SKIPPED}
+            self.skipped = {
+                r.id: r.reason for r in records if r.outcome == SKIPPED and r.reason != FORGOTTEN
+            }
             self._lengths = {r.id: r.length for r in records if r.outcome in (STORED, FAILED)}
-        self.excluded = read_exclusions(self.path)  # reasons by id
+        self.excluded = read_exclusions(exclusion_file(self.path), self.listing)  # reasons by id
         self.listed = list(self._lengths)  # with the excluded ones
         self.ids = [name for name in self.listed if with_excluded or name not in self.excluded]
 
@@ -59,6 +62,9 @@ class Recordings:
 
     def __iter__(self) -> Iterator[Recording | Unreadable]:
         return self.read(self.ids)
+
+    def listing(self) -> Listing:
+        return listing_of(self.source) if self.store is None else self.store.listing()
 
     def without(self, ids: Container[str]) -> "Recordings":
         fewer = copy.copy(self)

@@ -13,6 +13,8 @@ reader:
   calibration: ${calibration}
   cameras: ${mapping.cameras}
   outcome: null # success or failure; by default both
+  keep_ranges: null # keep_ranges_1_0_1.json: keep only its episodes, and their steps that move
+  instructions: null # droid_language_annotations.json, whose texts replace the release's
   min_frames: 10
   max_frames: null
   min_visible: 2 # gripper points that frame 0 must show

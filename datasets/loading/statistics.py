@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,9 +21,10 @@ from trackpolicy.datasets.spec.normalization import Statistics
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part import Part
 
-_VERSION = 2  # raise it when results change, so that cached ones are not used
+_VERSION = 3  # raise it when results change, so that cached ones are not used
 _QUANTILES = {"median": 0.5, "q01": 0.01, "q99": 0.99}
 _WINDOWS_AT_ONCE = 20_000
+_VALUES_AT_ONCE = 2_000_000
 
 
 def cached_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistics:
@@ -35,10 +37,12 @@ def cached_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistic
     )
     file = user_cache() / "statistics" / f"{key}.json"
     with suppress(OSError, ValueError):
-        return json.loads(file.read_bytes())
+        digest, cached = json.loads(file.read_bytes())
+        if digest == stable_hash(cached):
+            return cached
     statistics = compute_statistics(windows, actions)
     with suppress(OSError):  # a read-only home costs only the time to compute them again
-        write_json(file, statistics)
+        write_json(file, [stable_hash(statistics), statistics])
     return statistics
 
 
@@ -51,16 +55,21 @@ def compute_statistics(windows: WindowDataset, actions: ActionSpace) -> Statisti
             summaries.setdefault(key, Summary(values.shape[1])).add(values)
 
     for run in _runs(windows):
-        arrays = {
-            key: _read(run.part, windows.stored_name(key), shape, run.acting)
-            for key, shape in windows.fields.arrays.items()
-            if windows.stored_name(key) in run.part.schema.arrays
-        }
-        for key, values in arrays.items():
-            add(key, values[_rows(run.acting)].reshape(-1, (1, *values.shape[1:])[-1]))
-        for encoded in _actions(windows, actions, run, actions.state_of(arrays)):
+        states = {}
+        for key, shape in _stored(windows, run.part).items():
+            for values, rows in _blocks(run, windows.stored_name(key), shape):
+                add(key, values[rows].reshape(-1, (1, *shape)[-1]))
+            if key in actions.state_keys:
+                states[key] = _read(run.part, windows.stored_name(key), shape, run.acting)
+        for encoded in _actions(windows, actions, run, actions.state_of(states)):
             add(ACTION, encoded)
     return {key: _figures(summary) for key, summary in summaries.items()}
+
+
+def require_finite(windows: WindowDataset) -> None:
+    for run in _runs(windows):
+        for key, shape in _stored(windows, run.part).items():
+            deque(_blocks(run, windows.stored_name(key), shape), maxlen=0)
 
 
 def found_statistics(windows: WindowDataset) -> Statistics:
@@ -90,6 +99,19 @@ def _runs(windows: WindowDataset) -> Iterator[_Run]:
         numbers = list(group)
         if acting := [records[n] for n in numbers if not windows.withheld[n]]:
             yield _Run(windows.store.part(name), range(numbers[0], numbers[-1] + 1), acting)
+
+
+def _stored(windows: WindowDataset, part: Part) -> dict[str, tuple[int, ...]]:
+    arrays = windows.fields.arrays.items()
+    return {key: shape for key, shape in arrays if windows.stored_name(key) in part.schema.arrays}
+
+
+def _blocks(run: _Run, key: str, shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some of the part's rows at a time, and which of those belong to the acting episodes."""
+    rows, count = _rows(run.acting), max(1, _VALUES_AT_ONCE // int(np.prod(shape)))
+    for first in range(0, run.part.rows, count):
+        if len(own := rows[(first <= rows) & (rows < first + count)]):
+            yield _read(run.part, key, shape, run.acting, slice(first, first + count)), own - first
 
 
 def _actions(
@@ -140,16 +162,19 @@ def _rows(records: list[Record]) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
 
 
-def _read(part: Part, key: str, shape: tuple[int, ...], records: list[Record]) -> np.ndarray:
-    """All of a part's rows as float64 (rows, *shape), checked to be finite in `records`."""
-    stored = part.array(key).rows(0, part.rows).reshape(part.rows, -1)
-    values = np.zeros((part.rows, int(np.prod(shape))))
+def _read(
+    part: Part, key: str, shape: tuple[int, ...], records: list[Record], rows: slice = slice(None)
+) -> np.ndarray:
+    """A part's `rows` as float64 (rows, *shape), checked to be finite in `records`."""
+    first, stop, _ = rows.indices(part.rows)
+    stored = part.array(key).rows(first, stop).reshape(stop - first, -1)
+    values = np.zeros((len(stored), int(np.prod(shape))))
     values[:, : stored.shape[1]] = stored
-    if not np.isfinite(values).all():
-        for record in records:
-            if len(bad := np.argwhere(~np.isfinite(values[record.start :][: record.length]))):
-                raise InputError(
-                    f"{key!r} is NaN or infinite at step {bad[0, 0]} of episode {record.id}. "
-                    "Exclude the episode with `trackpolicy clean`, or drop the key from `inputs`."
-                )
-    return values.reshape(part.rows, *shape)
+    bad = first + np.flatnonzero(~np.isfinite(values).all(axis=1))
+    for record in records if len(bad) else ():
+        for row in bad[(record.start <= bad) & (bad < record.start + record.length)]:
+            raise InputError(
+                f"{key!r} is NaN or infinite at step {row - record.start} of episode {record.id}. "
+                "Exclude the episode with `trackpolicy clean`, or drop the key from `inputs`."
+            )
+    return values.reshape(len(values), *shape)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ import numpy as np
 from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.envelope import STILL, Envelope
 from trackpolicy.datasets.spec.fields import ACTION
-from trackpolicy.datasets.spec.rotations import Rotations
+from trackpolicy.datasets.spec.rotations import Rotations, find_quaternions
 from trackpolicy.datasets.spec.schema import Schema
 
 _EPISODES = 1000  # a larger store is sampled evenly
@@ -20,7 +20,6 @@ _FOLLOWS = 0.5  # RMS of action minus state, over the action's deviation; 1 wher
 _STEP_QUANTILE = 0.99  # of the steps that move, so that one glitch does not set the limit
 _SEAM = 0.5  # radians from ±π
 _GRIPPER = re.compile(r"grip|finger|jaw|claw", re.IGNORECASE)
-_QUATERNION = re.compile(r"quat|(^|[^a-z])q_?[xyzw]$", re.IGNORECASE)
 
 Column = tuple[str, int]  # of an input
 
@@ -75,11 +74,7 @@ class Survey:
 
     def rotations(self) -> Rotations:
         """An angle is one that is seen to wrap. A joint that is not may go on past π."""
-        quaternions: list[list[int]] = []
-        for first in range(self.actions.shape[1] - 3):
-            is_free = not quaternions or first > quaternions[-1][-1]
-            if is_free and self._is_quaternion(own := list(range(first, first + 4))):
-                quaternions.append(own)
+        quaternions = find_quaternions(self.actions, self.names)
         low, high = self.actions.min(axis=0), self.actions.max(axis=0)
         meets_seam = (np.pi - _SEAM < np.minimum(-low, high)) & (np.maximum(-low, high) < 3.1417)
         jumps = (np.abs(self._steps(Rotations())) > 2 * (np.pi - _SEAM)).any(axis=0)
@@ -146,15 +141,6 @@ class Survey:
 
     def _steps(self, rotations: Rotations) -> np.ndarray:
         return np.vstack([rotations.nearest(a[1:], a[:-1]) - a[:-1] for a in self.episodes])
-
-    def _is_quaternion(self, own: Sequence[int]) -> bool:
-        """Unless it is named so, no three of the four may have length 1, as a matrix's row has."""
-        squares = self.actions[:, own] ** 2
-        error = np.abs(squares.sum(axis=1) - 1).max()
-        if all(_QUATERNION.search(self.names[n]) for n in own):
-            return bool(error < 0.01)
-        moves = np.ptp(squares, axis=0).min() > 0 and not {*own} & {*self.switches}
-        return bool(moves and error < 1e-3 and squares.max(axis=0).min() > 10 * error)
 
     def _names(self, key: str, count: int) -> list[str]:
         names = list(self.schema.arrays[key].columns or ())

@@ -10,16 +10,22 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.gather import FoundArray
+from trackpolicy.datasets.loading.inputs import default_inputs, require_one_layout, vectors_of
 from trackpolicy.datasets.loading.known_points import count_points, frame_statistics
+from trackpolicy.datasets.loading.memory import require_memory
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import Split
-from trackpolicy.datasets.loading.statistics import cached_statistics, found_statistics
+from trackpolicy.datasets.loading.statistics import (
+    cached_statistics,
+    found_statistics,
+    require_finite,
+)
 from trackpolicy.datasets.loading.survey import Survey
 from trackpolicy.datasets.loading.windows import WindowDataset, schemas_of
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.augmentation import ImagePoints
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment, FoundPoints
-from trackpolicy.datasets.spec.fields import ACTION, Fields, default_inputs
+from trackpolicy.datasets.spec.fields import ACTION, Fields
 from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.store import EpisodeStore
 
@@ -50,6 +56,7 @@ class TrainingData:
     ) -> None:
         """`resumed` fixes the episodes and statistics, whatever the stores have gained since."""
         self.mix, self.settings = mix, settings
+        self.left_out: dict[str, str] = {}  # reasons by key, where the inputs are the default ones
         for item in mix:
             if not len(item.store):
                 raise InputError(f"The store {item.store.path} has no episodes to train on.")
@@ -61,6 +68,7 @@ class TrainingData:
             kept = ([r for r in item.store.records if r.id not in excluded] for item in mix)
             self.splits = [settings.split.split(records) for records in kept]
             self.spec = self._describe()
+        require_memory(self.spec, settings)
         pairs = list(zip(mix, self.splits, strict=True))
         self.train = [self._windows(item, self._useful(s), s.action_free) for item, s in pairs]
         self.val = [self._windows(item, split.val, ()) for item, split in pairs]
@@ -71,6 +79,11 @@ class TrainingData:
                     "Lower data.horizon, or raise data.pad_after."
                 )
         if not resumed and not settings.video_only:
+            for item, split in pairs:
+                keys = [item.aliases.get(key, key) for key in (ACTION, *self.spec.fields.arrays)]
+                require_one_layout(item.store, [*split.train, *split.val], keys)
+            for windows in self.val:  # the statistics see to the others
+                require_finite(windows)
             self.spec = self._with_actions(self.spec)
             for embodiment, windows in zip(self.spec.embodiments, self.train, strict=True):
                 embodiment.statistics.update(cached_statistics(windows, self.spec.actions))
@@ -93,7 +106,14 @@ class TrainingData:
         settings = self.settings
         schemas = [schemas_of(item.store, item.aliases) for item in self.mix]
         every_schema = [schema for some in schemas for schema in some]
-        inputs = settings.inputs or default_inputs(every_schema)
+        store, aliases = self.mix[0].store, self.mix[0].aliases
+        if not (inputs := settings.inputs):
+            sample = vectors_of(store[0], store.part(store.records[0].part).schema, aliases)
+            verdicts = default_inputs(every_schema, sample)
+            inputs = [key for key, reason in verdicts.items() if not reason]
+            self.left_out = {
+                k: why for k, why in verdicts.items() if why and k not in settings.labels
+            }
         if settings.video_only:
             inputs = [key for key in inputs if any(key in s.cameras for s in every_schema)]
             if not inputs:

@@ -98,7 +98,7 @@ class RigidModel:
     @cached_property
     def _linearized(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which P pixels count, their whitening, and their slopes (P, 3, 3) in x, y and angle."""
-        inside = self.whitening.any(axis=(2, 3))
+        inside = np.asarray(self.whitening.any(axis=(2, 3)))
         y, x = np.indices(inside.shape)[..., None] - len(inside) // 2
         down, right = np.gradient(self.mean, axis=(0, 1))
         slopes = self.whitening @ np.stack([right, down, x * down - y * right], axis=-1)

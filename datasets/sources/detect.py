@@ -24,6 +24,7 @@ READERS = {
     "hdf5": "hdf5.source.HDF5Source",
     "npz": "npz.source.NPZSource",
     "videos": "videos.VideoSource",
+    "pictures": "pictures.PictureSource",
 }
 
 
@@ -55,7 +56,7 @@ def _locate(path: str | Path) -> Path:
     if path is None or not str(path).strip():
         raise InputError("No source is given. Add source=PATH, naming a file or a folder.")
     # Not resolve(): the target of a link in a Hugging Face cache has lost its name.
-    location = Path(os.path.abspath(Path(str(path)).expanduser()))  # noqa: PTH100
+    location = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
     if not os.path.exists(location):  # noqa: PTH110 (Path.exists raises on some names)
         if re.match(r"[A-Za-z][\w+.-]+:/", str(path)):
             raise InputError(

@@ -1,7 +1,9 @@
-"""JPEG and PNG files that a data set holds in its records, tables or arrays."""
+"""JPEG, PNG and TIFF files that a data set holds in its records, tables or arrays."""
 
+import io
 import struct
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,6 +14,14 @@ from trackpolicy.datasets.limits import check_array_size, check_frame_size
 
 JPEG = b"\xff\xd8\xff"
 PNG = b"\x89PNG\r\n\x1a\n"
+_TIFF = (b"II*\x00", b"MM\x00*")
+
+
+def is_measurement(file: bytes) -> bool:
+    """Whether it has more than 8 bits to a value, as a depth map has."""
+    if file.startswith(_TIFF):
+        return _tiff(file, "A TIFF").mode.startswith(("I", "F"))
+    return file.startswith(PNG) and file[24:25] == b"\x10"
 
 
 def is_image_file(content: bytes) -> bool:
@@ -67,6 +77,10 @@ def decode(file: bytes, flags: int, where: str) -> np.ndarray:
 
 def _size(file: bytes, where: str) -> tuple[int, int]:
     """Height and width from the header, refused if absurd."""
+    if file.startswith(_TIFF):
+        width, height = _tiff(file, where).size
+        check_frame_size(height, width, where)
+        return height, width
     if not is_image_file(file):
         raise _damaged(where, "it is neither JPEG nor PNG" if file else "it is empty")
     try:
@@ -78,6 +92,16 @@ def _size(file: bytes, where: str) -> tuple[int, int]:
         raise _damaged(where, "its header cannot be read") from error
     check_frame_size(height, width, where)
     return height, width
+
+
+def _tiff(file: bytes, where: str) -> Any:
+    """Its header."""
+    from PIL import Image
+
+    try:
+        return Image.open(io.BytesIO(file), formats=["TIFF"])
+    except (OSError, Image.DecompressionBombError) as error:
+        raise _damaged(where, "its header cannot be read") from error
 
 
 def _damaged(where: str, cause: str) -> InputError:

@@ -1,7 +1,6 @@
 """The names and shapes of what a window holds, worked out from the stores that feed it."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
@@ -11,17 +10,10 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
 from trackpolicy.datasets.images import Size, as_size
-from trackpolicy.datasets.spec.schema import ArraySchema, Schema
+from trackpolicy.datasets.spec.schema import Schema
 
 ACTION = "action"
 INSTRUCTION = "instruction"
-
-_STATE_WORDS = re.compile(r"state|pos|joint|gripper|proprio|eef|(^|_)ee(_|$)|quat|qvel|tcp")
-_FUTURE_WORDS = re.compile(r"(^|[_./])(next|goal)([_./]|$)")
-_OTHER_WORDS = re.compile(
-    r"act(ion)?s?\b|action|command|target|goal|desired|next|prev|index|time|reward|discount|done"
-    r"|object|environment|keypoint|camera|^states$|(^|[_./])(is|sim|env)_"
-)
 
 
 class Window(TypedDict, total=False):
@@ -85,21 +77,6 @@ class Fields:
             {key: _shape(key, arrays[key]) for key in keys if key not in cameras},
             action_size,
         )
-
-
-def default_inputs(schemas: Sequence[Schema]) -> list[str]:
-    """The cameras that show the present, and the arrays named as the robot's own state."""
-    cameras = [
-        name for s in schemas for name in s.cameras if not _FUTURE_WORDS.search(name.lower())
-    ]
-    state = [key for s in schemas for key, array in s.arrays.items() if _is_state(key, array)]
-    return list(dict.fromkeys(cameras + state))
-
-
-def _is_state(key: str, array: ArraySchema) -> bool:
-    is_vector = array.dtype != "str" and np.dtype(array.dtype).kind == "f" and len(array.shape) < 2
-    name = key.lower()
-    return is_vector and bool(_STATE_WORDS.search(name)) and not _OTHER_WORDS.search(name)
 
 
 def _size(camera: str, stored: list[Size], wanted: Any, auto_size: int) -> Size:

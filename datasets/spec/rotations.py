@@ -1,5 +1,6 @@
 """Dimensions in which different numbers mean the same: angles, and quaternions of either sign."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ import numpy as np
 from trackpolicy.datasets.spec.arrays import Array, library, like, where
 
 _ROWS, _COLUMNS = np.triu_indices(4, 1)
+_QUATERNION = re.compile(r"quat|(^|[^a-z])q_?[xyzw]$", re.IGNORECASE)
 _SQUARINGS = 5  # of q qᵀ, after which only its main direction is left
 
 
@@ -84,6 +86,21 @@ class Rotations:
         for own in self.quaternions:
             together[np.ix_(own, own)] = 1
         return values @ like(values, together)
+
+
+def find_quaternions(values: np.ndarray, names: Sequence[str]) -> list[list[int]]:
+    """In (T, D). Unless four are named so, no three may have length 1, as a matrix's row has."""
+    found: list[list[int]] = []
+    for first in range(values.shape[1] - 3):
+        squares = values[:, first : first + 4] ** 2
+        error = np.abs(squares.sum(axis=1) - 1).max()
+        if error > 0.01 or (found and first <= found[-1][-1]):
+            continue
+        varies = all(len(np.unique(column)) > 2 for column in squares.T)
+        is_plain = varies and error < 1e-3 and squares.max(axis=0).min() > 10 * error
+        if is_plain or all(map(_QUATERNION.search, names[first : first + 4])):
+            found.append(list(range(first, first + 4)))
+    return found
 
 
 def _main_axis(matrices: Array) -> Array:

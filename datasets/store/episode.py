@@ -54,7 +54,7 @@ class Episode(Recording):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return copy.deepcopy(self._part.metadata(self.id))
+        return copy.deepcopy(self._part.as_written(self._record.start)[1])
 
     @property
     def timestamps(self) -> np.ndarray | None:
@@ -122,7 +122,7 @@ class Episode(Recording):
     def verify(self) -> None:
         """Raise InputError unless the frames, arrays and tracks are what was written."""
         record, schema = self._record, self._part.schema
-        digest = Digest(schema, self.instruction, self.fps, self.split, self.metadata)
+        digest = Digest(schema, self.instruction, self.fps, *self._part.as_written(record.start))
         digest.add_arrays([self.array(key) for key in self.keys])
         digest.add_arrays([self._part.timestamps.rows(*self._rows)] if schema.timestamps else [])
         for name in schema.known_tracks:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from trackpolicy.common.checks import MALFORMED, all_typed, count, typed
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.formats import as_record
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.limits import MAX_STEPS
 from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.datasets.store import layout
@@ -23,6 +24,7 @@ from trackpolicy.datasets.store.metadata import attributes_of, read_attributes
 log = logging.getLogger(__name__)
 
 STORED, SKIPPED, FAILED = "stored", "skipped", "failed"
+FORGOTTEN = "left the source"  # the reason of a skip that no account mentions
 
 
 class Record(NamedTuple):
@@ -121,7 +123,7 @@ class Index:
                 "schemas": [as_record(schema) for schema in self.schemas],
                 "parts": self.parts,
             }
-            layout.publish_group(root / "index", attributes)
+            layout.publish_group(root / "index", attributes | {"digest": stable_hash(attributes)})
             self.is_saved = True
 
     @classmethod
@@ -130,6 +132,8 @@ class Index:
             return cls()
         try:
             saved = read_attributes(root / "index")
+            if "digest" in saved and saved.pop("digest") != stable_hash(saved):
+                raise ValueError("it has changed")
             records = [Record._make(row) for row in typed("episodes", saved["episodes"], list)]
             check_records(records)
             schemas = [Schema.from_json(schema) for schema in saved["schemas"]]

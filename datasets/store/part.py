@@ -57,13 +57,15 @@ class Part:
     def timestamps(self) -> layout.ArrayFile:
         return layout.ArrayFile(self.path / "timestamps", "float64")
 
-    def metadata(self, episode_id: str) -> dict[str, Any]:
-        if episode_id not in self._metadata:
-            raise layout.damaged(self.path, f"it does not hold episode {episode_id}")
-        return self._metadata[episode_id]
+    def as_written(self, start: int) -> tuple[str | None, dict[str, Any]]:
+        """The split and the metadata of the episode at this row, whatever it is called by now."""
+        if start not in self._written:
+            raise layout.damaged(self.path, f"it holds no episode at row {start}")
+        return self._written[start]
 
     @cached_property
-    def _metadata(self) -> dict[str, dict[str, Any]]:
+    def _written(self) -> dict[int, tuple[str | None, dict[str, Any]]]:
         with attributes_of(self.path) as attributes:
-            all_typed("an episode's metadata", attributes["metadata"].values(), dict)
-            return attributes["metadata"]
+            metadata = attributes["metadata"]
+            all_typed("an episode's metadata", metadata.values(), dict)
+            return {r["start"]: (r["split"], metadata[r["id"]]) for r in attributes["records"]}

@@ -1,5 +1,6 @@
 """Building parts out of a source's episodes."""
 
+import hashlib
 import itertools
 import json
 from collections.abc import Iterable
@@ -22,6 +23,7 @@ from trackpolicy.datasets.store.digest import Digest
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.index import Record, check_records
 from trackpolicy.datasets.store.track_sets import EpisodeTracks, write_track_set
+from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.tracks import Segment, inside
 
 
@@ -117,13 +119,14 @@ class PartDraft:
 class PartBuilder:
     """Sorts episodes into one draft for each schema, under `folder`."""
 
-    def __init__(self, folder: Path, encoder: FrameEncoder) -> None:
+    def __init__(self, folder: Path, encoder: FrameEncoder, twins: Twins) -> None:
+        self._twins = twins
         self.drafts: list[PartDraft] = []
         self._folder = folder
         self._encoder = encoder
 
-    def add(self, record: Record, episode: SourceEpisode) -> bool:
-        """Add the episode, unless it equals the copy that `record` points to. True if added.
+    def add(self, record: Record, episode: SourceEpisode) -> Record | None:
+        """Add the episode, or return `record` pointed at a copy that the store has already.
 
         An error leaves the drafts as they were.
         """
@@ -145,14 +148,21 @@ class PartBuilder:
         digest.add_arrays([] if episode.timestamps is None else [episode.timestamps])
         for name in schema.known_tracks:
             digest.add_tracks(episode.tracks[name])
+        frames = hashlib.sha256()
+
+        def hashed(frame: bytes) -> bytes:
+            frames.update(frame if self._twins else b"")
+            return digest.add_frame(frame)
+
         try:
             for name, writer in draft.frames.items():
-                writer.extend(map(digest.add_frame, streams[name][1]))
+                writer.extend(map(hashed, streams[name][1]))
                 _require_length(f"Camera {name!r}", len(writer) - draft.rows, episode.length)
-            if digest.text() == record.digest:
-                return False
+            is_same = digest.text() == record.digest
+            if copy := record if is_same else self._twins.find(episode, schema, frames.digest()):
+                return candidate._replace(part=copy.part, start=copy.start, digest=copy.digest)
             draft.accept(candidate._replace(digest=digest.text()), episode)
-            return True
+            return None
         finally:
             draft.drop_unaccepted_frames()
 

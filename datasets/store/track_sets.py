@@ -52,7 +52,11 @@ def attempt_folder(part: Path, name: str, attempt: int) -> Path:
     return part / "tracks" / (escape(name) + (f"@{attempt}" if attempt else ""))
 
 
-def write_track_set(path: Path, episodes: Iterable[tuple[int, EpisodeTracks]]) -> None:
+def write_track_set(
+    path: Path,
+    episodes: Iterable[tuple[int, EpisodeTracks]],
+    settings: dict[str, Any] | None = None,
+) -> None:
     """Write the tracks of `episodes`, each given with its first row in the part."""
     outcomes = {}
     tables: dict[str, list[SegmentRow]] = {}
@@ -84,7 +88,8 @@ def write_track_set(path: Path, episodes: Iterable[tuple[int, EpisodeTracks]]) -
         layout.write_array(folder / "segments", np.array(table, np.int64))
         layout.write_group(folder, {"segment_fields": SegmentRow._fields})
     cameras = {camera: len(table) for camera, table in tables.items()}
-    layout.write_group(path, {"episodes": outcomes, "cameras": cameras, "groups": list(groups)})
+    attributes = {"episodes": outcomes, "cameras": cameras, "groups": list(groups)}
+    layout.write_group(path, attributes | ({"settings": settings} if settings else {}))
 
 
 def _ends(table: list[SegmentRow]) -> tuple[int, int]:

@@ -1,17 +1,13 @@
 """Writing to a store. Any number of processes may do so at once, with no lock."""
 
-import os
 import shutil
-import socket
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from trackpolicy.common.drafts import is_abandoned, owner_mark
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import commit_folder
 from trackpolicy.common.formats import differences
@@ -26,10 +22,14 @@ from trackpolicy.datasets.store.format import (
 )
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.metadata import read_attributes
+from trackpolicy.datasets.store.part import Part
 from trackpolicy.datasets.store.part_writer import PartDraft, part_name
-from trackpolicy.datasets.store.track_sets import EpisodeTracks, attempt_folder, write_track_set
-
-_ABANDONED_AFTER_SECONDS = 24 * 3600
+from trackpolicy.datasets.store.track_sets import (
+    EpisodeTracks,
+    PartTracks,
+    attempt_folder,
+    write_track_set,
+)
 
 
 class StoreWriter:
@@ -62,9 +62,13 @@ class StoreWriter:
             )
         return recorded["source"]
 
-    def fix_track_settings(self, name: str, settings: dict[str, Any]) -> None:
-        """Record a track set's settings, or check them against the record."""
+    def fix_track_settings(
+        self, name: str, settings: dict[str, Any], parts: Iterable[str] = ()
+    ) -> None:
+        """Record a track set's settings, or check them against the record or its tracks."""
         group = self.path / "track_sets" / escape(name)
+        if not group.exists() and (made := self._settings_in(parts, name)):
+            self._commit_group(group, made)
         self._commit_group(group, settings)
         if changes := differences(upgrade(read_attributes(group)), settings):
             raise InputError(
@@ -88,8 +92,7 @@ class StoreWriter:
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """A private folder on the store's file system, removed afterwards."""
-        owner = f"draft+{socket.gethostname()}+{os.getpid()}+"
-        folder = Path(tempfile.mkdtemp(prefix=owner, dir=self.path / "staging"))
+        folder = Path(tempfile.mkdtemp(prefix=f"draft{owner_mark()}", dir=self.path / "staging"))
         try:
             yield folder
         finally:
@@ -111,14 +114,29 @@ class StoreWriter:
         """Add tracks to a part. `episodes` go by their first row in it."""
         target = attempt_folder(self.path / "parts" / part, name, attempt)
         with self.draft() as draft:
-            write_track_set(draft / "tracks", episodes)
+            settings = read_attributes(self.path / "track_sets" / escape(name))
+            write_track_set(draft / "tracks", episodes, settings)
             commit_folder(draft / "tracks", target)
 
     def remove_abandoned_drafts(self) -> None:
         for draft in (self.path / "staging").glob("draft+*"):
             with suppress(FileNotFoundError):  # its owner has just finished
-                if _is_abandoned(draft):
+                if is_abandoned(draft):
                     shutil.rmtree(draft, ignore_errors=True)
+
+    def _settings_in(self, parts: Iterable[str], name: str) -> dict[str, Any] | None:
+        """Those of tracks whose record has been deleted."""
+        for part in (self.path / "parts" / each for each in parts):
+            tracks = PartTracks(part, name)
+            if tracks.metrics and name not in Part.open(part).schema.known_tracks:
+                made = read_attributes(tracks.folder(min(tracks.metrics))).get("settings")
+                if not made:
+                    raise InputError(
+                        f"{part} still has tracks named {name!r}, of unknown settings. Give "
+                        f"tracks.name=NEW_NAME, or delete parts/*/tracks/{escape(name)} too."
+                    )
+                return made
+        return None
 
     def _commit_group(self, group: Path, attributes: dict[str, Any]) -> None:
         """The first writer's attributes stay."""
@@ -127,18 +145,3 @@ class StoreWriter:
         with self.draft() as draft:
             layout.write_group(draft / "group", attributes)
             commit_folder(draft / "group", group)
-
-
-def _is_abandoned(draft: Path) -> bool:
-    _, host, pid, _ = draft.name.split("+")
-    if host != socket.gethostname():
-        last_write = max(path.stat().st_mtime for path in [draft, *draft.rglob("*")])
-        return time.time() - last_write > _ABANDONED_AFTER_SECONDS
-    try:
-        os.kill(int(pid), 0)  # signal 0 only asks whether the process exists
-        # A killed rank stays a zombie until it is reaped, which in a container may be never.
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except (ProcessLookupError, psutil.NoSuchProcess):
-        return True
-    except (PermissionError, psutil.AccessDenied):
-        return False

@@ -44,6 +44,7 @@ class VideoInfo:
     mirrored: bool
     hidden_frames: int  # coded but never shown, as after trimming without re-encoding
     truncated: bool  # then `times` lists only the frames before the cut
+    hdr: bool = False
 
     def __len__(self) -> int:
         return len(self.times)
@@ -149,6 +150,7 @@ def _describe(path: Path, container: Any, stream: Any) -> VideoInfo:
         mirrored=mirrored,
         hidden_frames=hidden_frames,
         truncated=packets.truncated,
+        hdr=stream.codec_context.color_trc in (16, 18),  # PQ and HLG
     )
 
 

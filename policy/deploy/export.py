@@ -4,6 +4,7 @@ Its text encoder goes in `language/`, its track predictor in `predictor/` and th
 points in `points.npz`, so that loading it needs nothing else.
 """
 
+import hashlib
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -17,6 +18,7 @@ from torch import Tensor
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.formats import check_version
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.points.models import PointModel, load_models, save_models
 from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
 from trackpolicy.datasets.spec.envelope import Envelope
@@ -68,6 +70,11 @@ def first_network(spec: dict[str, Any]) -> str:
 def write_export(folder: Path, export: Export) -> None:
     """A policy's auxiliary track heads stay behind."""
     network, spec = export.network, export.network.spec
+    if not all(weight.isfinite().all() for weight in network.state_dict().values()):
+        raise InputError(
+            f"The weights are NaN or infinite, so {folder} was not written. Train again with a "
+            "lower optimizer.lr, in a new run_dir."
+        )
     if export.text:
         export.text.save(folder / "language")
     if export.predictor:
@@ -77,7 +84,7 @@ def write_export(folder: Path, export: Export) -> None:
     weights = {name: w.detach().cpu().contiguous() for name, w in _own_weights(network).items()}
     with atomic_file(folder / "model.safetensors") as draft:
         draft.write_bytes(save(weights))
-    config = {
+    config: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         **export.acting,
         "envelopes": [each and asdict(each) for each in export.envelopes],
@@ -86,7 +93,10 @@ def write_export(folder: Path, export: Export) -> None:
         "guided": export.predictor is not None,
         "data": asdict(replace(spec, track_horizon=0) if spec.has_actions else spec),
     }
-    write_json(folder / "config.json", config)
+    parts = [folder / "model.safetensors", *([folder / "points.npz"] if export.points else [])]
+    parts += sorted(folder.glob("language/*")) if export.text else []
+    config["files"] = {part.relative_to(folder).as_posix(): _sha256(part) for part in parts}
+    write_json(folder / "config.json", config | {"digest": stable_hash(config)})
 
 
 def read_export(folder: Path, allowed: Collection[str]) -> Export:
@@ -158,7 +168,17 @@ def _read_config(folder: Path, allowed: Collection[str]) -> dict[str, Any]:
         ) from error
     check_version(f"The policy {folder}", version, FORMAT_VERSION)
     require_allowed(folder, config, allowed)
+    if "digest" in config and config.pop("digest") != stable_hash(config):
+        raise _damaged(folder, "config.json has changed; if you edited it, remove its `digest`")
+    for name, digest in config.get("files", {}).items():
+        if not (folder / name).is_file() or _sha256(folder / name) != digest:
+            raise _damaged(folder, f"{name} is not as it was written")
     return config
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _own_weights(network: Network) -> dict[str, Tensor]:

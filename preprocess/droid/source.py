@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import islice
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, Source
 from trackpolicy.datasets.sources.mapping.spec import parse_mapping
 from trackpolicy.datasets.tracks import Segment, Tracks
 from trackpolicy.preprocess.droid import names
+from trackpolicy.preprocess.droid.annotations import Annotations
 from trackpolicy.preprocess.droid.calibration import Calibration, Found
 from trackpolicy.preprocess.droid.options import Options
 from trackpolicy.preprocess.droid.published import EXTERIOR_CAMERAS, NO_CALIBRATION
@@ -45,13 +46,16 @@ class DroidSource(Source):
         path: str | Path,
         calibration: str | Path | None = None,
         cameras: Any = EXTERIOR_CAMERAS[:1],
+        keep_ranges: str | Path | None = None,
+        instructions: str | Path | None = None,
         **options: Any,
     ) -> None:
+        self._annotations = Annotations(keep_ranges, instructions)
         self._options = Options.parse(options)
         rules = parse_mapping({"cameras": cameras}).cameras
         kept = EXTERIOR_CAMERAS if rules is None else [rule.key for rule in rules.values()]
         self._cameras = [camera for camera in EXTERIOR_CAMERAS if camera in kept]
-        self._rlds = open_source(path, "rlds")
+        self.source = open_source(path, "rlds")
         self._calibration = None
         if calibration is not None:
             folder = Path(str(calibration)).expanduser()
@@ -66,17 +70,22 @@ class DroidSource(Source):
                 "cameras are tracked with uniform queries."
             )
         files = self._calibration and self._calibration.stamp()
-        inputs = stable_hash(files, asdict(self._options), self._cameras)
-        return [ref._replace(stamp=ref.stamp + inputs) for ref in self._rlds.episodes()]
+        inputs = (
+            stable_hash(files, asdict(self._options), self._cameras) + self._annotations.stamp()
+        )
+        return [ref._replace(stamp=ref.stamp + inputs) for ref in self.source.episodes()]
 
     def load(self, episode_id: str) -> SourceEpisode:
-        episode = self._rlds.load(episode_id)
+        episode = self.source.load(episode_id)
         path = episode.metadata.get("file_path") or episode.metadata.get("recording_folderpath")
         recording = names.from_path(str(path))
         uuid = self._calibration.identify(recording) if self._calibration and recording else None
         _describe(episode, recording, uuid)
         if (wanted := self._options.outcome) and (not recording or recording.outcome != wanted):
             raise SkipEpisode(f"not a {wanted}", str(path))
+        if texts := self._annotations.instructions(recording):
+            episode.instruction, episode.metadata["instructions"] = texts[0], texts
+        episode = _at_steps(episode, self._annotations.steps(episode))
         self._check_length(episode.length, minimum_only=self._options.start_when_visible)
         if found := self._calibrated(recording, uuid, str(path)):
             episode.metadata["calibration"] = {
@@ -133,7 +142,10 @@ class DroidSource(Source):
             camera: [Segment.whole(Tracks(tracks.xy[start:], tracks.visible[start:]), "gripper")]
             for camera, tracks in projected.items()
         }
-        return replace(_from_step(episode, start), tracks={"gripper": segments})
+        episode.metadata |= {"first_step": start} if start else {}
+        return replace(
+            _at_steps(episode, np.arange(start, episode.length)), tracks={"gripper": segments}
+        )
 
     def _start(self, projected: dict[str, Tracks]) -> int:
         least = self._options.min_visible
@@ -165,17 +177,16 @@ def _describe(episode: SourceEpisode, recording: names.Recording | None, uuid: s
     episode.metadata["instructions"] = [text for one in texts if (text := str(one).strip())]
 
 
-def _from_step(episode: SourceEpisode, start: int) -> SourceEpisode:
-    if not start:
+def _at_steps(episode: SourceEpisode, steps: np.ndarray) -> SourceEpisode:
+    if len(steps) == episode.length:
         return episode
 
     def frames(camera: Camera) -> Iterator[np.ndarray | bytes]:
-        return islice(camera.read(), start, None)
+        return compress(camera.read(), np.isin(np.arange(episode.length), steps))
 
     return replace(
         episode,
-        length=episode.length - start,
+        length=len(steps),
         cameras={name: Camera(partial(frames, one)) for name, one in episode.cameras.items()},
-        arrays={key: values[start:] for key, values in episode.arrays.items()},
-        metadata=episode.metadata | {"first_step": start},
+        arrays={key: values[steps] for key, values in episode.arrays.items()},
     )

@@ -70,7 +70,7 @@ def test_a_new_option_of_a_head_does_likewise(monkeypatch):
 
 def test_a_resumed_run_keeps_its_inputs_when_the_default_ones_change(monkeypatch):
     default = "trackpolicy.datasets.loading.training_data.default_inputs"
-    monkeypatch.setattr(default, lambda schemas: ["agent_pos", "image"])
+    monkeypatch.setattr(default, lambda *_: {"agent_pos": "", "image": ""})
 
     runs = resumed(), train(configure(*RUN, "run_dir=new"))
 

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import av
 import gymnasium
@@ -48,7 +49,7 @@ class Hill(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.seed, self.rewards = seed, [0.0] * seed + [seed / 10, 0.0]
-        return {"agent_pos": np.zeros(2)}, {}
+        return {"agent_pos": np.full(2, seed)}, {}
 
     def step(self, action):
         reward = self.rewards.pop(0)  # fails if stepped after the end
@@ -110,7 +111,17 @@ def test_wilson_interval_matches_scipy(successes):
 
 
 def test_mean_interval_matches_scipy():
-    values = [0.2, 0.9, 0.4, 1.0]
+    values = [0.2, 0.9, 0.4, 1.5]
     expected = stats.ttest_1samp(values, 0).confidence_interval()
     assert mean_interval(values) == pytest.approx(list(expected))
     assert mean_interval([0.5]) is None
+
+
+def test_an_environment_that_ignores_its_seed_is_refused():
+    class Deaf(DemoScene):
+        def reset(self, seed=None):
+            return super().reset(seed=0)
+
+    still = SimpleNamespace(inputs=["agent_pos"], reset=list, act=lambda seen: seen["agent_pos"])
+    with pytest.raises(InputError, match="ignores reset"):
+        evaluate(still, Deaf, episodes=2)

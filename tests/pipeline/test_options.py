@@ -46,7 +46,7 @@ def run(tmp_path_factory):
         batches, now = list(probe.seen), probe.seen[0].obs["image"][:, -1].numpy()
         return SimpleNamespace(
             folder=result.run_dir,
-            network=policy._network,
+            network=policy.network,
             batches=batches,
             batch=batches[0],
             now=read_indices(now),

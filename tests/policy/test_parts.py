@@ -292,7 +292,7 @@ def test_a_guided_policy_reads_a_predictor_that_it_leaves_unchanged(demo, predic
 def test_a_guide_asks_about_an_input_where_it_lies_in_the_frame(demo, predictor, tmp_path):
     words = ("+data.image_points.agent_pos.camera=image", "policy.guide_grid=0", "encoder=none")
     policy, asked = load_policy(fit(demo, tmp_path, *words, *guided(predictor))), []
-    (inner,) = policy._network.guides
+    (inner,) = policy.network.guides
     predict = inner._predict
     inner._predict = lambda *given: asked.append(given[1]) or predict(*given)
     seen = history(agent_pos=np.array([[[0.0, 0.0], [40.0, 19.0]]]))

@@ -12,7 +12,6 @@ from support.frames import painted_frames, read_indices
 from support.stores import MemorySource, camera, contents, counting_episode, prepare
 from support.trackers import drifting
 from trackpolicy.datasets.errors import InputError, SkipEpisode
-from trackpolicy.datasets.exclusions import read_exclusions
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.writer import StoreWriter
@@ -231,6 +230,5 @@ def test_a_reader_whose_ids_are_numbers_is_refused_before_a_store_is_made(tmp_pa
 
 
 def test_an_exclusion_needs_no_text_for_a_reason(tmp_path):
-    (tmp_path / "data.excluded.json").write_text('{"e0": null, "e1": true}')
-    prepare(source_of(3), tmp_path / "store", dropped=read_exclusions(tmp_path / "data"))
+    prepare(source_of(3), tmp_path / "store", dropped={"e0": None, "e1": True})
     assert firsts(tmp_path / "store") == [20]

@@ -1,5 +1,7 @@
 """Sources held in memory, and stores made from them."""
 
+import json
+
 import numpy as np
 
 from support.frames import painted_frames
@@ -53,6 +55,9 @@ def counting_episode(length, first=0, size=(24, 48), **fields):
 def prepare(source, path, tracker=None, name="set", location="memory", encoder=None, **options):
     """Run the preparation in this process, and return it for its manifest."""
     ingester = source and Ingester(source, encoder or FrameEncoder(), location)
+    if reasons := options.pop("dropped", None):
+        options["dropped"] = path.with_name(f"{path.name}.dropped.json")
+        options["dropped"].write_text(json.dumps(reasons))
     preparation = Preparation(path, ingester, tracker, name if tracker else None, **options)
     preparation.run()
     return preparation

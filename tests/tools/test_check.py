@@ -287,7 +287,14 @@ def test_pusht_has_no_error(real_data):
 
 
 @pytest.mark.parametrize(
-    "name", ["hdf5/mbodied", "lerobot/v3-fractal", "lerobot/v3-bridge", "lerobot/v3-multi", "video"]
+    ("name", "kind"),
+    [("hdf5/mbodied", "column_mismatch"), ("lerobot/v3-fractal", "quaternion_sign")],
 )
+def test_real_faults_are_found(real_data, name, kind):
+    """Two files of different robots, and a state whose quaternion turns into its negative."""
+    assert [finding[0] for finding in found(real_data / name)] == [kind]
+
+
+@pytest.mark.parametrize("name", ["lerobot/v3-bridge", "lerobot/v3-multi", "video"])
 def test_sound_real_data_has_no_findings(real_data, name):
     assert found(real_data / name) == []

@@ -12,7 +12,6 @@ from support.commands import TRACKPOLICY, finish, start
 from support.stores import ingest
 from support.takes import CAMERA, take, write_takes
 from trackpolicy.cli import main
-from trackpolicy.datasets.exclusions import read_exclusions
 from trackpolicy.datasets.sources import open_source
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.tools.check import check
@@ -48,7 +47,7 @@ def prepared(source, *overrides):
 def test_ingest_honours_the_list_and_its_undoing(source):
     before = files(source)
     assert command(source, "--drop-finding", "black_video", "--drop", "2") == 0
-    assert read_exclusions(source) == {"e1.h5": "black_video", "e2.h5": "dropped by hand"}
+    assert Exclusions(source).read() == {"e1.h5": "black_video", "e2.h5": "dropped by hand"}
     assert prepared(source) == ["e0.h5", "e3.h5"] and files(source) == before
     assert [finding.kind for finding in check(source)] == ["duplicate_episode"]
     assert command(source, "--restore", "2") == 0
@@ -67,7 +66,7 @@ def test_a_store_hides_what_was_dropped(source, tmp_path, capsys):
 
 def test_one_copy_of_a_duplicate_always_stays(source):
     assert clean(source, findings=["duplicate_episode"], dry_run=True).keys() == {"e3.h5"}
-    assert read_exclusions(source) == {}
+    assert Exclusions(source).read() == {}
     assert clean(source, drop=["e0.h5"], findings=["duplicate_episode"]).keys() == {"e0.h5"}
 
 
@@ -75,7 +74,7 @@ def test_a_list_from_a_file_into_a_file(source, tmp_path):
     (tmp_path / "ids.txt").write_text("# shaky\ne0.h5\n\ne2.h5\n")
     elsewhere = tmp_path / "mine.json"
     assert command(source, "--drop-file", tmp_path / "ids.txt", "--exclusions", elsewhere) == 0
-    assert read_exclusions(source) == {}
+    assert Exclusions(source).read() == {}
     assert prepared(source, f"exclude={elsewhere}") == ["e1.h5", "e3.h5"]
 
 
@@ -103,7 +102,7 @@ def test_trash_moves_files_and_restore_brings_them_back(source):
     assert files(source).keys() == {"e0.h5"}
     assert before.items() <= (files(source) | files(Path(f"{source}.trash"))).items()
     assert command(source, "--restore") == 0
-    assert files(source) == before and read_exclusions(source) == {}
+    assert files(source) == before and Exclusions(source).read() == {}
 
 
 def test_a_trashed_episode_leaves_a_store_that_had_it(source):
@@ -142,7 +141,7 @@ def test_a_review_previews_and_can_go_back(source, monkeypatch, capsys):
 
     monkeypatch.setattr("builtins.input", answer)
     assert review(Recordings(source), Exclusions(source)) == ["e1.h5"]
-    assert read_exclusions(source) == {"e1.h5": "black_video"}
+    assert Exclusions(source).read() == {"e1.h5": "black_video"}
     assert np.median(sheets[0]) > 40 and np.median(sheets[1]) == 0 and sheets[4] is True
 
 
@@ -154,7 +153,7 @@ def test_the_command_asks_at_a_terminal(source):
     os.close(keyboard)
     os.close(terminal)
     assert "[1/2] e1.h5" in shown and "The picture is black" in shown
-    assert read_exclusions(source) == {"e3.h5": "duplicate_episode"}
+    assert Exclusions(source).read() == {"e3.h5": "duplicate_episode"}
 
 
 def test_a_picture_as_text_has_two_pixels_a_character():

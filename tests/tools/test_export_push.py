@@ -100,3 +100,10 @@ def test_a_missing_client_names_the_extra(store, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(InputError, match=r"pip install '\.\[hub\]'"):
         export(store, "hf", tmp_path / "out", push=REPOSITORY)
+
+
+def test_more_files_than_the_hub_takes_are_refused_before_the_work(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("trackpolicy.tools.export.run._MOST_FILES", 1)
+    with pytest.raises(InputError, match="10,000 files"):
+        export(store, "npz", tmp_path / "out", push=REPOSITORY)
+    assert not (tmp_path / "out").exists()

@@ -8,8 +8,9 @@ from typing import IO
 
 import numpy as np
 
+from trackpolicy.datasets.sources.motion import full_turns
 from trackpolicy.tools.check.findings import WARNING, Finding, at_steps
-from trackpolicy.tools.check.signals import ACTION, Signals, full_turns
+from trackpolicy.tools.check.signals import ACTION, Signals
 
 _SAMPLE_STEPS = 500_000  # that the norms are taken from, in whole episodes spread over the data
 _FEWEST_STEPS = 16

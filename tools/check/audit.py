@@ -17,6 +17,7 @@ from trackpolicy.tools.check.contents import Contents
 from trackpolicy.tools.check.duplicates import Duplicates
 from trackpolicy.tools.check.findings import KINDS, Finding, known_kinds
 from trackpolicy.tools.check.integrity import StoreIntegrity, damaged, failure
+from trackpolicy.tools.check.meaning import Meaning
 from trackpolicy.tools.check.signals import Signals, idle_start
 from trackpolicy.tools.check.timing import clock_faults, miscounts
 from trackpolicy.tools.check.tracks import track_faults
@@ -65,6 +66,7 @@ class _Audit:
         self._integrity = None if data.store is None else StoreIntegrity(data.store)
         self._actions, self._constants = Actions(spool), ConstantColumns()
         self._contents, self._duplicates = Contents(), Duplicates()
+        self._meaning = Meaning()
 
     def episode(self, episode: Recording | Unreadable) -> Iterator[Finding]:
         if isinstance(episode, Unreadable):
@@ -105,7 +107,9 @@ class _Audit:
         self._constants.add(signals)
         self._contents.add(episode, shapes)
         self._duplicates.add(signals, footage)
+        self._meaning.add(signals, footage)
 
     def whole(self) -> Iterator[Finding]:
         for detector in (self._actions, self._constants, self._contents, self._duplicates):
             yield from detector.findings()
+        yield from self._meaning.findings()

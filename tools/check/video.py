@@ -29,13 +29,15 @@ class Footage:
     still: np.ndarray  # bool (T,): no different from those before, but for what a codec does
     digest: bytes
     glimpses: np.ndarray  # uint8 (3, 8, 8, 3): the first, middle and last frame
+    opening: float  # mean levels by which the second frame differs from the first
+    usual: float  # the most by which any of the next few differs from the one before
 
 
 def watch(episode: Recording, camera: str) -> Footage:
     steps = len(episode)
     black, repeats, still, faint = np.zeros((4, steps), bool)
     digest, glimpses = hashlib.blake2b(digest_size=16), []
-    previous = None
+    previous, changes = None, []
     for step, frame in enumerate(episode.stream(camera)):
         factor = math.ceil(max(frame.shape) / _THUMBNAIL_SIDE)
         small = resize(frame, (max(1, frame.shape[0] // factor), max(1, frame.shape[1] // factor)))
@@ -46,6 +48,7 @@ def watch(episode: Recording, camera: str) -> Footage:
             anchor = origin = small
         else:
             repeats[step] = np.array_equal(small, previous)
+            changes += [cv2.absdiff(small, previous).mean()] if step < 8 else []
             change = cv2.absdiff(small, anchor)
             still[step] = change.max() <= _SAME_PEAK and change.mean() <= _SAME_MEAN
             faint[step] = cv2.absdiff(small, origin).max() <= _KEYFRAME_PEAK
@@ -54,7 +57,8 @@ def watch(episode: Recording, camera: str) -> Footage:
         digest.update(small.data)
         glimpses += [resize(small, (8, 8)) for at in (0, steps // 2, steps - 1) if at == step]
     still[1:-1] |= faint[1:-1] & still[:-2] & still[2:]  # a keyframe is no movement
-    return Footage(black, repeats, still, digest.digest(), np.array(glimpses))
+    opening, usual = max(changes[:1], default=0.0), max(changes[1:], default=np.inf)
+    return Footage(black, repeats, still, digest.digest(), np.array(glimpses), opening, usual)
 
 
 def video_faults(

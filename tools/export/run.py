@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _TABLES = {"lerobot": lerobot, "hf": hf, "replay-buffer": replay_buffer}
 _FORMATS = [*_TABLES, "npz"]
+_MOST_FILES = 9_990  # beside the card and the notes
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,12 @@ def export(
 
     selection = Selection(_names(keys), _names(without) or (), _names(tracks))
     found = survey(data, selection)
-    recordings = readable(data, found.ids, "Exporting")
+    if repository and format == "npz" and len(found.ids) > _MOST_FILES:
+        raise InputError(
+            f"The Hub takes at most 10,000 files in a folder, and there are {len(found.ids):,} "
+            "episodes. Push it with --format hf or lerobot."
+        )
+    recordings = readable(data, found.ids, "Exporting", verify=True)
     with output_folder(folder, overwrite) as draft:
         with closing(recordings), closing(NotesWriter(draft, fps)) as notes:
             if format == "npz":

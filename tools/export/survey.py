@@ -13,10 +13,11 @@ from tqdm import tqdm
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
 from trackpolicy.datasets.images import Size
+from trackpolicy.datasets.loading.inputs import state_keys
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.track_columns import slots_needed, to_columns, track_key
-from trackpolicy.datasets.spec.fields import default_inputs
-from trackpolicy.datasets.spec.schema import ArraySchema, Schema
+from trackpolicy.datasets.spec.schema import ArraySchema
+from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.tables import Plan
 from trackpolicy.tools.keys import selects
@@ -95,7 +96,7 @@ class Survey:
         if wanted is not None:
             return list(wanted)
         named: list[str] = [key for key in ("observation.state", "state") if key in numeric]
-        return named[:1] or default_inputs([Schema({}, self.arrays, False, [])])
+        return named[:1] or state_keys(self.arrays)
 
     def add(self, recording: Recording, selection: Selection) -> None:
         cameras = {name: recording.frame_size(name) for name in selection.of(recording.cameras)}
@@ -156,12 +157,17 @@ def survey(data: Recordings, selection: Selection) -> Survey:
     return found
 
 
-def readable(data: Recordings, ids: Sequence[str], label: str) -> Generator[Recording, None, None]:
+def readable(
+    data: Recordings, ids: Sequence[str], label: str, verify: bool = False
+) -> Generator[Recording, None, None]:
     """An export never leaves an episode out by itself."""
     with tqdm(data.read(ids), label, len(ids), leave=False, unit="episode", disable=None) as bar:
         for recording in bar:
             if isinstance(recording, Unreadable):
                 raise _unexportable(recording.id, recording.message)
+            if verify and isinstance(recording, Episode):
+                with blamed_on(recording.id):
+                    recording.verify()
             yield recording
 
 

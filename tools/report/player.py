@@ -17,9 +17,9 @@ import simplejpeg
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.drawing import PALETTE, draw_text, legible_height
 from trackpolicy.datasets.images import Size, resize, resize_points
+from trackpolicy.datasets.loading.inputs import state_keys
 from trackpolicy.datasets.recording import Recording
-from trackpolicy.datasets.spec.fields import default_inputs
-from trackpolicy.datasets.spec.schema import ArraySchema, Schema
+from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.datasets.tracks import inside
 from trackpolicy.datasets.video import write_video
 from trackpolicy.tools.report.overview import column_names
@@ -193,7 +193,7 @@ def _plots(recording: Recording) -> list[dict[str, Any]]:
             if values.dtype.kind in "biuf" and values.size and (values.ndim < 3 or key == "action"):
                 arrays[key] = values.reshape(len(values), -1)
     kinds = {key: ArraySchema(a.dtype.name, a.shape[1:], None) for key, a in arrays.items()}
-    keys = ["action"] * ("action" in arrays) + default_inputs([Schema({}, kinds, False, [])])
+    keys = ["action"] * ("action" in arrays) + state_keys(kinds)
     plots = []
     for key in keys or arrays:
         width = arrays[key].shape[1]

@@ -26,6 +26,8 @@ _INSTRUCTIONS = (
 _RATES = ("fps", "frame_rate", "control_freq", "control_frequency", "frequency", "hz")
 _JSON_ATTRIBUTES = ("env_args", "env_info", "problem_info", "ep_meta")
 _LIBERO_CAMERAS = ("obs/agentview_rgb", "obs/eye_in_hand_rgb")
+_ROBOTWIN_CAMERA = re.compile(r"observation/(head|left|right|front)_camera/rgb|third_view_rgb")
+_ROBOTWIN_ACTION = "joint_action/vector"
 _DROID_CLOCK = "observation/timestamp/control/step_start"  # milliseconds
 _DROID_ACTION = ["action/cartesian_position", "action/gripper_position"]
 _DROID_SKIPPED = "observation/timestamp/skip_action"
@@ -37,8 +39,16 @@ def is_upside_down(key: str, facts: dict[str, Any]) -> bool:
     return bool(facts.get("macros_image_convention", default) == "opengl")
 
 
+def is_upside_down_map(key: str, facts: dict[str, Any]) -> bool:
+    """Whether an array is a depth map or a segmentation from such a camera."""
+    camera, found = re.subn(r"_(depth|segmentation\w*)$", "_rgb", key)
+    return bool(found) and is_upside_down(camera, facts)
+
+
 def has_swapped_jpeg(key: str, padded: bool, facts: dict[str, Any]) -> bool:
-    """ALOHA's recorder hands RGB to OpenCV's encoder, which takes it for BGR."""
+    """ALOHA's and RoboTwin's recorders hand RGB to OpenCV's encoder, which takes it for BGR."""
+    if _ROBOTWIN_CAMERA.fullmatch(key):
+        return True
     aloha = key.startswith("observations/images/") and not key.endswith("_jpeg")
     return aloha and (padded or facts.get("compress") in (True, 1))
 
@@ -68,6 +78,23 @@ def interpret(
                 f"{path} has {skipped} steps whose action was not executed. They are kept, and "
                 f"{_DROID_SKIPPED} marks them.",
             )
+    if _ROBOTWIN_ACTION in arrays and "action" not in arrays:
+        arrays["action"] = arrays[_ROBOTWIN_ACTION]
+        warnings.note(
+            "robotwin",
+            f"{path} is RoboTwin's, whose {_ROBOTWIN_ACTION} is both state and action. Its own "
+            "policies learn the next step's, which mapping.shift_actions=1 does.",
+        )
+    if "base_action" in arrays and "action" in arrays:  # Mobile ALOHA
+        arrays["arm_action"] = arrays.pop("action")
+        episode.columns |= {"arm_action": names} if (names := episode.columns.get("action")) else {}
+        join_action(episode, ["arm_action", "base_action"])
+    if _is_libero(episode):
+        warnings.note(
+            "libero",
+            f"LIBERO saves each observation after its action, and {path.name} is read that way, as "
+            "published results have it. mapping.shift_actions=1 removes this latency.",
+        )
     name_action(episode)
 
 

@@ -22,6 +22,7 @@ from trackpolicy.datasets.sources.hdf5 import frames as hdf5_frames
 from trackpolicy.datasets.sources.hdf5.file import where
 from trackpolicy.datasets.sources.hdf5.layout import Span
 from trackpolicy.datasets.sources.hdf5.values import column_names, read_arrays
+from trackpolicy.datasets.sources.layouts import has_final_observation
 from trackpolicy.datasets.sources.pixels import PixelLayout
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, probe_whole
 from trackpolicy.datasets.video import VideoInfo
@@ -156,7 +157,7 @@ class EpisodeReader:
         elif (
             is_camera
             or time_axis.must_follow_steps(key, dataset, len(rows))
-            or (count == len(rows) + 1 and count > 4)  # fewer may well be a matrix or a pose
+            or has_final_observation(count, len(rows))
         ):
             self._check_count(key, where(dataset), count, rows)
             return True
@@ -220,6 +221,8 @@ class EpisodeReader:
         elif kind == "depth":
             episode.arrays[key] = hdf5_frames.depth_maps(dataset, rows)
         elif arrays := read_arrays(key, dataset, rows):
+            if dataset.ndim > 2 and dialects.is_upside_down_map(key, facts):
+                arrays = {name: values[:, ::-1] for name, values in arrays.items()}
             episode.arrays |= arrays
             if key in arrays and (names := column_names(dataset)):
                 episode.columns[key] = names

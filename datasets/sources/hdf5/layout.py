@@ -9,9 +9,9 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import matches, natural_key
-from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import check_length
 from trackpolicy.datasets.sources.hdf5.file import read, text, where
+from trackpolicy.datasets.sources.layouts import MARKERS, episode_bounds
 from trackpolicy.datasets.sources.search import SPLITS
 
 _NUMBERED = re.compile(
@@ -19,7 +19,6 @@ _NUMBERED = re.compile(
 )
 _CONTAINERS = ("data", "demos", "demonstrations", "episodes", "rollouts", "trajectories")
 _STEP_KEYS = ("action", "actions", "obs", "observation", "observations")
-_ENDS = ("episode_ends", "meta/episode_ends")
 
 
 class Span(NamedTuple):
@@ -31,7 +30,7 @@ class Span(NamedTuple):
     masks: tuple[str, ...] = ()  # robomimic's named subsets that list it
 
 
-def find_spans(file: h5py.File, groups: list[str]) -> dict[str, Span]:
+def find_spans(file: h5py.File, groups: list[str], ignore: list[str]) -> dict[str, Span]:
     """The episodes in order, by their names within the file. A lone one has an empty name."""
     if groups:
         names = [name for pattern in groups for name in _glob(file, pattern.strip("/").split("/"))]
@@ -40,7 +39,7 @@ def find_spans(file: h5py.File, groups: list[str]) -> dict[str, Span]:
                 f"{file.filename} has no group that matches reader.groups={groups}. "
                 f"At its top are: {', '.join(list(map(text, file))[:10])}."
             )
-    elif bounds := _bounds(file):
+    elif bounds := _bounds(file, ignore):
         group = "data" if isinstance(file.get("data"), h5py.Group) else ""
         pairs = enumerate(itertools.pairwise(bounds))
         return {f"episode_{k}": Span(group, range(*pair), bounds[-1]) for k, pair in pairs}
@@ -97,15 +96,11 @@ def _episode_groups(group: h5py.Group, prefix: str) -> list[str]:
     return found
 
 
-def _bounds(file: h5py.File) -> list[int]:
-    """The rows at which episodes begin and end, in a file that holds them end to end."""
-    for key in _ENDS:
-        if isinstance(ends := file.get(key), h5py.Dataset) and ends.ndim == 1:
-            rows = range(check_length(len(ends), where(ends)))
-            return guards.episode_bounds(read(ends, rows), where(ends))
-    flags = [file.get(key) for key in ("terminals", "timeouts")]  # as in D4RL
-    if all(isinstance(flag, h5py.Dataset) and flag.shape for flag in flags):
-        total = check_length(len(flags[0]), where(flags[0]))
-        last = np.logical_or(*(read(flag, range(total)).ravel() for flag in flags))
-        return sorted({0, total, *(np.flatnonzero(last) + 1).tolist()})
-    return []
+def _bounds(file: h5py.File, ignore: list[str]) -> list[int]:
+    found = {key: file.get(key) for key in MARKERS if not matches(key, ignore)}
+    found = {key: one for key, one in found.items() if isinstance(one, h5py.Dataset) and one.shape}
+
+    def whole(key: str) -> np.ndarray:
+        return read(found[key], range(check_length(len(found[key]), where(found[key]))))
+
+    return episode_bounds(found, whole, file.filename)

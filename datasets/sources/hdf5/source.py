@@ -119,7 +119,7 @@ class HDF5Source(Source):
         if self._last is None or self._last[0] != version:
             linked = linked_files(path, self._root)  # first, before any link is followed
             with open_file(path) as file:
-                spans = find_spans(file, self._groups)
+                spans = find_spans(file, self._groups, self._ignore)
                 listed = set().union(*read_masks(file).values())
             if absent := listed - {name.rpartition("/")[2] for name in spans}:
                 self._warnings.note(

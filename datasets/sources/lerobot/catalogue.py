@@ -1,7 +1,9 @@
 """Which episodes a LeRobot data set has, in which files, and with which tasks."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,10 @@ class Clip:
     earliest_start: float = 0.0  # among the file's episodes
     rows_before: int = 0  # of the file's earlier episodes
     rows_in_file: int | None = None  # of all its episodes; None if there is just this one
+    next_start: float = math.inf  # of the episode that follows it in the file
+    last_stop: float = 0.0  # among the file's episodes
+    overlaps: int | None = None  # an earlier episode that claims some of the same frames
+    sharers: tuple[int, ...] = ()  # the file's episodes
 
 
 @dataclass
@@ -74,7 +80,7 @@ def read_entries(info: Info, cameras: list[str], warnings: WarnOnce) -> dict[int
         )
 
     entries, absent = {}, []
-    sharing: dict[Path, list[tuple[Clip, int]]] = defaultdict(list)
+    sharing: dict[Path, list[tuple[Clip, Entry]]] = defaultdict(list)
     for index, record in sorted(listed.items()):
         chunk, file = _place(record, "data", (0, 0), info)
         declared = info.data.path(index, chunk, file)
@@ -86,14 +92,14 @@ def read_entries(info: Info, cameras: list[str], warnings: WarnOnce) -> dict[int
         for camera in cameras:
             default = files[data][1:] if data in files else (chunk, file)
             clip = entry.clips[camera] = _clip(info, index, record, camera, default)
-            sharing[clip.path].append((clip, entry.length or 0))
+            sharing[clip.path].append((clip, entry))
         # An episode that may be in a damaged file stays, so that it fails with that file's name.
         if candidates or data in unreadable:
             entries[index] = entry
         else:
             absent.append(index)
     for clips in sharing.values():
-        _share(clips)
+        _share(clips, info.fps)
 
     if not entries:
         raise InputError(
@@ -193,13 +199,21 @@ def _clip(
     return Clip(path, start, stop)
 
 
-def _share(clips: list[tuple[Clip, int]]) -> None:
+def _share(clips: list[tuple[Clip, Entry]], fps: float) -> None:
     """Tell each episode of one video file about the others."""
     earliest = min(clip.start or 0.0 for clip, _ in clips)
-    before, total = 0, sum(rows for _, rows in clips) if len(clips) > 1 else None
-    for clip, rows in clips:
+    latest = max(clip.stop or 0.0 for clip, _ in clips)
+    sharers = tuple(entry.index for _, entry in clips)
+    before, total = 0, sum(entry.length or 0 for _, entry in clips) if len(clips) > 1 else None
+    for clip, entry in clips:
         clip.earliest_start, clip.rows_before, clip.rows_in_file = earliest, before, total
-        before += rows
+        clip.last_stop, clip.sharers = latest, sharers
+        before += entry.length or 0
+    timed = sorted((c.start, e.index, c) for c, e in clips if c.start is not None)
+    for (start, index, clip), (next_start, next_index, following) in pairwise(timed):
+        clip.next_start = next_start
+        if (clip.stop or start) - next_start > 2.5 / fps:  # more than rounding, or a spare frame
+            (following if next_index > index else clip).overlaps = min(index, next_index)
 
 
 def _check_totals(info: Info, entries: dict[int, Entry], warnings: WarnOnce) -> None:

@@ -125,6 +125,11 @@ class Info:
                 f"{self.file} needs `features`, each with a `dtype`. Repair it; or, if the data "
                 "set is older than v2.0, convert it with LeRobot's own script."
             )
+        if (storage := self.declared.get("storage_format")) not in (None, "parquet", "lerobot"):
+            raise InputError(
+                f"{self.file} has storage_format {storage!r}, which is not read. Convert the data "
+                "set to LeRobot's Parquet and MP4 files."
+            )
         self.features: dict[str, dict[str, Any]] = features
         self.fps = as_rate(self.declared.get("fps"), f"fps in {self.file}")
         usual = _USUAL_TEMPLATES[self._major_version()]

@@ -24,6 +24,11 @@ def pair(clip: Clip, video: VideoInfo, row_times: np.ndarray, late_by: float = 0
 
     `row_times` (T,) are seconds from the episode's start, on a clock that is `late_by` ahead.
     """
+    if clip.overlaps is not None:
+        raise InputError(
+            f"meta/episodes gives episode {clip.overlaps} the same stretch of {video.path}, from "
+            f"{clip.start:g} s. Correct this episode's file_index or times, or exclude it."
+        )
     rows, half_frame = len(row_times), 0.5 / video.fps
     first, stop, origin = _locate(clip, video, rows)
     times = video.times[first:stop] - origin
@@ -68,4 +73,15 @@ def _locate(clip: Clip, video: VideoInfo, rows: int) -> tuple[int, int, float]:
     offset = video.times[0] if clip.earliest_start < video.times[0] - half_frame else 0.0
     end = clip.stop if clip.stop and clip.stop > clip.start else clip.start + rows / video.fps
     first, stop = np.searchsorted(video.times, np.add([clip.start, end], offset - half_frame))
+    is_unclaimed = stop < len(video) and video.times[stop] < clip.next_start + offset - half_frame
+    if stop - first == rows - 1 and is_unclaimed:  # to_timestamp was the last frame's own time
+        stop += 1
     return int(first), int(stop), clip.start + offset
+
+
+def frames_lost(clip: Clip, video: VideoInfo) -> int:
+    """How many frames a shared file lacks, with no gap in its clock to say where."""
+    if len(clip.sharers) < 2 or video.truncated or not video.evenly_spaced:
+        return 0
+    start = min(clip.earliest_start, video.times[0])
+    return max(0, round((clip.last_stop - start) * video.fps) - len(video))

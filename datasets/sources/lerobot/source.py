@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import astuple
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,9 @@ from trackpolicy.datasets.limits import check_length
 from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
-from trackpolicy.datasets.sources.lerobot.catalogue import Entry, read_entries, read_tasks
+from trackpolicy.datasets.sources.lerobot.catalogue import Clip, Entry, read_entries, read_tasks
 from trackpolicy.datasets.sources.lerobot.info import Info, find_roots
-from trackpolicy.datasets.sources.lerobot.pairing import MAX_DROPPED_ROWS, pair
+from trackpolicy.datasets.sources.lerobot.pairing import MAX_DROPPED_ROWS, frames_lost, pair
 from trackpolicy.datasets.sources.lerobot.table import DataFile, to_array
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, failing_camera
 from trackpolicy.datasets.video import VideoInfo, probe
@@ -74,7 +73,7 @@ class LeRobotSource(Source):
         shared = stable_hash(info.fps, info.features, self._tasks)
         refs = []
         for index, entry in self._entries.items():
-            clips = [(stamp(clip.path), *astuple(clip)[1:]) for clip in entry.clips.values()]
+            clips = [(stamp(clip.path), *_placing(clip)) for clip in entry.clips.values()]
             about = (entry.declared_length, entry.tasks, entry.extras, info.split_of(index))
             version = stable_hash(shared, stamp(entry.data), clips, about)
             refs.append(EpisodeRef(f"episode_{index:06d}", version, entry.length))
@@ -203,6 +202,13 @@ class LeRobotSource(Source):
                 episode.cameras[name] = failing_camera(error)
                 continue
             self._check_declared(name, video)
+            if lost := frames_lost(clip, video):
+                self._warnings.warn(
+                    f"{clip.path} lacks {lost} frames, and nothing says which. From there on its "
+                    f"episodes show later frames than their rows: any of "
+                    f"{', '.join(f'episode_{index:06d}' for index in clip.sharers)}. Look at their "
+                    "last frames with `trackpolicy replay`, and exclude those that run on."
+                )
             if available != episode.length:
                 episode.metadata.setdefault("frame_counts", {})[name] = available
                 episode.metadata["rows"] = episode.length
@@ -232,9 +238,6 @@ class LeRobotSource(Source):
         if shape and shape not in [*sizes, *(np.roll(size, 1).tolist() for size in sizes)]:
             message = f"{name} is declared as {shape}, but {video.path} is {video.size}"
             self._warnings.note(("size", name), f"{message}. The file's size is kept.")
-        if re.match(r"gray1[0-6]", video.pixel_format):
-            message = f"{video.path} holds depth ({video.pixel_format}), which is read as 8 bits"
-            self._warnings.note(("depth", name), f"{message}. The option `ignore` leaves it out.")
 
     def _add_images(
         self, episode: SourceEpisode, data: DataFile, name: str, rows: np.ndarray
@@ -247,7 +250,7 @@ class LeRobotSource(Source):
         except InputError as error:
             episode.cameras[name] = failing_camera(error)
             return
-        if first.startswith(image_files.PNG) and first[24:25] == b"\x10":  # 16 bits: a depth map
+        if image_files.is_measurement(first):
             episode.arrays[name] = image_files.measurements([*files()], np.dtype("u2"), where)
         else:
             episode.cameras[name] = Camera(partial(_pictures, files, where))
@@ -275,6 +278,11 @@ class LeRobotSource(Source):
         if columns := [key for key in absent if key not in cameras]:
             message = f"{data.path} lacks the columns {', '.join(columns)}."
             self._warnings.note(("absent", *columns), f"{message} Reading the rest.")
+
+
+def _placing(clip: Clip) -> tuple[Any, ...]:
+    own = clip.start, clip.stop, clip.earliest_start, clip.rows_before, clip.rows_in_file
+    return own if clip.overlaps is None else (*own, clip.overlaps)
 
 
 def _pictures(files: Callable[[], Iterator[bytes]], where: str) -> Iterator[np.ndarray | bytes]:

@@ -24,7 +24,8 @@ from trackpolicy.datasets.sources.mapping.spec import (
     Part,
     parse_mapping,
 )
-from trackpolicy.datasets.sources.mapping.striding import strided
+from trackpolicy.datasets.sources.mapping.striding import sliced, strided
+from trackpolicy.datasets.sources.motion import Signals
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +98,9 @@ class MappedSource(Source):
             )
         if result.arrays.get("action") is not episode.arrays.get("action"):
             result.metadata = {k: v for k, v in episode.metadata.items() if k != "action_parts"}
+        result = _shifted(result, spec.shift_actions) if spec.shift_actions else result
+        if spec.trim_idle and (idle := Signals(result.arrays).idle_start()[1]):
+            result = sliced(result, range(idle, result.length))
         return strided(result, spec.stride)
 
     def _rules(self, episode: SourceEpisode) -> list[tuple[str, Rule]]:
@@ -178,6 +182,13 @@ class MappedSource(Source):
     def _note_absence(self, name: str, rule: Rule) -> None:
         if (label := _label(name, rule)) not in self._verdicts and not self._fits_somewhere(label):
             log.warning(f"{label} is optional, and no sampled episode has it.")
+
+
+def _shifted(episode: SourceEpisode, steps: int) -> SourceEpisode:
+    if "action" not in episode.arrays or episode.length <= steps:
+        raise InputError(f"mapping.shift_actions={steps} needs more actions than this episode has.")
+    earlier = sliced(episode, range(episode.length - steps))
+    return replace(earlier, arrays=earlier.arrays | {"action": episode.arrays["action"][steps:]})
 
 
 def _expanded(rules: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:

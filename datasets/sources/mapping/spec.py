@@ -58,10 +58,13 @@ class MappingSpec:
     fps: float | None = None
     instruction: str | None = None
     shape_meta: dict[str, dict[str, Any]] | None = None
+    shift_actions: int | None = None  # an observation gets the action of so many steps later
+    trim_idle: bool | None = None
 
 
 def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
     known: tuple[str, ...] = ("cameras", "arrays", *_TRANSFORM, "stride", "fps", "instruction")
+    known += ("shift_actions", "trim_idle")
     known += ("episodes", "shape_meta")  # read elsewhere
     given = section(mapping, known, "mapping")
     cameras = _rules(given.get("cameras"), _camera, "mapping.cameras")
@@ -74,7 +77,17 @@ def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
         raise wrong("mapping.instruction", instruction, "text in quotes")
     stride = count(given.get("stride", 1), "mapping.stride")
     transform = parse_transform(given, "mapping")
-    return MappingSpec(cameras, arrays, transform, stride, fps and float(fps), instruction)
+    shift = given.get("shift_actions") or None
+    return MappingSpec(
+        cameras,
+        arrays,
+        transform,
+        stride,
+        fps and float(fps),
+        instruction,
+        shift_actions=shift and count(shift, "mapping.shift_actions"),
+        trim_idle=flag(given, "trim_idle", "mapping") or None,
+    )
 
 
 def wrong(where: str, value: object, wanted: str) -> MappingError:

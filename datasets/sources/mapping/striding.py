@@ -1,4 +1,4 @@
-"""Keeping every n-th step of an episode."""
+"""Keeping some of an episode's steps."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,23 +13,28 @@ from trackpolicy.datasets.tracks import Segment
 
 def strided(episode: SourceEpisode, stride: int) -> SourceEpisode:
     """Steps 0, `stride`, 2 x `stride`... of everything that has a time axis."""
-    if stride == 1:
-        return episode
+    return episode if stride == 1 else sliced(episode, range(0, episode.length, stride))
+
+
+def sliced(episode: SourceEpisode, steps: range) -> SourceEpisode:
+    rows = slice(steps.start, steps.stop, steps.step)
     for name, array in episode.arrays.items():
         _check_count(name, len(array), episode.length)
     return replace(
         episode,
-        length=len(range(0, episode.length, stride)),
+        length=len(steps),
         cameras={
-            name: replace(camera, read=partial(_frames, name, camera, episode.length, stride))
+            name: replace(camera, read=partial(_frames, name, camera, episode.length, steps))
             for name, camera in episode.cameras.items()
         },
-        arrays={name: array[::stride] for name, array in episode.arrays.items()},
-        fps=episode.fps and episode.fps / stride,
-        timestamps=None if episode.timestamps is None else episode.timestamps[::stride],
+        arrays={name: array[rows] for name, array in episode.arrays.items()},
+        columns=dict(episode.columns),
+        metadata=dict(episode.metadata),
+        fps=episode.fps and episode.fps / steps.step,
+        timestamps=None if episode.timestamps is None else episode.timestamps[rows],
         tracks={
             name: {
-                camera: [kept for one in segments if (kept := _segment(one, stride)) is not None]
+                camera: [kept for one in segments if (kept := _segment(one, steps)) is not None]
                 for camera, segments in cameras.items()
             }
             for name, cameras in episode.tracks.items()
@@ -43,20 +48,23 @@ def _check_count(name: str, found: int, length: int) -> None:
         raise InputError(f"{name} has {found} steps, but its episode has {length}.")
 
 
-def _frames(name: str, camera: Camera, length: int, stride: int) -> Iterator[np.ndarray | bytes]:
+def _frames(name: str, camera: Camera, length: int, steps: range) -> Iterator[np.ndarray | bytes]:
     found = 0
     for found, frame in enumerate(camera.read(), 1):
-        if (found - 1) % stride == 0:
+        if found - 1 in steps:
             yield frame
+        elif found > steps.stop < length:
+            return
     _check_count(name, found, length)
 
 
-def _segment(segment: Segment, stride: int) -> Segment | None:
-    offset = -segment.start % stride
-    xy, visible = segment.xy[offset::stride], segment.visible[offset::stride]
-    if not len(xy):
+def _segment(segment: Segment, steps: range) -> Segment | None:
+    kept = [step for step in range(segment.start, segment.start + len(segment)) if step in steps]
+    if not kept:
         return None
+    rows = np.subtract(kept, segment.start)
+    xy, visible = segment.xy[rows], segment.visible[rows]
     # A query on a dropped frame moves along its track to the next frame that is kept.
-    frames = np.ceil((segment.queries[:, 0] - offset) / stride).clip(0, len(xy) - 1).astype(int)
+    frames = np.searchsorted(rows, segment.queries[:, 0]).clip(0, len(xy) - 1)
     queries = np.column_stack([frames, xy[frames, np.arange(len(frames))]]).astype(np.float32)
-    return Segment(xy, visible, (segment.start + offset) // stride, queries, segment.groups)
+    return Segment(xy, visible, steps.index(kept[0]), queries, segment.groups)

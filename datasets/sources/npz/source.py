@@ -12,7 +12,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.limits import MAX_METADATA_VALUES, check_length
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.layouts import episode_bounds, has_final_observation
+from trackpolicy.datasets.sources.mapping.striding import sliced
 from trackpolicy.datasets.sources.npz.archive import Member, members
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
 from trackpolicy.datasets.sources.search import find_files, split_of, walk_files
@@ -42,6 +44,8 @@ _INSTRUCTIONS = ("instruction", "language_instruction", "language")
 class NPZSource(Source):
     """One file, or a folder of them. An episode's id is its file's path there, less `.npz`.
 
+    In a file that holds several end to end, `/episode_K` follows.
+
     `ignore` lists keys, by name or pattern, that are not read at all.
     """
 
@@ -51,7 +55,8 @@ class NPZSource(Source):
         self.path = Path(path)
         self._root = self.path if self.path.is_dir() else self.path.parent
         self._ignore = as_patterns(ignore)
-        self._files: dict[str, Path] = {}
+        self._spans: dict[str, tuple[Path, range | None]] = {}
+        self._whole: tuple[tuple[Path, str], SourceEpisode] | None = None  # the last shared file
         self._warnings = WarnOnce(f"{self.path}: ")
 
     @staticmethod
@@ -65,31 +70,82 @@ class NPZSource(Source):
 
     def episodes(self) -> list[EpisodeRef]:
         files = find_files(self.path, [".npz"])
-        self._files = {one.relative_to(self._root).as_posix()[:-4]: one for one in files}
-        if len(self._files) < len(files):
+        named = {one.relative_to(self._root).as_posix()[:-4]: one for one in files}
+        if len(named) < len(files):
             raise InputError(f"Two files in {self.path} differ only in .npz and .NPZ. Rename one.")
-        return [EpisodeRef(id, file_stamp(file)) for id, file in self._files.items()]
+        self._spans = {}
+        for name, file in named.items():
+            try:
+                pairs = [*pairwise(self._bounds(file))]
+            except InputError:  # `load` raises it again, so only this file fails
+                pairs = []
+            spans = {f"{name}/episode_{k}": (file, range(*pair)) for k, pair in enumerate(pairs)}
+            self._spans |= spans or {name: (file, None)}
+        self._refuse_single_steps(files)
+        return [EpisodeRef(id, file_stamp(file)) for id, (file, _) in self._spans.items()]
 
     def load(self, episode_id: str) -> SourceEpisode:
-        if episode_id not in self._files and episode_id not in (ref.id for ref in self.episodes()):
+        if episode_id not in self._spans and episode_id not in (ref.id for ref in self.episodes()):
             raise InputError(f"{self.path} has no episode {episode_id!r}.")
-        file = self._files[episode_id]
+        file, rows = self._spans[episode_id]
+        if rows is None:
+            self._bounds(file)
+            return self._read(file, episode_id)
+        if self._whole is None or self._whole[0] != (file, file_stamp(file)):
+            self._whole = (file, file_stamp(file)), self._read(file, episode_id)
+        if rows.stop > self._whole[1].length:
+            raise InputError(
+                f"{file} has {self._whole[1].length} steps, not {rows.stop}. Repair it."
+            )
+        return sliced(self._whole[1], rows)
+
+    def _bounds(self, file: Path) -> list[int]:
+        found = {
+            k: one for k, one in members(file).items() if one.shape and not one.dtype.hasobject
+        }
+        keys = [key for key in found if not matches(key, self._ignore)]
+        return episode_bounds(keys, lambda key: found[key].read(), file)
+
+    def _refuse_single_steps(self, files: list[Path]) -> None:
+        """As CALVIN has them. Each would pass for an episode whose actions are single numbers."""
+        try:
+            shapes = {key: one.shape for key, one in members(files[len(files) // 2]).items()}
+        except (InputError, IndexError):
+            return
+        action = next((shapes[key] for key in _ACTIONS if key in shapes), ())
+        others = [shape for key, shape in shapes.items() if shape and "action" not in key]
+        if len(action) == 1 and others and all(abs(each[0] - action[0]) > 1 for each in others):
+            raise InputError(
+                f"Each file of {self.path} seems to be one step: its action has the shape "
+                f"{action}, and nothing else has as many rows. Give each episode one file."
+            )
+
+    def _read(self, file: Path, episode_id: str) -> SourceEpisode:
         found = {key: one for key, one in members(file).items() if self._is_readable(key, one)}
+        found.pop("episode_ends", None)
         indices = found.pop("mesh_indices").read() if "mesh_indices" in found else np.empty(0)
         layouts = {key: layout for key, one in found.items() if (layout := _layout(one))}
         if not (layouts or _ACTIONS & found.keys() or file == self.path or _is_numbered(file)):
             raise SkipEpisode("not an episode", f"{file.name} has no frames, actions or number")
         episode = SourceEpisode(check_length(_length(file, found, layouts), file))
+        if any(has_final_observation((*m.shape, 0)[0], episode.length) for m in found.values()):
+            self._warnings.warn(
+                "Wherever there is one row more than actions, the last is taken to follow the last "
+                "action, and is left out."
+            )
         for key, layout in layouts.items():
             member = found.pop(key)
-            _require_steps(member, episode.length)
-            episode.cameras[key] = Camera(partial(_frames, member, layout))
+            if not has_final_observation(member.shape[0], episode.length):
+                _require_steps(member, episode.length)
+            episode.cameras[key] = Camera(partial(_frames, member, layout, episode.length))
         _take_tracks(episode, found, indices)
         for key, member in found.items():
             if key in _ACTIONS:
                 _require_steps(member, episode.length)
             if member.shape[:1] == (episode.length,):
                 episode.arrays[key] = _values(member)
+            elif member.shape and has_final_observation(member.shape[0], episode.length):
+                episode.arrays[key] = _values(member)[:-1]
             elif len(member.shape) > 0 and math.prod(member.shape) > MAX_METADATA_VALUES:
                 self._warnings.warn(
                     f"{key} is left out: it is large, and has no entry for each step."
@@ -131,8 +187,9 @@ def _layout(member: Member) -> PixelLayout | None:
     return pixel_layout(member.shape, member.dtype, sample, f"{member.entry} in {member.path}")
 
 
-def _frames(member: Member, layout: PixelLayout) -> Iterator[np.ndarray]:
-    for row in member.rows():
+def _frames(member: Member, layout: PixelLayout, steps: int) -> Iterator[np.ndarray]:
+    rows = member.rows()  # read to the end if possible, which checks the checksum
+    for row in rows if member.shape[0] == steps else islice(rows, steps):
         yield layout.to_rgb(row[None], f"{member.entry} in {member.path}")[0]
 
 
@@ -140,6 +197,8 @@ def _length(file: Path, found: dict[str, Member], cameras: dict[str, PixelLayout
     """That of the frames, else of the actions, else the commonest."""
     lengths = {key: member.shape[0] for key, member in found.items() if member.shape}
     leading = [lengths[key] for key in (*cameras, "actions", "action") if key in lengths]
+    if len(leading) > len(cameras) and has_final_observation(leading[0], leading[-1]):
+        return leading[-1]
     if not (candidates := leading[:1] or list(lengths.values())):
         raise InputError(f"{file} has no array with a time axis. Remove or exclude it.")
     return Counter(candidates).most_common(1)[0][0]
@@ -174,7 +233,8 @@ def _take_tracks(episode: SourceEpisode, found: dict[str, Member], on_gripper: n
 
 
 def _tracks(positions: Member, visibility: Member | None, steps: int) -> Tracks:
-    _require_steps(positions, steps)
+    if not has_final_observation((*positions.shape, 0)[0], steps):
+        _require_steps(positions, steps)
     if (
         visibility is None
         or len(positions.shape) != 3
@@ -188,7 +248,7 @@ def _tracks(positions: Member, visibility: Member | None, steps: int) -> Tracks:
     xy = positions.read().astype(np.float32)
     finite = np.isfinite(xy).all(axis=-1)
     xy[~finite] = -1
-    return Tracks(xy, (visibility.read() > 0.5) & finite)
+    return Tracks(xy[:steps], ((visibility.read() > 0.5) & finite)[:steps])
 
 
 def _take_facts(episode: SourceEpisode, episode_id: str) -> None:

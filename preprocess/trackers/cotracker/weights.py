@@ -18,7 +18,10 @@ HUB_REPOSITORY = "facebook/cotracker3"
 # The length of the time embedding is all that tells the two kinds of weights apart.
 _TRAINED_FRAMES = {"offline": 60, "online": 16}
 _CONFIG_NAMES = {"offline": "cotracker", "online": "cotracker_online"}
-_INSTALL = "Run `pip install '.[cotracker]'` in the trackpolicy checkout"
+_INSTALL = (
+    "Run `pip install '.[cotracker]' git+https://github.com/facebookresearch/co-tracker.git@"
+    "82e02e8029753ad4ef13cf06be7f4fc5facdda4d` in the trackpolicy checkout"
+)
 
 
 def load(kind: str, checkpoint: Path | None) -> tuple[Any, str]:

@@ -12,10 +12,10 @@ from support.stores import MemorySource, counting_episode, ingest, prepare
 from support.trackers import drifting
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.loading.future_tracks import FutureTracks
+from trackpolicy.datasets.loading.inputs import default_inputs
 from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.windows import schemas_of
 from trackpolicy.datasets.sources import apply_mapping, open_source
-from trackpolicy.datasets.spec.fields import default_inputs
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.windows import WindowDataset
@@ -190,7 +190,8 @@ def test_default_inputs_are_cameras_and_the_robots_state(tmp_path):
     episode = counting_episode(1, arrays=arrays)
     episode.cameras["next_obs/image"] = episode.cameras["image"]
     store = ingest([episode], tmp_path)
-    assert default_inputs(schemas_of(store)) == ["image", *wanted]
+    verdicts = default_inputs(schemas_of(store), {})
+    assert [key for key, reason in verdicts.items() if not reason] == ["image", *wanted]
 
 
 def records(count, **fields):

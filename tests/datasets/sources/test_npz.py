@@ -130,8 +130,8 @@ def test_nothing_is_unpickled(tmp_path, caplog):
 
 @pytest.mark.parametrize("key", ["actions", "images_wrist", "tracks_wrist", "tracks_vis_exterior"])
 def test_a_count_that_disagrees_fails_the_episode(tmp_path, key):
-    with pytest.raises(InputError, match=r"episode\.npz.*(6 rows|\(6, 20\))"):
-        load(tmp_path, content() | {key: content()[key][:-1]})
+    with pytest.raises(InputError, match=r"episode\.npz.*(5 rows|\(5, 20\))"):
+        load(tmp_path, content() | {key: content()[key][:-2]})
 
 
 def test_an_absurd_shape_is_refused_before_it_is_allocated(tmp_path):

@@ -62,16 +62,16 @@ print(*sys.modules)
 
 def test_a_raw_observation_becomes_the_tensors_that_training_saw(exported, store, raw):
     policy = load_policy(exported)
-    spec = policy._network.spec
+    spec = policy.network.spec
     windows = WindowDataset(EpisodeStore(store), 2, 4, inputs=spec.fields, episodes=["episode_1"])
     batch = Batches(spec, [windows], [1], 12, seed=0, training=False)[0]
     now = torch.tensor(raw(8, 1)["state"][0, 0])
     (number,) = (batch.obs["state"][:, -1] == now).all(dim=1).nonzero()[0]
     seen = []
-    policy._network.trunk.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    policy.network.trunk.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
 
     policy.predict(raw(7, 2))
-    policy._network.sample(batch, torch.Generator())
+    policy.network.sample(batch, torch.Generator())
 
     torch.testing.assert_close(seen[0][0], seen[1][number])
     live = make_batch(spec, 0, policy._window(raw(7, 2)))
@@ -97,7 +97,7 @@ def test_act_undoes_the_action_transform(trained, raw, mode):
     policy = load_policy(
         trained(f"data.actions.mode={mode}", "data.actions.state=state") / "policy"
     )
-    policy._network.sample = lambda batch, generator: torch.ones(1, 4, 2)
+    policy.network.sample = lambda batch, generator: torch.ones(1, 4, 2)
     observation = step(raw(3, 1))
 
     moves = [(policy.act(observation) - observation["state"]).mean() for _ in range(4)]

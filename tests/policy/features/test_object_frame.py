@@ -54,12 +54,12 @@ def policy(tmp_path_factory):
 
 
 def test_the_goal_is_where_demonstrations_end_on_average(policy):
-    np.testing.assert_allclose(policy._network.object.goal, xy(GOAL + CORNERS), atol=1e-4)
+    np.testing.assert_allclose(policy.network.object.goal, xy(GOAL + CORNERS), atol=1e-4)
 
 
 @given(st.floats(-np.pi, np.pi), st.complex_numbers(max_magnitude=100))
 def test_the_axes_turn_with_the_object(policy, angle, place):
-    frame, turn = policy._network.object, np.exp(1j * angle)
+    frame, turn = policy.network.object, np.exp(1j * angle)
     world = {"points": place + turn * CORNERS, "hand": place + turn * 4j}
     obs = {key: torch.tensor(xy(values))[None, None] for key, values in world.items()}
     push = torch.tensor(xy(turn * (1 + 2j)))[None, None]
@@ -73,7 +73,7 @@ def test_the_axes_turn_with_the_object(policy, angle, place):
 
 def test_jitter_is_rigid_and_vanishes_at_the_goal(policy):
     torch.manual_seed(0)
-    frame = policy._network.object
+    frame = policy.network.object
     places = GOAL + np.array([0, 100])[:, None, None]
     obs = {"points": places + CORNERS, "hand": places[..., 0] + 4j}
     obs = {key: torch.tensor(xy(values)) for key, values in obs.items()}

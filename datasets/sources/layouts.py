@@ -1,0 +1,58 @@
+"""The rules for how steps lie in a file, which hold for every format that has bare arrays."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets import guards
+
+_ENDS = ("episode_ends", "meta/episode_ends")
+_NUMBERS = ("episode_index", "episode_idx", "episode_id", "traj_index", "traj_id")
+_FIRST = ("is_first", "episode_starts", "episode_start")
+_LAST = (
+    *("terminals", "timeouts", "terminal", "done", "dones", "is_last", "is_terminal"),
+    *("terminated", "truncated", "terminations", "truncations"),
+)
+MARKERS = (*_ENDS, *_NUMBERS, *_FIRST, *_LAST)
+
+
+def episode_bounds(
+    keys: Iterable[str], read: Callable[[str], np.ndarray], where: object
+) -> list[int]:
+    """The rows at which episodes begin and end in a file that holds them end to end; or none.
+
+    `keys` are its arrays that have a time axis.
+    """
+    keys = {*keys}
+    for key in (key for key in _ENDS if key in keys):
+        return guards.episode_bounds(read(key), f"{key} in {where}")
+    found = {key: read(key) for key in MARKERS if key in keys}
+    found = {k: v.ravel() for k, v in found.items() if v.dtype.kind in "biuf" and v.size == len(v)}
+    total = max(map(len, found.values()), default=0)
+    found = {key: values for key, values in found.items() if len(values) == total}
+    starts = np.zeros(total + 1, bool)
+    for key in (key for key in (*_NUMBERS, *_FIRST) if key in found):
+        starts[1:-1] = np.diff(found[key]) != 0 if key in _NUMBERS else found[key][1:] != 0
+        break
+    else:
+        flags = [key for key in _LAST if key in found]
+        starts[1:] = np.any([found[key] != 0 for key in flags], axis=0) if flags else False
+        if {"terminals", "timeouts"} <= {*flags}:  # D4RL, where an episode may have one step
+            return sorted({0, total, *np.flatnonzero(starts).tolist()})
+        rises = np.flatnonzero(starts[1:] & ~starts[:-1])
+        if len(rises) == 1 and starts[rises[0] + 1 :].all():  # it stays set once a task is done
+            return []
+        if (starts[1:] & starts[:-1]).any():
+            raise InputError(
+                f"In {where}, {' or '.join(flags)} is set for some steps in a row and then "
+                "cleared, so it may or may not mark where episodes end. If it is one episode, add "
+                f"'+reader.ignore=[{','.join(flags)}]'. Otherwise save episode_ends in it."
+            )
+    inner = (np.flatnonzero(starts[1:-1]) + 1).tolist()
+    return [0, *inner, total] if inner else []
+
+
+def has_final_observation(rows: int, steps: int) -> bool:
+    """Whether the last row follows the last action. Fewer than five may be a matrix or a pose."""
+    return rows == steps + 1 and rows > 4
