@@ -15,6 +15,7 @@ _VERBS = {
     "replay": "print steps, or save their frames as PNGs or a video with tracks",
     "check": "audit a store or source for faults",
     "clean": "keep or drop episodes, without deleting anything",
+    "gc": "show what takes a store's space, and free some",
     "annotate": "click the points that a policy should read, in a browser",
     "report": "write a web page for looking through a store or source",
     "export": "convert to LeRobot, Hugging Face, a replay buffer or NPZ",

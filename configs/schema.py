@@ -43,6 +43,7 @@ class Task:
 class Tracks:
     name: str | None = None  # by default the tracker's name
     cameras: Any = None  # by default all
+    compact: bool = False  # store new tracks to a sixteenth of a pixel
     seed: int = 0  # of the query points; apart from `seed`, so that all runs share one track set
 
 

@@ -11,10 +11,12 @@ from omegaconf import DictConfig
 
 from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.names import escape
 from trackpolicy.common.process import let_every_rank_warn
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.datasets.exclusions import exclusion_file
 from trackpolicy.datasets.points.models import load_models
+from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.pipeline.launch import launch
 from trackpolicy.pipeline.points import learn_points
@@ -122,6 +124,7 @@ def _run(cfg: DictConfig, preparation: Preparation, plan: Plan | None) -> int:
 def _preparation(cfg: DictConfig, ingester: Ingester | None) -> Preparation:
     tracker = None
     if cfg.tracker._target_:
+        _keep_precision(cfg)
         cameras = plain(cfg.tracks.cameras)
         tracker = EpisodeTracker(build(cfg.tracker), build(cfg.queries), cameras, cfg.tracks.seed)
     return Preparation(
@@ -129,11 +132,19 @@ def _preparation(cfg: DictConfig, ingester: Ingester | None) -> Preparation:
         ingester=ingester,
         tracker=tracker,
         track_set=cfg.tracks.name if tracker else None,
+        compact=cfg.tracks.compact,
         shard=Shard.parse(cfg.shard),
         previews=cfg.preprocess.previews,
         dropped=exclusion_file(as_path(cfg.source)) if cfg.source else None,
         ignored=cache(partial(excluded_by_config, cfg)),
     )
+
+
+def _keep_precision(cfg: DictConfig) -> None:
+    """A set that was begun on other hardware goes on as it began."""
+    group = as_path(cfg.store) / "track_sets" / escape(cfg.tracks.name or "")
+    if cfg.tracker.get("precision") == "auto" and (group / "zarr.json").exists():
+        cfg.tracker.precision = read_attributes(group).get("tracker", {}).get("precision", "auto")
 
 
 def _ranks_to_start(cfg: DictConfig) -> int:

@@ -29,7 +29,8 @@ class Ingester:
     location: str  # where the source is now, for telling it from others
 
     def settings(self) -> dict[str, Any]:
-        return {"format": self.source.format, **self.source.settings(), **as_record(self.encoder)}
+        fixed = {key: value for key, value in as_record(self.encoder).items() if key != "large"}
+        return {"format": self.source.format, **self.source.settings(), **fixed}
 
     def listing(self) -> list[EpisodeRef]:
         listing = self.source.episodes()

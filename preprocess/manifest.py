@@ -1,10 +1,11 @@
 """The account of a store: each episode's outcome, as a file and as a summary."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import cv2
@@ -96,8 +97,28 @@ def summary(store: Path, manifest: dict[str, Any]) -> str:
         lines.append(f"  {counts[PENDING]:,} wait for another shard")
     if gone := manifest["gone_from_source"]:
         lines.append(f"  {len(gone):,} kept though the source lacks them, such as {gone[0]}")
+    lines += _track_quality(manifest)
     failures = [episode for episode in manifest["episodes"] if episode["outcome"] == FAILED]
     lines += [f"  {e['id']} failed: {e['detail']}" for e in failures[:_FAILURES_SHOWN]]
     if counts[SKIPPED] or failures:
         lines.append(f"  Each episode's outcome is in {manifest_path(store)}")
     return "\n".join(lines)
+
+
+def _track_quality(manifest: dict[str, Any]) -> list[str]:
+    """A line for each camera. A set of clicked points has figures of its own."""
+    name, figures = manifest["track_set"], defaultdict(list)
+    if not name or "tracker" not in manifest["track_sets"].get(name, ()):
+        return []
+    for episode in manifest["episodes"]:
+        for key, value in episode.get("tracks", {}).get(name, {}).items():
+            figures[key].append(value)
+    lines = []
+    for key in (key for key in figures if key.endswith("/visible_share")):
+        camera, lost = key.rpartition("/")[0], 1 - fmean(figures[key])
+        line = f"  {camera}: {lost:.0%} of the points are hidden or lost"
+        if errors := figures.get(f"{camera}/gripper_error_px"):
+            line += f", and those on the gripper are {fmean(errors):.1f} px from its projection"
+        advice = ". If the camera moves, use queries=reseed; otherwise try another tracker"
+        lines.append(line + advice * (lost > 0.5))
+    return lines

@@ -1,10 +1,12 @@
 """The preparation stage: ingest and track whatever a store lacks, on any number of ranks."""
 
 import logging
+import threading
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -24,6 +26,7 @@ from trackpolicy.datasets.sources.listing import key_in, listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.index import FAILED, STORED, Index, Record
+from trackpolicy.datasets.store.lease import Lease
 from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.store.writer import StoreWriter
 from trackpolicy.preprocess.ingest import Ingester
@@ -45,6 +48,7 @@ class Preparation:
     ingester: Ingester | None = None  # None only adds tracks to what is stored
     tracker: TracksEpisodes | None = None
     track_set: str | None = None  # the name for the tracker's tracks
+    compact: bool = False  # of those tracks
     shard: Shard = field(default_factory=Shard)
     previews: int = 0
     dropped: Path | None = None  # the source's exclusion list
@@ -175,23 +179,44 @@ class Preparation:
 
     def _work(self, ranks: Coordinator, work: Counter[str]) -> None:
         jobs, spare_parts = ranks.read("jobs")
-        twins = Twins(self.store, spare_parts)
-        while not ranks.add("errors", 0) and (number := ranks.add("claimed") - 1) < jobs:
+        twins, stopped = Twins(self.store, spare_parts), threading.Event()
+
+        def on_read() -> None:
+            ranks.add("read")
+            if stopped.is_set():
+                raise KeyboardInterrupt
+
+        def next_job() -> tuple[list[Record], list[Record]] | None:
+            """The outcomes of its reading, and the episodes that were stored already."""
+            if ranks.add("errors", 0) or (number := ranks.add("claimed") - 1) >= jobs:
+                return None
             ingest, track = ([*map(Record._make, rows)] for rows in ranks.read(f"job/{number}"))
-            writer = StoreWriter(self.store)
-            if self.ingester and ingest:
-                outcomes = self.ingester.ingest(writer, ingest, twins, partial(ranks.add, "read"))
+            if not (self.ingester and ingest):
+                return [], track
+            return self.ingester.ingest(StoreWriter(self.store), ingest, twins, on_read), track
+
+        # The next job is read while this one is tracked, so that a GPU does not wait for it.
+        with Lease(self.store), ThreadPoolExecutor(1) as reader, ExitStack() as exits:
+            exits.callback(stopped.set)
+            job = next_job()
+            while job:
+                outcomes, track = job
+                ahead = reader.submit(next_job).result if self.tracker and outcomes else next_job
                 work.update(record.outcome for record in outcomes)
-                track += [record for record in outcomes if record.outcome == STORED]
                 ranks.add("tracked", sum(record.outcome != STORED for record in outcomes))
-            if self.tracker and self.track_set:
-                parts = defaultdict(list)
-                for record in track:
-                    parts[record.part].append(record)
-                for records in parts.values():
-                    tick = partial(ranks.add, "tracked")
-                    failures = track_part(writer, records, self.tracker, self.track_set, tick)
-                    work += Counter(tracked=len(records) - len(failures), failed=len(failures))
+                self._track([*track, *(r for r in outcomes if r.outcome == STORED)], ranks, work)
+                job = ahead()
+
+    def _track(self, records: list[Record], ranks: Coordinator, work: Counter[str]) -> None:
+        if not (self.tracker and self.track_set):
+            return
+        writer, parts = StoreWriter(self.store, self.compact), defaultdict(list)
+        for record in records:
+            parts[record.part].append(record)
+        for own in parts.values():
+            tick = partial(ranks.add, "tracked")
+            failures = track_part(writer, own, self.tracker, self.track_set, tick)
+            work += Counter(tracked=len(own) - len(failures), failed=len(failures))
 
     @contextmanager
     def _reporting(self, errors: list[str]) -> Iterator[None]:

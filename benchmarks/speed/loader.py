@@ -41,6 +41,7 @@ DATA_SETS = {
     "droid": (inputs.DROID, "state", ("task=custom", *DROID_MAPPING)),
 }
 LEROBOT, ZARR, H5PY = "LeRobot", "zarr-python, a zstd chunk a frame", "h5py, raw"
+VIDEO = "With `ingest.codec=video`"
 OURS, WITH_TRACKS, LIMIT = "**trackpolicy**", "With tracks", "Limit: decoding the JPEGs alone"
 
 
@@ -158,6 +159,10 @@ def prepare(options: Options) -> None:
     """Each loader's own copy of each data set."""
     for name, (source, state, task) in DATA_SETS.items():
         folder = options.cache / name
+        if name == "droid":
+            places = (f"source={options.data / source}", f"store={folder / 'video'}")
+            small = ("ingest.codec=video", "tracks.compact=true")
+            preprocess([*task, *places, *small, *["mapping.episodes.first=1"] * options.toy])
         if (folder / "lerobot").exists():
             continue
         print(f"Writing every loader's copy of {source} into {folder}", flush=True)
@@ -184,6 +189,7 @@ def speeds(folder: Path, state: str, rounds: int, seconds: float) -> dict[str, f
     }
     if store.index.schemas[0].cameras[store[0].cameras[0]].codec == "jpeg":
         loaders[LIMIT] = bare_decoding(store)
+        loaders[VIDEO] = training_loader(EpisodeStore(folder / "video"), state)
 
     # Rounds take turns, so that a slow spell of the machine falls on all loaders alike.
     cores = os.sched_getaffinity(0)
@@ -209,6 +215,9 @@ def disk(folder: Path) -> dict[str, str]:
         ZARR: megabytes(folder / "peer.zarr"),
         H5PY: megabytes(folder / "peer.h5"),
         OURS: megabytes(*parts.glob("*/cameras"), *parts.glob("*/arrays")),
+        VIDEO: megabytes(
+            *folder.glob("video/parts/*/cameras"), *folder.glob("video/parts/*/arrays")
+        ),
         WITH_TRACKS: "+" + megabytes(*parts.glob("*/tracks")),
     }
 
@@ -223,7 +232,7 @@ def measure(options: Options) -> dict[str, str]:
     ]
     (pusht, _), (droid, _) = results
     rows = []
-    for name in (*pusht, LIMIT):
+    for name in (*pusht, VIDEO, LIMIT):
         rows.append([name])
         for speed, size in results:
             if name in speed:

@@ -7,6 +7,12 @@ defaults:
   - override /normalize: quantile
   - override /tracker: none
 
+ingest:
+  large: video
+
+tracks:
+  compact: true
+
 data:
   batch_size: 32
   image_size: auto

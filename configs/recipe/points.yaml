@@ -8,6 +8,12 @@ defaults:
 
 points: auto
 
+ingest:
+  large: video
+
+tracks:
+  compact: true
+
 data:
   batch_size: 256
   n_obs_steps: 1

@@ -3,7 +3,7 @@
 import itertools
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import simplejpeg
 from numcodecs import blosc
 
 from trackpolicy.datasets.images import Size, decode_jpeg
-from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store import h264, layout
 
 blosc.use_threads = False  # its global thread pool does not survive a fork
 
@@ -31,8 +31,8 @@ class FrameCodec(ABC):
 
     @staticmethod
     @abstractmethod
-    def encode(frame: np.ndarray, quality: int) -> bytes:
-        """From uint8 RGB (H, W, 3)."""
+    def encoder(size: Size, quality: int) -> Callable[[np.ndarray], bytes]:
+        """For one episode's frames, uint8 RGB (H, W, 3), in order. `quality` is JPEG's."""
 
     @abstractmethod
     def finish(self, offsets: np.ndarray) -> None:
@@ -52,6 +52,9 @@ class FrameCodec(ABC):
             if len(rows) > 1:  # memory for all is taken once one frame has borne out the size
                 self.read(rows[:1])
             out = np.empty((len(rows), *self.shape), np.uint8)
+        return self._fill(rows, out)
+
+    def _fill(self, rows: Sequence[int], out: np.ndarray) -> np.ndarray:
         first, fetched = 0, list[bytes]()
         for number, row in enumerate(rows):
             if number and row == rows[number - 1]:
@@ -84,22 +87,24 @@ class FrameCodec(ABC):
 class JpegCodec(FrameCodec):
     """A JPEG for each frame in the array `bytes`, found through the array `offsets`."""
 
+    _starts: tuple[bytes, ...] = (b"\xff\xd8",)
+
     def __init__(self, path: Path, size: Size, rows: int = 0) -> None:
         super().__init__(path, size, rows)
         self.data = layout.ArrayFile(path / "bytes", "uint8")
         self._offsets = layout.ArrayFile(path / "offsets", "int64")
 
     @staticmethod
-    def encode(frame: np.ndarray, quality: int) -> bytes:
-        return simplejpeg.encode_jpeg(frame, quality, "RGB", "420")
+    def encoder(size: Size, quality: int) -> Callable[[np.ndarray], bytes]:
+        return lambda frame: simplejpeg.encode_jpeg(frame, quality, "RGB", "420")
 
     def finish(self, offsets: np.ndarray) -> None:
         layout.finish_array(self.data.path.parent, self.data.dtype, (int(offsets[-1]),))
         layout.write_array(self._offsets.path.parent, offsets)
 
     def delimited(self, row: int) -> bytes:
-        if not (encoded := super().delimited(row)).startswith(b"\xff\xd8"):
-            raise layout.damaged(self._offsets.path, f"no JPEG begins at frame {row}")
+        if not (encoded := super().delimited(row)).startswith(self._starts):
+            raise layout.damaged(self._offsets.path, f"no picture begins at frame {row}")
         return encoded
 
     def _bounds(self, first: int, count: int) -> Sequence[int]:
@@ -107,6 +112,34 @@ class JpegCodec(FrameCodec):
 
     def _decode(self, encoded: bytes, out: np.ndarray) -> bool:
         return decode_jpeg(encoded, out).shape == self.shape
+
+
+class VideoCodec(JpegCodec):
+    """The same two arrays, with a packet of H.264 for each frame."""
+
+    _starts = (h264.START,)
+
+    @staticmethod
+    def encoder(size: Size, quality: int) -> Callable[[np.ndarray], bytes]:
+        return h264.Encoder(size)
+
+    def _fill(self, rows: Sequence[int], out: np.ndarray) -> np.ndarray:
+        decoded, frame = -h264.GROUP - 1, None
+        for number, row in enumerate(rows):
+            goes_on = decoded <= row < decoded + h264.GROUP
+            first = decoded + 1 if goes_on else max(0, row - h264.GROUP + 1)
+            packets = self.encoded(first, row + 1 - first) if row != decoded else []
+            keyframes = [n for n, packet in enumerate(packets) if h264.is_keyframe(packet)]
+            try:
+                if not (keyframes or goes_on):
+                    raise ValueError("no keyframe comes before it")
+                for packet in packets[max(keyframes, default=0) :]:
+                    frame = h264.decode(packet)
+                h264.to_rgb(frame, out[number])
+            except ValueError as error:
+                raise layout.damaged(self.data.path, f"frame {row}: {error}") from error
+            decoded = row
+        return out
 
 
 class LosslessCodec(FrameCodec):
@@ -117,8 +150,8 @@ class LosslessCodec(FrameCodec):
         self.data = layout.ArrayFile(path / "frames", "uint8", self.shape)
 
     @staticmethod
-    def encode(frame: np.ndarray, quality: int) -> bytes:
-        return blosc.compress(frame, b"lz4", _BLOSC["clevel"], blosc.NOSHUFFLE)
+    def encoder(size: Size, quality: int) -> Callable[[np.ndarray], bytes]:
+        return lambda frame: blosc.compress(frame, b"lz4", _BLOSC["clevel"], blosc.NOSHUFFLE)
 
     def finish(self, offsets: np.ndarray) -> None:
         with self.data.path.open("ab") as file:
@@ -148,4 +181,8 @@ class LosslessCodec(FrameCodec):
         return fits
 
 
-CODECS: dict[str, type[FrameCodec]] = {"lossless": LosslessCodec, "jpeg": JpegCodec}
+CODECS: dict[str, type[FrameCodec]] = {
+    "lossless": LosslessCodec,
+    "jpeg": JpegCodec,
+    "video": VideoCodec,
+}

@@ -22,15 +22,18 @@ class FrameEncoder:
     """Turns a source's frames into stored bytes.
 
     `auto` keeps a source's JPEG untouched where it can, stores small frames losslessly, and
-    encodes the rest as JPEG.
+    encodes the rest as `large` says.
     """
 
     codec: str = "auto"
     jpeg_quality: int = 90
+    large: str = "jpeg"  # or video. A store does not fix it, so one may hold both
 
     def __post_init__(self) -> None:
         if self.codec not in (known := ("auto", *CODECS)):
             raise InputError(f"ingest.codec={self.codec} is unknown. Use: {', '.join(known)}.")
+        if self.large not in ("jpeg", "video"):
+            raise InputError(f"ingest.large={self.large} is unknown. Use jpeg or video.")
         if self.jpeg_quality not in range(1, 101):
             raise InputError(f"ingest.jpeg_quality is {self.jpeg_quality}. Use 1 to 100.")
 
@@ -47,7 +50,7 @@ class FrameEncoder:
         codec = self.codec
         if codec == "auto":
             small = size[0] * size[1] <= _SMALL_FRAME_PIXELS
-            codec = "lossless" if small and not untouched else "jpeg"
+            codec = ("jpeg" if untouched else "lossless") if small else self.large
         schema = CameraSchema(size, codec, source_size, camera.transform)
         return schema, self._stream(name, itertools.chain([first], frames), schema)
 
@@ -55,6 +58,7 @@ class FrameEncoder:
         self, name: str, frames: Iterable[np.ndarray | bytes], schema: CameraSchema
     ) -> Iterator[bytes]:
         keeps_jpeg = schema.codec == "jpeg" and not schema.transform.changes(schema.source_size)
+        encode = CODECS[schema.codec].encoder(schema.size, self.jpeg_quality)
         for index, frame in enumerate(frames):
             if (size := _size_of(frame, name, index)) != schema.source_size:
                 raise InputError(
@@ -69,7 +73,7 @@ class FrameEncoder:
                     yield frame
                     continue
                 frame = pixels
-            yield CODECS[schema.codec].encode(schema.transform(frame), self.jpeg_quality)
+            yield encode(schema.transform(frame))
 
 
 def _size_of(frame: np.ndarray | bytes, camera: str, index: int) -> Size:

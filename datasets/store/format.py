@@ -9,7 +9,7 @@ from trackpolicy.common.formats import check_version
 from trackpolicy.datasets.marker import is_store
 from trackpolicy.datasets.store.metadata import attributes_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it adds video, compact tracks and shared copies, so version 1 reads as it is
 
 
 def upgrade(track_settings: dict[str, Any]) -> dict[str, Any]:

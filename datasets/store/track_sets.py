@@ -4,8 +4,10 @@ They are committed beside the frames by a rename of their own. Episodes whose tr
 tried again into `name@1`, `name@2` and so on, so nothing committed ever changes.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ import numpy as np
 from trackpolicy.common.checks import all_typed, count, texts, typed
 from trackpolicy.common.names import escape
 from trackpolicy.datasets.store import layout
+from trackpolicy.datasets.store.compact_tracks import BLOCK, blocks, read_block, rounded
 from trackpolicy.datasets.store.digest import tracks_digest
 from trackpolicy.datasets.store.metadata import attributes_of
 from trackpolicy.datasets.tracks import Segment, Tracks
@@ -25,6 +28,7 @@ _ARRAYS = {
     "queries": ("float32", (3,)),
     "groups": ("uint16", ()),
 }
+_PACKED = ("xy", "visible")  # a compact set has `blocks` and `offsets` instead
 _CONFIDENCE = "confidence"  # float32, with the rows of `visible`. Most sets have none
 
 
@@ -56,12 +60,18 @@ def write_track_set(
     path: Path,
     episodes: Iterable[tuple[int, EpisodeTracks]],
     settings: dict[str, Any] | None = None,
+    compact: bool = False,
 ) -> None:
     """Write the tracks of `episodes`, each given with its first row in the part."""
     outcomes = {}
     tables: dict[str, list[SegmentRow]] = {}
     groups: dict[str, int] = {}
+    sizes: dict[str, list[int]] = defaultdict(list)  # of each camera's compact blocks
+    arrays = {key: kind for key, kind in _ARRAYS.items() if not (compact and key in _PACKED)}
     for row, tracked in episodes:
+        if compact:
+            cameras = {name: [*map(rounded, some)] for name, some in tracked.cameras.items()}
+            tracked = replace(tracked, cameras=cameras)
         digest = tracks_digest(tracked.cameras)
         outcomes[row] = {"metrics": tracked.metrics, "failure": tracked.failure, "digest": digest}
         for camera, segments in tracked.cameras.items():
@@ -70,25 +80,31 @@ def write_track_set(
                 length, points = segment.visible.shape
                 table.append(SegmentRow(row, segment.start, length, points, *_ends(table)))
                 codes = [groups.setdefault(str(group), len(groups)) for group in segment.groups]
-                values = (segment.xy, segment.visible, segment.queries, codes)
-                for (key, (dtype, shape)), value in zip(_ARRAYS.items(), values, strict=True):
-                    rows = np.asarray(value, dtype).reshape(-1, *shape)
+                values = vars(segment) | {"groups": codes}
+                for key, (dtype, shape) in arrays.items():
+                    rows = np.asarray(values[key], dtype).reshape(-1, *shape)
                     layout.append_rows(path / escape(camera) / key, rows)
+                for block in blocks(segment) if compact else ():
+                    layout.append_rows(path / escape(camera) / "blocks", np.frombuffer(block, "u1"))
+                    sizes[camera].append(len(block))
                 if segment.confidence is not None:
                     rows = np.asarray(segment.confidence, np.float32).ravel()
                     layout.append_rows(path / escape(camera) / _CONFIDENCE, rows)
     for camera, table in tables.items():
         folder = path / escape(camera)
         positions, points = _ends(table)
-        counts = (positions, positions, points, points)
-        for (key, (dtype, shape)), total in zip(_ARRAYS.items(), counts, strict=True):
+        for key, (dtype, shape) in arrays.items():
+            total = positions if key in _PACKED else points
             layout.finish_array(folder / key, np.dtype(dtype), (total, *shape))
+        if compact:
+            layout.finish_array(folder / "blocks", np.dtype("uint8"), (sum(sizes[camera]),))
+            layout.write_array(folder / "offsets", np.cumsum([0, *sizes[camera]]))
         if (folder / _CONFIDENCE).exists():
             layout.finish_array(folder / _CONFIDENCE, np.dtype("float32"), (positions,))
         layout.write_array(folder / "segments", np.array(table, np.int64))
         layout.write_group(folder, {"segment_fields": SegmentRow._fields})
-    cameras = {camera: len(table) for camera, table in tables.items()}
-    attributes = {"episodes": outcomes, "cameras": cameras, "groups": list(groups)}
+    counts = {camera: len(table) for camera, table in tables.items()}
+    attributes = {"episodes": outcomes, "cameras": counts, "groups": list(groups)}
     layout.write_group(path, attributes | ({"settings": settings} if settings else {}))
 
 
@@ -109,12 +125,21 @@ class CameraTracks:
         self._groups = np.array(groups, str)
         self._path = path
         self._check_table()
+        self.is_compact = (path / "blocks").exists()
+        if self.is_compact:
+            self._blocks = layout.ArrayFile(path / "blocks", "uint8")
+            self._offsets = layout.ArrayFile(path / "offsets", "int64")
+            counts = -(-self._table[:, 2] // BLOCK)
+            firsts = (np.cumsum(counts) - counts).tolist()
+            self._first_block = dict(zip(self._table[:, 4].tolist(), firsts, strict=True))
 
     def rows(self, episode: int) -> list[SegmentRow]:
         return [SegmentRow(*row) for row in self._table[self._table[:, 0] == episode].tolist()]
 
     def span(self, row: SegmentRow, start: int, stop: int) -> Tracks:
         """Frames `start` to `stop` of a segment, counted from its own first frame."""
+        if self.is_compact:
+            return self._unpacked(row, start, stop)
         rows = row.first_xy + start * row.points, row.first_xy + stop * row.points
         shape = stop - start, row.points
         xy, visible = self._files["xy"].rows(*rows), self._files["visible"].rows(*rows)
@@ -134,6 +159,21 @@ class CameraTracks:
             confidence = confidence.reshape(tracks.visible.shape)
         groups = self._groups[codes]
         return Segment(tracks.xy, tracks.visible, row.start, queries, groups, confidence)
+
+    def _unpacked(self, row: SegmentRow, start: int, stop: int) -> Tracks:
+        numbers, own = range(start // BLOCK, -(-stop // BLOCK)), self._first_block[row.first_xy]
+        offsets = self._offsets.rows(own + numbers.start, own + numbers.stop + 1).tolist()
+        pieces = []
+        for number, (first, end) in zip(numbers, pairwise(offsets), strict=True):
+            frames = min(BLOCK, row.length - number * BLOCK)
+            try:
+                pieces.append(
+                    read_block(self._blocks.bytes_at(first, end - first), frames, row.points)
+                )
+            except (RuntimeError, ValueError) as error:
+                raise layout.damaged(self._blocks.path, error) from error
+        kept = slice(start % BLOCK, start % BLOCK + stop - start)
+        return Tracks(*(np.concatenate([getattr(p, key) for p in pieces])[kept] for key in _PACKED))
 
     def _check_table(self) -> None:
         """Each segment must begin where the one before it ends."""

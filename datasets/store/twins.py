@@ -34,7 +34,7 @@ class Twins:
             heads = self._by_head[episode.length] = defaultdict(list)
             for record, part in self._by_length[episode.length]:
                 with suppress(InputError):  # a damaged copy is no twin
-                    heads[_head(_without_frames(record, part), part.schema)].append((record, part))
+                    heads[_head(without_frames(record, part), part.schema)].append((record, part))
         alike = self._by_head[episode.length]
         for record, part in alike.get(_head(episode, schema), ()) if alike else ():
             with suppress(InputError):
@@ -74,7 +74,7 @@ def _head(episode: SourceEpisode, schema: Schema) -> str:
     return digest.text()
 
 
-def _without_frames(record: Record, part: Part) -> SourceEpisode:
+def without_frames(record: Record, part: Part) -> SourceEpisode:
     episode = Episode(record, part, ())
     return SourceEpisode(
         len(episode),

@@ -35,9 +35,9 @@ from trackpolicy.datasets.store.track_sets import (
 class StoreWriter:
     """Everything is built under `staging/`, flushed, and renamed into place."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, compact_tracks: bool = False) -> None:
         """Opens the store at `path`, or starts one if there is no folder or an empty one."""
-        self.path = path
+        self.path, self._compact_tracks = path, compact_tracks
         occupied = path.is_file() or any(p.name[0] != "." for p in path.glob("*"))
         if not occupied:
             layout.publish_group(path, {"format": FORMAT, "format_version": FORMAT_VERSION})
@@ -100,11 +100,13 @@ class StoreWriter:
 
     def commit_part(self, draft: PartDraft) -> None:
         name = draft.finish()
+        self._raise_version()
         commit_folder(draft.path, self.path / "parts" / name)
 
     def commit_records(self, records: list[Record]) -> None:
         """Commit outcomes that bring no data: skips, failures, and episodes found unchanged."""
         if records:
+            self._raise_version()
             attributes = {"schema": None, "rows": 0, "records": [r._asdict() for r in records]}
             self._commit_group(self.path / "parts" / part_name(records), attributes)
 
@@ -115,7 +117,8 @@ class StoreWriter:
         target = attempt_folder(self.path / "parts" / part, name, attempt)
         with self.draft() as draft:
             settings = read_attributes(self.path / "track_sets" / escape(name))
-            write_track_set(draft / "tracks", episodes, settings)
+            write_track_set(draft / "tracks", episodes, settings, self._compact_tracks)
+            self._raise_version()
             commit_folder(draft / "tracks", target)
 
     def remove_abandoned_drafts(self) -> None:
@@ -123,6 +126,11 @@ class StoreWriter:
             with suppress(FileNotFoundError):  # its owner has just finished
                 if is_abandoned(draft):
                     shutil.rmtree(draft, ignore_errors=True)
+
+    def _raise_version(self) -> None:
+        """So that an older release refuses what it could misread."""
+        if (root := read_attributes(self.path))["format_version"] < FORMAT_VERSION:
+            layout.publish_group(self.path, root | {"format_version": FORMAT_VERSION})
 
     def _settings_in(self, parts: Iterable[str], name: str) -> dict[str, Any] | None:
         """Those of tracks whose record has been deleted."""

@@ -146,7 +146,7 @@ def test_a_tracking_failure_is_listed_and_tried_again_alone(tmp_path):
 def test_an_interruption_within_a_part_loses_no_tracked_episode(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         prepare(source_of(SHARED_PART), tmp_path, drifting(errors={20: KeyboardInterrupt()}))
-    assert len(EpisodeStore(tmp_path)) == 4
+    assert len(EpisodeStore(tmp_path)) in (4, 8)  # the next part is read meanwhile
     tracker = drifting()
 
     prepare(source_of(SHARED_PART), tmp_path, tracker)
@@ -232,3 +232,25 @@ def test_a_reader_whose_ids_are_numbers_is_refused_before_a_store_is_made(tmp_pa
 def test_an_exclusion_needs_no_text_for_a_reason(tmp_path):
     prepare(source_of(3), tmp_path / "store", dropped={"e0": None, "e1": True})
     assert firsts(tmp_path / "store") == [20]
+
+
+def test_the_next_episode_is_read_while_this_one_is_tracked(tmp_path):
+    source, tracker = source_of(3), drifting()
+    track = tracker.tracker.track
+
+    def track_once_the_next_is_read(frames, queries):
+        deadline = time.monotonic() + 30
+        while len(set(source.loads)) < min(3, len(tracker.tracker.clips) + 2):
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        return track(frames, queries)
+
+    tracker.tracker.track = track_once_the_next_is_read
+    prepare(source, tmp_path, tracker)
+    assert tracker.tracker.clips == [0, 10, 20]
+
+
+def test_the_summary_says_how_many_points_are_lost(tmp_path, caplog):
+    caplog.set_level("INFO", "trackpolicy")
+    prepare(source_of(1), tmp_path, drifting(speed=100))
+    assert "image: 67% of the points are hidden or lost. If the camera moves" in caplog.text

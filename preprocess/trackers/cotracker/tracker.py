@@ -64,7 +64,7 @@ class _CoTracker3(Tracker):
 
     checkpoint: str | Path | None = None
     _: KW_ONLY
-    precision: str = "bf16"
+    precision: str = "auto"
     resolution: Size = (384, 512)
     iterations: int = 6
     support_grid: bool = False
@@ -74,8 +74,8 @@ class _CoTracker3(Tracker):
     last_run: dict[str, int] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        if self.precision not in ("bf16", "fp32"):
-            raise InputError(f"tracker.precision={self.precision} is unknown. Use bf16 or fp32.")
+        if self.precision not in ("auto", "bf16", "fp32"):
+            raise InputError(f"tracker.precision={self.precision}: use bf16 or fp32, or auto.")
         self.resolution = as_size(self.resolution)
         if any(side % 32 for side in self.resolution):
             raise InputError(f"tracker.resolution={list(self.resolution)} needs multiples of 32.")
@@ -86,7 +86,7 @@ class _CoTracker3(Tracker):
         return {
             "model": f"cotracker3_{self.kind}",
             "checkpoint_sha256": self._weights[1],
-            "precision": self.precision,
+            "precision": self._precision,
             "resolution": list(self.resolution),
             "iterations": self.iterations,
             "support_grid": self.support_grid,
@@ -171,6 +171,14 @@ class _CoTracker3(Tracker):
         """Track one batch of points, in the terms of `sweeps`."""
 
     @cached_property
+    def _precision(self) -> str:
+        from trackpolicy.preprocess.trackers.cotracker.layers import has_native_bf16
+
+        if self.precision != "auto":
+            return self.precision
+        return "bf16" if has_native_bf16(self._choose_device()) else "fp32"
+
+    @cached_property
     def _weights(self) -> tuple[Any, str]:
         from trackpolicy.preprocess.trackers.cotracker import weights
 
@@ -185,7 +193,7 @@ class _CoTracker3(Tracker):
         from trackpolicy.preprocess.trackers.cotracker.network import Network
 
         model, device = self._weights[0], self._choose_device()
-        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        dtype = torch.bfloat16 if self._precision == "bf16" else torch.float32
         try:
             adapt(model, device, dtype)
         except RuntimeError as error:

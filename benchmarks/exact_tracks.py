@@ -1,0 +1,43 @@
+"""Trackers on Meta-World's exact tracks, on one core: python -m benchmarks.exact_tracks"""
+
+import os
+import time
+
+os.environ |= {"OMP_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}  # before NumPy and Mesa read them
+
+import cv2
+import numpy as np
+
+from benchmarks.speed.pages import ROOT, publish, table
+from trackpolicy.datasets.tracks import Tracks
+from trackpolicy.evaluation.metaworld import MetaWorldSource
+from trackpolicy.preprocess.accuracy import tapvid_metrics
+from trackpolicy.preprocess.trackers.hybrid import HybridTracker
+from trackpolicy.preprocess.trackers.klt import KltTracker
+
+TASKS = ("assembly", "basketball", "door-open", "drawer-close", "shelf-place", "window-open")
+
+
+def scores(tracker, frames, truth):
+    start = time.process_time()
+    tracks = tracker.track(frames, truth.queries)
+    figures = [1000 * (time.process_time() - start) / len(frames)]
+    for own in (truth.groups == "moving", truth.groups == "still"):
+        pair = (Tracks(each.xy[:, own], each.visible[:, own]) for each in (tracks, truth))
+        figures.append(tapvid_metrics(*pair, np.zeros(own.sum()), (128, 128))["position_accuracy"])
+    return figures
+
+
+if __name__ == "__main__":
+    cv2.setNumThreads(0)
+    clips, rows = [], []
+    for source in (MetaWorldSource(task, episodes=1, truth=True) for task in TASKS):
+        episode = source.load(source.episodes()[0].id)
+        clips.append(
+            (np.array([*episode.cameras["image"].frames()]), *episode.tracks["truth"]["image"])
+        )
+    for name, tracker in (("klt", KltTracker()), ("hybrid", HybridTracker())):
+        cost, moving, still = np.mean([scores(tracker, *clip) for clip in clips], axis=0)
+        rows.append([f"`{name}`", f"{moving:.3f}", f"{still:.3f}", f"{cost:.0f}"])
+    print(text := table(["Tracker", "Moving points", "Still points", "ms a frame"], rows))
+    publish({"exact-tracks": text}, [ROOT / "docs/tracker-accuracy.md"])
