@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,9 @@ def data_parser(
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("path", metavar="PATH", help="a store, or a source's file or folder")
+    parser.add_argument(
+        "path", type=_path, metavar="PATH", help="a store, or a source's file or folder"
+    )
     parser.add_argument(
         "--reader",
         action="append",
@@ -66,3 +69,8 @@ def _value(text: str) -> Any:
     except ValueError:
         is_list = text.startswith("[") and text.endswith("]")
         return [item.strip() for item in text[1:-1].split(",")] if is_list else text
+
+
+def _path(word: str) -> str:
+    """Also as training takes it."""
+    return re.sub(r"^(source|store)=", "", word)

@@ -1,5 +1,6 @@
 """The commands that take Hydra's overrides: a stage of the pipeline, once or as a sweep."""
 
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,15 +12,28 @@ from omegaconf import DictConfig
 
 from trackpolicy.cli import sweep
 from trackpolicy.cli.console import EPISODES_FAILED, guarded
+from trackpolicy.cli.stage_help import help_text
 from trackpolicy.common.process import environment, log_to_terminal
 from trackpolicy.common.ranks import current_ranks
-from trackpolicy.pipeline.config import CONFIGS, complete, explained, spelled_out
+from trackpolicy.datasets.marker import is_store
+from trackpolicy.pipeline.config import CONFIGS, as_path, complete, explained, spelled_out
 from trackpolicy.pipeline.preparation import EpisodesFailed, Prepared
 from trackpolicy.pipeline.stages import Run
 
 
 def run_stage(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
-    return guarded(lambda: _run(stage, verb, argv))
+    if {"-h", "--help"} & {*argv}:
+        print(help_text(verb))
+        return 0
+    return guarded(lambda: _run(stage, verb, _with_named_path(verb, argv)))
+
+
+def _with_named_path(verb: str, argv: list[str]) -> list[str]:
+    """A first word that is only a path, as the data tools take it."""
+    if not argv or argv[0].startswith("-") or re.match(r"[+~]*[\w./@]+=|~[\w.]+$", argv[0]):
+        return argv
+    key = "run_dir" if verb == "eval" else "store" if is_store(as_path(argv[0])) else "source"
+    return [f"{key}={argv[0]}", *argv[1:]]
 
 
 def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:

@@ -15,6 +15,7 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, InstantiationException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -40,6 +41,11 @@ _PATH_KEYS = (
     "checkpoint",
     "eval.checkpoint",
     "tracker.checkpoint",
+)
+_OPEN = (  # sections that take further keys
+    *("reader", "tracker", "queries", "network", "trainer", "logger", "task.env", "eval.suite"),
+    *("policy.head", "policy.encoder", "data.aliases", "data.image_points", "normalize.per_key"),
+    *("mapping.cameras", "mapping.arrays"),
 )
 _TYPES = {
     "Integer": "a whole number",
@@ -92,12 +98,14 @@ def complete(cfg: DictConfig) -> DictConfig:
         if OmegaConf.select(cfg, key) == "":  # as from `run_dir=$UNSET`: the current folder
             raise InputError(f"{key}= is empty. Give a path, or leave it out.")
     job = HydraConfig.get()
+    _refuse_unread(cfg, job.overrides.task)
     sweep = Path(job.runtime.output_dir).parent.name if job.mode == RunMode.MULTIRUN else None
     with open_dict(cfg):
         cfg.command = {
             "overrides": [word.replace("${", r"\${") for word in job.overrides.task],
             "tracker": job.runtime.choices.get("tracker"),
             "sweep": sweep,
+            "swept": _swept_keys(Path(job.runtime.output_dir).parent) if sweep else [],
         }
     for key, value in leaves(_unresolved(cfg)):
         if isinstance(value, str) and re.search(r"\$\{(hydra|now):", value):
@@ -201,6 +209,31 @@ def _own_hydra() -> Iterator[None]:
         GlobalHydra.instance().hydra, job.cfg = theirs
 
 
+def _swept_keys(sweep: Path) -> list[str]:
+    """A job is told only its own values."""
+    if not (file := sweep / "multirun.yaml").exists():
+        return []
+    words = yaml.safe_load(file.read_bytes())["hydra"]["overrides"]["task"]
+    parsed = zip(words, OverridesParser.create().parse_overrides(words), strict=True)
+    return [word.partition("=")[0] for word, override in parsed if override.is_sweep_override()]
+
+
+def _refuse_unread(cfg: DictConfig, words: list[str]) -> None:
+    """A key that + adds to a closed section does nothing, unless another key refers to it."""
+    kind = OmegaConf.get_type(cfg)
+    for key in (word.lstrip("+").partition("=")[0] for word in words if word[0] == "+"):
+        parent: Any = kind if is_dataclass(kind) else Config
+        for name in key.split("."):
+            own = (
+                {each.name: each.type for each in fields(parent)} if is_dataclass(parent) else None
+            )
+            if own is None or OmegaConf.select(cfg, key, default=...) is ...:  # open, or a group
+                break
+            if name not in own and f"${{{key}" not in str(_unresolved(cfg)):
+                raise InputError(f"Nothing reads the key {key!r}. {_hint(key)}")
+            parent = own.get(name)
+
+
 def _unresolved(cfg: DictConfig) -> Any:
     return OmegaConf.to_container(cfg)
 
@@ -210,6 +243,7 @@ def _quote_path(word: str, is_sweep: bool) -> str:
     key, _, value = word.partition("=")
     is_plain = value in ("", "null") or value[0] in "'\"{" or (is_sweep and "," in value)
     is_text = key[:1] != "-" and not value.isascii() and value[0] not in "[{"
+    is_text |= key.endswith(".instruction") and bool(re.search(r"[][(){},=]", value))
     return word if not (key in _PATH_KEYS or is_text) or is_plain else f"{key}={_quoted(value)}"
 
 
@@ -226,7 +260,8 @@ def _explain(error: Exception) -> str:
         return f"There is no {group} {name!r}. Choose from: {', '.join(error.options)}."
     if mistyped := re.match(r"Could not override '([^']+)'", text):
         key = mistyped[1]
-        return f"The config has no key {key!r}. {_hint(key)} To add a new key, write +{key}=..."
+        more = f" To give it another option, write +{key}=..." * is_within(key, *_OPEN)
+        return f"The config has no key {key!r}. {_hint(key)}{more}"
     cause = error.__cause__ or error.__context__
     if isinstance(cause, ConfigKeyError):
         key = str(cause.full_key)
@@ -242,5 +277,9 @@ def _hint(key: str) -> str:
     with _own_hydra():
         known = [name for name, _ in leaves(_unresolved(hydra.compose("config")))]
     sections = {name.rpartition(".")[0] for name in known}
-    close = difflib.get_close_matches(key, sorted({*known, *sections}), n=1)
+    same_name = [name for name in known if name.endswith(f".{key}") and "network" not in name]
+    same_name.sort(
+        key=lambda name: (name.count("."), name.startswith(("eval", "mapping", "tracks")))
+    )
+    close = same_name[:1] or difflib.get_close_matches(key, sorted({*known, *sections}), n=1)
     return f"Did you mean {close[0]}?" if close and close != [key] else "See --help for the keys."

@@ -8,8 +8,10 @@ from omegaconf import DictConfig
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import user_cache
 from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.names import suggest
+from trackpolicy.datasets.marker import is_store
 from trackpolicy.datasets.store.format import recorded_ingest, require_store
-from trackpolicy.pipeline.config import as_path
+from trackpolicy.pipeline.config import as_path, is_overridden
 from trackpolicy.pipeline.source import has_source, open_ingester
 from trackpolicy.preprocess.ingest import Ingester
 
@@ -24,6 +26,19 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
     """
     if cfg.source is not None and cfg.task.embedded:
         raise InputError(f"task={cfg.task.name} makes its own data. Use task=custom with source=.")
+    is_unasked = cfg.task.name == "demo" and not is_overridden(cfg, "task", "experiment", "reader")
+    if (
+        is_unasked
+        and is_overridden(cfg, "store")
+        and cfg.store
+        and not is_store(as_path(cfg.store))
+    ):
+        store = as_path(cfg.store)
+        others = [each.name for each in store.parent.glob("*") if is_store(each)]
+        raise InputError(
+            f"There is no store {store}. {suggest(store.name, others) if others else ''} To make "
+            "one, add source=PATH, or task=demo for the demo scene."
+        )
     if not has_source(cfg) and cfg.task.download and not _is_foreign_store(cfg.store):
         from trackpolicy.datasets.sources.download import fetch_archive
 
@@ -55,21 +70,24 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
 def settle_run(cfg: DictConfig) -> None:
     """Fill in `run_dir`. The jobs of a sweep get a folder each, and one W&B group."""
     if cfg.command.sweep and cfg.run_dir is not None:
-        cfg.run_dir = f"{cfg.run_dir}/{_run_name(cfg)}"
+        cfg.run_dir = str(_named_in(as_path(cfg.run_dir), cfg))
     cfg.run_dir = str(run_folder(cfg))
     if cfg.command.sweep and cfg.logger.kind == "wandb" and not cfg.logger.group:
         cfg.logger.group = f"{cfg.task.name}-{cfg.command.sweep}"
 
 
 def run_folder(cfg: DictConfig) -> Path:
-    return as_path(cfg.run_dir or _OUTPUTS / "runs" / _run_name(cfg))
+    return as_path(cfg.run_dir or _named_in(_OUTPUTS / "runs", cfg))
 
 
-def _run_name(cfg: DictConfig) -> str:
+def _named_in(folder: Path, cfg: DictConfig) -> Path:
+    """The hash identifies a run. Its label begins with what a sweep varies."""
     overrides = sorted(o for o in cfg.command.overrides if not o.startswith("run_dir="))
     words = [o for o in overrides if "/" not in o and not o.startswith("task=")]
+    words.sort(key=lambda word: word.partition("=")[0] not in cfg.command.get("swept", ()))
     label = re.sub(r"[^\w.]+", "-", "_".join([cfg.task.name, *words]))[:_MAX_LABEL]
-    return f"{label}-{stable_hash(overrides)[:8]}"
+    identity = stable_hash(overrides)[:8]
+    return next(folder.glob(f"*-{identity}"), folder / f"{label}-{identity}")
 
 
 def _is_foreign_store(store: object) -> bool:

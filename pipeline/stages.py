@@ -1,6 +1,7 @@
 """The public stages. Each works on a copy of its config, and imports torch only once it must."""
 
 import copy
+import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +14,14 @@ from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.pipeline.chunks import settle_chunks
-from trackpolicy.pipeline.config import explained
+from trackpolicy.pipeline.config import explained, is_overridden, overridden
 from trackpolicy.pipeline.config_checks import check_training_config
 from trackpolicy.pipeline.launch import launch
 from trackpolicy.pipeline.locations import run_folder, settle_data, settle_run
 from trackpolicy.pipeline.preparation import Prepared, prepare_store
 from trackpolicy.pipeline.run_folder import check_run_folder, owning
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,14 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
         raise InputError(
             "Training evaluates its last weights. Give checkpoint= to `trackpolicy eval`."
         )
+    wants_tracks = cfg.policy.predicts == "tracks" or cfg.policy.tracks != "none"
+    if not (wants_tracks or is_overridden(cfg, "tracker", "tracks", "queries")):
+        cfg.tracker = {"_target_": None}
     ingester = settle_data(cfg, adds_tracks=False)
     settle_run(cfg)
     check_run_folder(cfg)
+    swept = [word for key, word in overridden(cfg).items() if key in cfg.command.get("swept", ())]
+    log.info("Task: %s", " ".join([cfg.task.name, *swept]))
     # Before any process group exists, since it may take hours.
     if ingester or cfg.points or cfg.dry_run:
         prepare_store(cfg, ingester, adds_tracks=False)

@@ -10,3 +10,4 @@ support_grid: true  # track a 6 x 6 grid alongside, for context
 resolution: [384, 512]  # frames are stretched to this, the size the weights were trained at
 iterations: 6
 device: null  # cuda:LOCAL_RANK where there is a GPU, else cpu
+fused: false  # correlate in one Triton kernel, on a GPU. It has not run on one yet

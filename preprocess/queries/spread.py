@@ -11,6 +11,8 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size
 from trackpolicy.preprocess.queries.base import Queries, Strategy, View
 
+_BLACK = 24  # limited-range black is 16, and codecs add a little
+
 
 @dataclass(frozen=True)
 class _Spread(Strategy):
@@ -32,13 +34,15 @@ class _Spread(Strategy):
                 "from 0 to 1, such as [0, 0.6, 1, 1] for the bottom 40%."
             )
 
-    def _box(self, size: Size) -> tuple[np.ndarray, np.ndarray]:
-        """The region's top left and bottom right corners, in pixels."""
-        low, high = np.reshape(self.region, (2, 2)) * size[::-1] - 0.5
-        return low, high
+    def _box(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """The region's top left and bottom right corners in pixels, less any letterbox bars."""
+        low, high = np.reshape(self.region, (2, 2)) * view.size[::-1] - 0.5
+        bars = _bars(view)
+        inner = np.maximum(low, bars - 0.5), np.minimum(high, view.size[::-1] - bars - 0.5)
+        return inner if (inner[0] < inner[1]).all() else (low, high)
 
     def _uniform(self, view: View, count: int) -> np.ndarray:
-        xy = view.rng.uniform(*self._box(view.size), (count, 2))
+        xy = view.rng.uniform(*self._box(view), (count, 2))
         return on_frame(xy, view.size)
 
 
@@ -59,7 +63,7 @@ class Grid(_Spread):
     group: str = "grid"
 
     def choose(self, view: View) -> Queries:
-        low, high = self._box(view.size)
+        low, high = self._box(view)
         width, height = high - low
         rows = min(self.count, max(1, round(math.sqrt(self.count * height / width))))
         lengths = np.diff(np.linspace(0, self.count, rows + 1).round().astype(int))
@@ -78,7 +82,7 @@ class Corners(_Spread):
     group: str = "corners"
 
     def choose(self, view: View) -> Queries:
-        low, high = self._box(view.size)
+        low, high = self._box(view)
         (left, top), (right, bottom) = np.ceil([low, high]).astype(int)
         mask = np.zeros(view.size, np.uint8)
         mask[top:bottom, left:right] = 1
@@ -88,6 +92,19 @@ class Corners(_Spread):
         corners = np.empty((0, 2)) if found is None else found.reshape(-1, 2)
         rest = self._uniform(view, self.count - len(corners))
         return Queries.join([Queries.at(corners, self.group), Queries.at(rest, "uniform")])
+
+
+def _bars(view: View) -> np.ndarray:
+    """The width and height of black bars that lie on both sides of the first and the last frame."""
+    frames, bars = view.frames, np.zeros(2, int)
+    first = frames[0]
+    if min(first[[0, -1]].max(), first[:, [0, -1]].max()) > _BLACK:
+        return bars
+    lit = np.maximum(first, frames[len(frames) - 1]).max(axis=2) > _BLACK
+    for axis in (0, 1):
+        before, after = (int(each.argmax()) for each in (lit.any(axis), lit.any(axis)[::-1]))
+        bars[axis] = min(before, after) if abs(before - after) <= 2 else 0
+    return bars
 
 
 def on_frame(xy: np.ndarray, size: Size) -> np.ndarray:

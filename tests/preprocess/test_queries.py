@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.footage import filmed, on_square, sliding_square, store_of
+from support.stores import camera, counting_episode, ingest
 from trackpolicy import configs
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.tracks import Segment, Tracks, inside
@@ -217,3 +218,12 @@ def test_a_later_segment_sees_its_own_frames(episode):
 def test_bad_strategies_are_explained(episode, build, message):
     with pytest.raises(InputError, match=message):
         EpisodeTracker(KltTracker(), build(), ["top"])(episode)
+
+
+@pytest.mark.parametrize("strategy", [Grid(30), Uniform(30)])
+def test_points_avoid_letterbox_bars(strategy, tmp_path):
+    frames = np.pad(np.full((3, 20, 60, 3), 99, np.uint8), ((0, 0), (20, 20), (0, 0), (0, 0)))
+    (boxed,) = ingest([counting_episode(3, cameras={"c": camera(frames)})], tmp_path)
+
+    x, y = strategy.choose(View(boxed, "c", range(3), np.random.default_rng(0), None)).points.T[1:]
+    assert 19.5 <= y.min() < 25 < 35 < y.max() <= 39.5 and np.ptp(x) > 45

@@ -138,6 +138,7 @@ TARGETS = {
     ),
     "preprocess.trackers.hybrid.HybridTracker": "max_error",
     "preprocess.trackers.klt.KltTracker": "window max_error",
+    "preprocess.trackers.tapnext.TapNext": "checkpoint device",
 }
 
 

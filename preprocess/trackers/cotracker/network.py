@@ -33,6 +33,7 @@ class Network:
     resolution: Size
     iterations: int
     chunk: int  # tokens worked on at once, a token being one point in one frame
+    fused: bool = False  # correlate in Triton's kernel
 
     def cells_per_pixel(self, size: Size) -> Tensor:
         """The scale (2,) from x and y in a frame of `size` to cells. Corners stay aligned."""
@@ -106,15 +107,23 @@ class Network:
         xy = state[..., :2]
         parts = [state[..., 2:]]
         for level, maps in enumerate(pyramid):
-            patches = self._patches(maps, slots, xy / 2**level)
-            # One product a point, since all of its frames meet the same template.
-            scores = patches.flatten(1, 2) @ templates[:, level].mT
-            parts.append(self.model.corr_mlp(scores.view(*xy.shape[:2], -1)))
+            scores = self._scores(maps, slots, xy / 2**level, templates[:, level])
+            parts.append(self.model.corr_mlp(scores))
         steps = xy.diff(dim=1, prepend=xy[:, :1], append=xy[:, -1:])
         steps[..., 0] /= pyramid[0].shape[2]
         steps[..., 1] /= pyramid[0].shape[1]
         parts.append(posenc(torch.cat([-steps[:, 1:], steps[:, :-1]], -1), 0, _MOTION_OCTAVES))
         return torch.cat(parts, -1)
+
+    def _scores(self, maps: Tensor, slots: Tensor, xy: Tensor, templates: Tensor) -> Tensor:
+        """Each sample around `xy` (N, T, 2) against each of its template's: (N, T, 49 * 49)."""
+        if self.fused:
+            from trackpolicy.preprocess.trackers.cotracker.kernel import correlate
+
+            return correlate(maps, slots, xy, templates)
+        # One product a point, since all of its frames meet the same template.
+        scores = self._patches(maps, slots, xy).flatten(1, 2) @ templates.mT
+        return scores.view(*xy.shape[:2], -1)
 
     def _patches(self, maps: Tensor, slots: Tensor, xy: Tensor) -> Tensor:
         """Bilinear 7 x 7 patches (..., 49, channels) around `xy` (..., 2), x varying slowest.

@@ -70,6 +70,7 @@ class _CoTracker3(Tracker):
     support_grid: bool = False
     point_batch: int = 2048
     device: str | None = None
+    fused: bool = False
     # The pieces that the last call of `track` ended up using, which shape its result.
     last_run: dict[str, int] = field(default_factory=dict, init=False)
 
@@ -82,7 +83,9 @@ class _CoTracker3(Tracker):
         check_fields(self, "tracker.", iterations=1, point_batch=1, window=2)
 
     def settings(self) -> dict[str, Any]:
-        self._choose_device()  # so that a wrong one stops the run before any work
+        # Here, so that a wrong device stops the run before any work.
+        if self._choose_device().type != "cuda" and self.fused:
+            raise InputError("tracker.fused=true needs a CUDA device. Leave it out.")
         return {
             "model": f"cotracker3_{self.kind}",
             "checkpoint_sha256": self._weights[1],
@@ -202,7 +205,8 @@ class _CoTracker3(Tracker):
             raise MemoryError(
                 f"{device} has no room for CoTracker3's weights. Free some."
             ) from None
-        return Network(model, device, dtype, self.resolution, self.iterations, _CHUNK[device.type])
+        chunk = _CHUNK[device.type]
+        return Network(model, device, dtype, self.resolution, self.iterations, chunk, self.fused)
 
     def _choose_device(self) -> "torch.device":
         import torch

@@ -1,0 +1,4 @@
+# TAPNext++, which is causal and licensed Apache-2.0. It is for GPUs. See docs/tracking.md.
+_target_: trackpolicy.preprocess.trackers.tapnext.TapNext
+checkpoint: null # tapnextpp_ckpt.pt
+device: null # cuda:LOCAL_RANK where there is a GPU, else cpu

@@ -1,0 +1,59 @@
+"""What a new user types."""
+
+from pathlib import Path
+
+import pytest
+
+from support.npz import QUICK, ingested, save_some
+from trackpolicy.cli import main
+from trackpolicy.datasets.store import EpisodeStore
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_some(Path("data"))
+
+
+def test_a_mistyped_store_is_not_filled_with_the_demo(capsys):
+    ingested()
+    assert main(["train", "store=stoer"]) == 2
+    assert "Did you mean 'store'" in capsys.readouterr().err and not Path("stoer").exists()
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [("lr=1", "optimizer.lr"), ("+lr=1", "optimizer.lr"), ("batch_size=8", "data.batch_size")],
+)
+def test_the_key_that_was_meant_is_advised(word, meant, capsys):
+    assert main(["train", word]) == 2
+    said = capsys.readouterr().err
+    assert f"Did you mean {meant}?" in said and "+" not in said
+
+
+@pytest.mark.parametrize("verb", ["train", "eval", "preprocess"])
+def test_help_is_one_screen(verb, capsys):
+    assert main([verb, "--help"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].startswith(f"usage: trackpolicy {verb}") and len(lines) < 30
+
+
+def test_a_path_goes_with_or_without_its_key_and_unwanted_tracks_are_not_made(capsys):
+    text = "Stack (red) cups, [then] räum auf"
+    words = ["store=store", "run_dir=run", f"mapping.instruction={text}", "policy.tracks=none"]
+    assert main(["train", "data", *QUICK[1:], *words]) == 0
+    assert "Task: custom" in capsys.readouterr().out
+    assert EpisodeStore("store")[0].instruction == text and not EpisodeStore("store").track_sets
+    assert (
+        main(["eval", "run", "eval.videos=0"]) == main(["check", "source=data", "--no-video"]) == 0
+    )
+
+
+def test_a_sweeps_folders_and_lines_name_the_swept_value(capsys):
+    assert main(["train", "data", *QUICK, "store=store", "run_dir=runs", "seed=3,4", "-m"]) == 0
+
+    assert sorted(run.name[:13] for run in Path("runs").iterdir()) == [
+        "custom_seed-3",
+        "custom_seed-4",
+    ]
+    assert "Task: custom seed=4" in capsys.readouterr().out
