@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 # Each verb is a module of this package with `main(argv) -> exit code`, imported when used.
-_VERBS = {
+VERBS = {
     "train": "prepare what the store lacks, train, export and evaluate",
     "preprocess": "ingest a source into a store and add point tracks",
     "eval": "score a trained policy in an environment, or against held-out actions",
@@ -19,6 +19,7 @@ _VERBS = {
     "annotate": "click the points that a policy should read, in a browser",
     "report": "write a web page for looking through a store or source",
     "export": "convert to LeRobot, Hugging Face, a replay buffer or NPZ",
+    "completion": "print the lines that set up Tab completion",
 }
 
 
@@ -32,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
 
         print("trackpolicy", version("trackpolicy"))
         return 0
-    if verb not in _VERBS:
+    if verb not in VERBS:
         print(f"error: there is no command {verb!r}.\n\n{_usage()}", file=sys.stderr)
         return 2
     from trackpolicy.cli.console import guarded
@@ -41,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _usage() -> str:
-    verbs = "\n".join(f"  {verb:<12}{purpose}" for verb, purpose in _VERBS.items())
+    verbs = "\n".join(f"  {verb:<12}{purpose}" for verb, purpose in VERBS.items())
     return (
         f"usage: trackpolicy COMMAND [ARGUMENTS]\n\n{verbs}\n\n"
         "train, preprocess and eval take Hydra overrides, such as task=custom source=PATH.\n"

@@ -11,6 +11,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from trackpolicy.cli import sweep
+from trackpolicy.cli.completion import HOOK
 from trackpolicy.cli.console import EPISODES_FAILED, guarded
 from trackpolicy.cli.stage_help import help_text
 from trackpolicy.common.process import environment, log_to_terminal
@@ -24,6 +25,11 @@ from trackpolicy.pipeline.stages import Run
 def run_stage(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
     if {"-h", "--help"} & {*argv}:
         print(help_text(verb))
+        return 0
+    if {"-sc", "--shell-completion"} & {
+        *argv
+    }:  # Hydra's own hook would call a file that is not there
+        print(HOOK)
         return 0
     return guarded(lambda: _run(stage, verb, _with_named_path(verb, argv)))
 

@@ -1,8 +1,6 @@
 """One screen of help for each command that takes Hydra's overrides."""
 
-from importlib.resources import files
-
-from trackpolicy.pipeline.config import CONFIGS
+from trackpolicy.pipeline.config import group_choices
 
 _GROUPS = {
     "train": ("task", "recipe", "policy", "encoder", "network", "tracker", "augment", "logger"),
@@ -49,11 +47,6 @@ common keys:
 
 
 def help_text(verb: str) -> str:
-    groups = [f"  {group + '=':<10}{' '.join(_choices(group))}" for group in _GROUPS[verb]]
+    groups = [f"  {group + '=':<10}{' '.join(group_choices()[group])}" for group in _GROUPS[verb]]
     rest = "`--cfg job` prints every key with its default, and docs/configuration.md explains them."
     return "\n".join([_TEXTS[verb], *(["", "groups:", *groups] if groups else []), "", rest])
-
-
-def _choices(group: str) -> list[str]:
-    names = (file.name for file in (files(CONFIGS) / group).iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))

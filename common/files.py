@@ -65,6 +65,11 @@ def commit_folder(draft: Path, path: Path) -> bool:
     return True
 
 
+def folder_size(folder: Path) -> int:
+    """Bytes."""
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
 def _sync(*paths: str | Path) -> None:
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)

@@ -125,6 +125,17 @@ def default_config() -> dict[str, Any]:
     return _unresolved(OmegaConf.structured(Config))
 
 
+def known_keys() -> list[str]:
+    """With each group's default."""
+    with _own_hydra():
+        return [name for name, _ in leaves(_unresolved(hydra.compose("config")))]
+
+
+def group_choices() -> dict[str, list[str]]:
+    groups = (each for each in files(CONFIGS).iterdir() if each.is_dir() and each.name[0] != "_")
+    return {group.name: sorted(Path(f.name).stem for f in group.iterdir()) for group in groups}
+
+
 def network_config(cfg: DictConfig) -> dict[str, Any]:
     """The network's `_target_` and options. To predict tracks, the default has a counterpart."""
     network = plain(cfg.network)
@@ -274,8 +285,7 @@ def _explain(error: Exception) -> str:
 
 
 def _hint(key: str) -> str:
-    with _own_hydra():
-        known = [name for name, _ in leaves(_unresolved(hydra.compose("config")))]
+    known = known_keys()
     sections = {name.rpartition(".")[0] for name in known}
     same_name = [name for name in known if name.endswith(f".{key}") and "network" not in name]
     same_name.sort(

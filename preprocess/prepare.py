@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from typing import Any
 
 from trackpolicy.common.coordinator import Coordinator
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import is_storage_error, write_json
+from trackpolicy.common.files import folder_size, is_storage_error, write_json
 from trackpolicy.datasets.exclusions import (
     Entry,
     exclusion_file,
@@ -33,7 +34,7 @@ from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.preprocess.manifest import PENDING, build_manifest, manifest_path, summary
 from trackpolicy.preprocess.plan import Plan, Shard, departures, make_plan, untracked
 from trackpolicy.preprocess.previews import write_previews
-from trackpolicy.preprocess.progress import show_progress
+from trackpolicy.preprocess.progress import forecast, show_progress
 from trackpolicy.preprocess.track_part import track_part
 from trackpolicy.preprocess.tracking import TracksEpisodes
 
@@ -198,14 +199,24 @@ class Preparation:
         # The next job is read while this one is tracked, so that a GPU does not wait for it.
         with Lease(self.store), ThreadPoolExecutor(1) as reader, ExitStack() as exits:
             exits.callback(stopped.set)
-            job = next_job()
+            start, job = time.monotonic(), next_job()
+            before = self._size(job[1]) if job and ranks.rank == 0 and jobs > 1 else None
             while job:
                 outcomes, track = job
                 ahead = reader.submit(next_job).result if self.tracker and outcomes else next_job
                 work.update(record.outcome for record in outcomes)
                 ranks.add("tracked", sum(record.outcome != STORED for record in outcomes))
                 self._track([*track, *(r for r in outcomes if r.outcome == STORED)], ranks, work)
+                if before is not None:
+                    seconds, size = time.monotonic() - start, self._size(outcomes + track) - before
+                    left, before = jobs - 1, None
+                    forecast(self.store, seconds * left / ranks.size, size * left)
                 job = ahead()
+
+    def _size(self, records: list[Record]) -> int:
+        """Bytes of their parts."""
+        parts = {record.part for record in records if record.outcome == STORED}
+        return sum(folder_size(self.store / "parts" / part) for part in parts)
 
     def _track(self, records: list[Record], ranks: Coordinator, work: Counter[str]) -> None:
         if not (self.tracker and self.track_set):

@@ -107,6 +107,7 @@ def _outcome(progress: Path, row: int, failures: dict[int, str]) -> EpisodeTrack
             fields: dict[str, Any] = {
                 f: saved[key] for f in _SEGMENT_FIELDS if (key := f"{number}.{f}") in saved
             }
-            segment = Segment(**fields | {"start": int(fields["start"])})
+            fields["start"] = int(fields["start"])
+            segment = Segment(**fields)
             tracked.cameras.setdefault(camera, []).append(segment)
     return tracked

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import folder_size
 from trackpolicy.common.names import escape, suggest
 from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.datasets.store.index import FORGOTTEN, SKIPPED, STORED, Index, Record, read_part
@@ -60,13 +61,15 @@ class Collector:
     def garbage(self) -> dict[str, int]:
         """Roughly the bytes that `run` frees, by what they are."""
         copies = sum(
-            share * _size(self.path / "parts" / name) for name, share in self._unused.items()
+            share * folder_size(self.path / "parts" / name) for name, share in self._unused.items()
         )
         label = "superseded copies" + f" and {len(self._leaving)} departed episodes" * bool(
             self._leaving
         )
-        sizes = {label: round(copies), "drafts": sum(map(_size, self._drafts()))}
-        sizes |= {f"tracks {name}": sum(map(_size, self._attempts(name))) for name in self._sets}
+        sizes = {label: round(copies), "drafts": sum(map(folder_size, self._drafts()))}
+        sizes |= {
+            f"tracks {name}": sum(map(folder_size, self._attempts(name))) for name in self._sets
+        }
         return {what: size for what, size in sizes.items() if size}
 
     def run(self) -> None:
@@ -156,7 +159,3 @@ def _tracks(episode: Episode, name: str) -> EpisodeTracks:
     return EpisodeTracks(
         {k: some for k, some in cameras.items() if some}, episode.track_metrics(name)
     )
-
-
-def _size(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

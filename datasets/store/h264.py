@@ -45,7 +45,7 @@ class Encoder:
         means = cv2.resize(frame, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
         means = cv2.resize(means, (width, height), interpolation=cv2.INTER_NEAREST)
         planes[height:] = cv2.cvtColor(means, cv2.COLOR_RGB2YUV_I420)[height:]
-        picture = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        picture = av.VideoFrame.from_ndarray(np.asarray(planes, np.uint8), "yuv420p")
         picture.pts, self._count = self._count, self._count + 1
         (packet,) = self._context.encode(picture)
         return bytes(packet)

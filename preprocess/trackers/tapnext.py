@@ -43,7 +43,7 @@ class TapNext(Tracker):
         xy = np.tile(queries[:, 1:], (len(frames), 1, 1))
         visible = np.zeros(xy.shape[:2], bool)
         # Upstream has y before x, and pixel centres at halves.
-        scale, device = _SIDE / np.float32(size), next(self._model.parameters()).device
+        scale, device = _SIDE / np.array(size, np.float32), next(self._model.parameters()).device
         theirs = np.column_stack([queries[:, 0], (queries[:, :0:-1] + 0.5) * scale])
         given = {"query_points": torch.from_numpy(theirs[None]).to(device)}
         for step in range(len(frames) if len(queries) else 0):

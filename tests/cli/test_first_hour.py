@@ -1,11 +1,16 @@
 """What a new user types."""
 
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from support.npz import QUICK, ingested, save_some
 from trackpolicy.cli import main
+from trackpolicy.common.files import folder_size
 from trackpolicy.datasets.store import EpisodeStore
 
 
@@ -57,3 +62,31 @@ def test_a_sweeps_folders_and_lines_name_the_swept_value(capsys):
         "custom_seed-4",
     ]
     assert "Task: custom seed=4" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("trackpolicy tr", ["train "]),
+        ("trackpolicy train recipe=p", ["pixels ", "points "]),
+        ("trackpolicy train opt", ["optimizer."]),
+        ("trackpolicy train data.batch", ["data.batch_size="]),
+        ("trackpolicy train source=", [""]),
+    ],
+)
+def test_bash_completes_verbs_groups_and_keys(typed, offered):
+    script = f"""eval "$(trackpolicy train -sc install=bash)"
+    eval "set -- $(complete -p trackpolicy)"
+    COMP_LINE='{typed}' COMP_POINT={len(typed)} ${{@: -2:1}} trackpolicy"""
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    said = subprocess.check_output(["bash", "-ec", script], env=os.environ | path, text=True)
+    assert said.splitlines() == offered
+
+
+def test_long_work_says_what_it_needs(monkeypatch, capsys):
+    monkeypatch.setattr("trackpolicy.preprocess.progress._LONG_SECONDS", 0)
+    assert main(["preprocess", "data", "store=store"]) == 0
+
+    (size,) = re.findall(r"the rest takes about \d+ min and ([\d.]+)kB", capsys.readouterr().out)
+    rest = sorted(Path("store/parts").glob("0*"))[1:]
+    assert 1000 * float(size) == pytest.approx(sum(map(folder_size, rest)), rel=0.1)

@@ -11,7 +11,7 @@ import pytest
 from support.commands import ROOT, TINY, run
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-NOT_SHIPPED = ("tests", "benchmarks", "docs", "examples")
+NOT_SHIPPED = ("tests", "benchmarks", "docs", "examples", "integrations")
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,6 @@ from lightning.pytorch.plugins import MixedPrecision
 from support.commands import ROOT, TRACKPOLICY, finish, free_port, start
 from support.npz import QUICK, fit, ingested, save_some
 from support.runs import checkpoint, wandb_records
-from trackpolicy.cli import main
 from trackpolicy.pipeline import loggers, trainer
 
 MEET = """
@@ -72,12 +71,13 @@ def test_ranks_meet_again_though_their_agents_count_restarts_differently():
         assert [finish(rank).split()[-1] for rank in ranks] == [attempt] * 2, port
 
 
-def test_a_submitit_job_whose_episodes_fail_ends_as_a_local_one_does(data, capsys):
+def test_a_submitit_job_whose_episodes_fail_ends_as_a_local_one_does(data):
     (data / "e9.npz").write_bytes(b"PK")
     launcher = ["hydra/launcher=submitit_local", "hydra.launcher.submitit_folder=jobs"]
 
-    assert main(["preprocess", "-m", "source=data", "store=s", "tracker=none", *launcher]) == 3
-    assert "1 episodes failed" in capsys.readouterr().err
+    # In this process, submitit's import would close the streams that other loggers hold.
+    command = [*TRACKPOLICY, "preprocess", "-m", "source=data", "store=s", "tracker=none"]
+    assert "1 episodes failed" in finish(start([*command, *launcher]), 3)
     assert "4 episodes" in "".join(file.read_text() for file in Path("jobs").rglob("*.out"))
 
 

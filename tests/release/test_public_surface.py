@@ -136,7 +136,7 @@ TARGETS = {
     "preprocess.trackers.cotracker.CoTrackerOnline": (
         "checkpoint precision resolution iterations support_grid point_batch device"
     ),
-    "preprocess.trackers.hybrid.HybridTracker": "max_error",
+    "preprocess.trackers.hybrid.HybridTracker": "window max_error",
     "preprocess.trackers.klt.KltTracker": "window max_error",
     "preprocess.trackers.tapnext.TapNext": "checkpoint device",
 }

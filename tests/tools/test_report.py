@@ -1,4 +1,4 @@
-"""The page is tested in Chromium, opened as a file with the network off."""
+"""The page is tested in Chromium and Firefox, opened as a file with the network off."""
 
 import base64
 import io
@@ -89,7 +89,13 @@ def scrub(page, step):
 
 def shown_indices(page):
     """The numbers painted on the two cameras, read from a screenshot."""
-    png = page.locator("#stage").screenshot(style="#stage span { display: none }")
+    box = page.evaluate("""() => {
+        for (const name of document.querySelectorAll("#stage span")) name.hidden = true;
+        $("#stage").scrollIntoView({ block: "nearest" });
+        const { x, y, width, height } = $("#stage").getBoundingClientRect();
+        return { x, y, width, height };
+    }""")
+    png = page.screenshot(clip=box)
     picture = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR)
     return [read_index(half) for half in np.array_split(picture, 2, axis=1)]
 
@@ -123,8 +129,8 @@ def test_scrubbing_keeps_frames_tracks_and_plots_on_one_step(page):
         scrub(page, step)
         assert shown_indices(page) == [step, 500 + step]
         assert dot_in_side_camera(page) == pytest.approx([10 + step / 2, 30], abs=0.2)
-        x, y, z, joint = map(float, plotted(page))
-        assert [x, y, z] == pytest.approx(actions_of(120)[step], abs=1e-3)
+        x, y, joint = map(float, plotted(page))
+        assert [x, y] == pytest.approx(actions_of(120)[step, :2], abs=1e-3)
         assert joint == -step
         assert page.locator(".playhead").last.get_attribute("x1") == str(step)
     scrub(page, 20)
@@ -204,11 +210,129 @@ def test_a_finding_leads_to_its_step_and_the_address_leads_back(page):
     error.get_by_role("button", name="episode 3 · action · step 6").click()
     settle(page)
     assert (shown_indices(page)[0], plotted(page)[1]) == (6, "NaN")
+    assert page.locator(".trace.named span").all_text_contents() == ["y"]
     page.keyboard.press("ArrowRight")
     page.wait_for_url("**#episode=3&step=7")
     page.reload()
     settle(page)
     assert shown_indices(page)[0] == 7
+
+
+def test_firefox_keeps_frames_and_tracks_on_one_step(firefox_tab, page_file):
+    def agree(step):
+        settle(page)
+        assert shown_indices(page) == [step, 500 + step]
+        assert dot_in_side_camera(page) == pytest.approx([10 + step / 2, 30], abs=0.2)
+
+    page = firefox_tab
+    page.goto(f"{page_file.as_uri()}#episode=2&step=50")
+    agree(50)
+    for step in (119, 37, 38, 21):
+        page.evaluate(f"() => player.seek({step})")
+        agree(step)
+    page.evaluate("() => $('#play').click()")
+    page.wait_for_function("() => player.step > 25 && !player.video.pause()")
+    page.wait_for_function("() => $('#play').textContent === 'Play'")
+    settle(page)
+    agree(page.evaluate("() => player.step"))
+
+
+@pytest.mark.parametrize(
+    "clicked", ["#samples button[value='2']", "#track-sets input", "#scrub", "#copy"]
+)
+def test_the_keys_work_after_a_click(page, clicked):
+    page.click("#samples button[value='2']")
+    page.click(clicked)
+    settle(page)
+    step, checked = page.evaluate("() => player.step"), page.is_checked("#track-sets input")
+    for key in ("ArrowRight", "ArrowRight", "ArrowLeft"):
+        page.keyboard.press(key)
+    assert page.evaluate("() => player.step") == step + 1
+    page.keyboard.press("Space")
+    page.wait_for_function(f"() => player.step > {step + 1}")
+    assert page.is_checked("#track-sets input") == checked
+
+
+def test_the_keys_leave_the_player_alone_when_it_is_off_screen(page):
+    page.set_viewport_size({"width": 900, "height": 300})
+    page.click("#contents")
+    page.keyboard.press("ArrowRight")
+    assert page.evaluate("() => player.step") == 0
+
+
+def test_a_copied_link_leads_to_the_player_as_it_was(page):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.click("#samples button[value='2']")
+    scrub(page, 33)
+    page.uncheck("#track-sets input")
+    page.click("#copy")
+    page.wait_for_selector("#copy:text('Copied')")
+    link = page.evaluate("() => navigator.clipboard.readText()")
+
+    page.goto("about:blank")
+    page.goto(link)
+    settle(page)
+
+    assert abs(page.locator("#player").bounding_box()["y"]) < 1
+    assert shown_indices(page)[0] == 33 and dot_in_side_camera(page) is None
+
+
+def test_a_link_takes_an_id_and_says_what_it_cannot_show(page, page_file, tmp_path):
+    page.goto(f"{page_file.as_uri()}#episode=ep10&step=4")
+    page.wait_for_selector("#episode-name:text('Episode 1 · ep10')")
+    few = report(page_file.parents[1] / "<b>store", tmp_path / "out", sample=0, episodes=["ep2"])
+    for wanted, notice in (("1", "--episodes ep10"), ("ep77", "has no episode ep77")):
+        page.goto(f"{few.as_uri()}#episode={wanted}")
+        page.wait_for_selector(f"#notice:has-text('{notice}')")
+
+
+def test_the_filter_finds_what_a_finding_prints(page):
+    for text in ("episode 3", "episode 3 · action · step 6", "NaN at step 6"):
+        page.fill("#filter", text)
+        assert column(page, 1) == ["3"]
+
+
+def test_a_drag_goes_on_beyond_its_trace(page):
+    page.click("#samples button[value='2']")
+    page.locator(".trace svg").first.hover()
+    page.mouse.down()
+    page.mouse.move(page.viewport_size["width"] - 1, 5)
+    assert page.evaluate("() => player.step") == 119
+
+
+def test_after_back_the_controls_show_what_is_applied(page):
+    page.select_option("#speed", "4")
+    page.fill("#filter", "ep10")
+    page.goto("about:blank")
+    page.go_back()
+    settle(page)
+    assert float(page.input_value("#speed")) == page.evaluate("() => player.video.playbackRate")
+    assert len(column(page, 1)) == (1 if page.input_value("#filter") else 5)
+
+
+def test_a_constant_column_is_listed_and_a_histogram_has_counts(page):
+    assert page.locator("#constants td").all_text_contents() == [
+        "action",
+        "2: 2, z",
+    ]  # one episode has no names
+    assert page.locator("#histograms figure").first.locator(".count").all_text_contents() == [
+        "1",
+        "0",
+    ]
+
+
+def test_episodes_that_were_left_out_are_listed_with_their_reasons(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for name, length in (("a", 6), ("b", 2), ("c", 7)):
+        np.savez(data / f"{name}.npz", actions=actions_of(length))
+    store, long = tmp_path / "store", "mapping.episodes.min_length=5"
+    assert main(["preprocess", str(data), f"store={store}", long, "tracker=none"]) == 0
+    assert main(["clean", str(store), "--drop", "c"]) == 0
+
+    dropped, skipped = data_in(report(store, tmp_path / "out"))["leftOut"]
+
+    assert dropped == ["Dropped", "c", "dropped by hand"]
+    assert skipped[:2] == ["Skipped", "b"] and "short" in skipped[2]
 
 
 def test_histograms_count_every_step_and_no_jump_between_episodes(tmp_path):
@@ -219,9 +343,9 @@ def test_histograms_count_every_step_and_no_jump_between_episodes(tmp_path):
     assert np.histogram(lengths, of_lengths["edges"])[0].tolist() == of_lengths["counts"]
 
     actions = np.concatenate([actions_of(length) for length in lengths])
-    for histogram, values in zip(of_actions[:2], actions.T, strict=False):
+    for histogram, values in zip(of_actions, actions.T[:2], strict=True):
         assert histogram["counts"] == np.histogram(values, 40)[0].tolist()
-    assert (of_actions[2]["note"], of_actions[2]["counts"]) == ("constant", [112])
+    assert data["constants"] == {"action": {"z": 2}}
     changes = np.concatenate([np.diff(actions_of(length), axis=0) for length in lengths])
     distances = np.linalg.norm(changes[:, :2] / actions[:, :2].std(axis=0), axis=1)
     counts, edges = np.histogram(distances, 40)

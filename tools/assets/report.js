@@ -49,11 +49,11 @@ const episodeAt = new Map(report.episodes.map((episode) => [episode.index, episo
 const badge = (finding) => html("span", { class: `badge ${finding.severity}` }, finding.kind);
 
 /** A link to the player if the episode is in it, and plain text otherwise. */
-function episodeLink(index, step, label) {
+function episodeLink({ episode: index, step, key, column }, label) {
   if (!sampled.has(index)) return html("span", {}, label);
   const onclick = () => {
-    player.open(index, step ?? 0);
-    $("#player").scrollIntoView();
+    player.visit(index, step ?? 0);
+    player.pointAt(key, column);
   };
   return html("button", { class: "link", onclick }, label);
 }
@@ -71,7 +71,7 @@ function findingItem(finding, inPlayer) {
   const place = placeOf(finding, !inPlayer);
   return html("li", {},
     inPlayer ? badge(finding) : null,
-    place ? episodeLink(finding.episode, finding.step, place) : null,
+    place ? episodeLink(finding, place) : null,
     html("span", { class: "faint" }, finding.message));
 }
 
@@ -128,17 +128,28 @@ class Player {
     video.onloadedmetadata = () => this.seek(this.step);
     video.onseeked = () => video.paused && this.drawTracks(this.step);
     video.onerror = () => ($("#clock").textContent = "This browser cannot play H.264 video.");
-    document.addEventListener("keydown", (event) => {
-      const taken = event.target.matches("input, select, summary") || event.altKey || event.metaKey;
-      if (taken || !this.episode) return;
-      const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-      if (move) this.seek(this.step + move);
-      else if (event.key === " " && !event.target.matches("button")) toggle();
-      else return;
-      event.preventDefault();
-    });
+    $("#copy").onclick = () => this.copyLink();
+    this.takeKeys(toggle);
     new ResizeObserver(() => this.episode && this.drawTracks(this.step)).observe(this.canvas);
     this.followPlayback();
+  }
+
+  /** While the player is on screen. A control keeps its keys only if Tab led to it, or it takes text. */
+  takeKeys(toggle) {
+    let tabbed = false;
+    document.addEventListener("pointerdown", () => (tabbed = false));
+    document.addEventListener("keydown", ({ key }) => (tabbed ||= key === "Tab"));
+    document.addEventListener("keydown", (event) => {
+      const move = { ArrowLeft: -1, ArrowRight: 1, " ": 0 }[event.key];
+      const { top, bottom } = $("#panes").getBoundingClientRect();
+      const taken = event.target.matches(tabbed ? "button, input, select, summary" : "#filter");
+      const modified = event.altKey || event.ctrlKey || event.metaKey;
+      if (move === undefined || taken || modified || bottom <= 0 || top >= innerHeight) return;
+      event.preventDefault();
+      $("#deck").focus({ preventScroll: true }); // or the key's release would click a button
+      if (move) this.seek(this.step + move);
+      else toggle();
+    });
   }
 
   /** The frame callback gives the time of the very frame on screen, so tracks never lag it. */
@@ -166,6 +177,55 @@ class Player {
   open(index, step = 0) {
     if (index !== this.index) this.load(index);
     this.seek(step);
+    $("#notice").textContent = "";
+  }
+
+  /** Open it, and bring the reader there. */
+  visit(index, step = 0) {
+    this.open(index, step);
+    $("#player").scrollIntoView();
+    $("#deck").focus({ preventScroll: true });
+  }
+
+  pointAt(key, column) {
+    for (const trace of this.traces) {
+      const named = trace.row.classList.toggle("named", trace.key === key && trace.column === column);
+      if (named) trace.row.scrollIntoView({ block: "nearest" });
+    }
+  }
+
+  link() {
+    const switches = [...this.switches].map(([name, on]) => [on ? "on" : "off", name]);
+    return `#${new URLSearchParams([["episode", this.index], ["step", this.step], ...switches])}`;
+  }
+
+  async copyLink() {
+    history.replaceState(null, "", this.link());
+    try {
+      await navigator.clipboard.writeText(location.href);
+      $("#copy").textContent = "Copied";
+    } catch {
+      $("#notice").textContent = "The browser refused. Copy the link from its address bar.";
+    }
+  }
+
+  /** The episode is a position or an id. */
+  followLink() {
+    const link = new URLSearchParams(location.hash.slice(1));
+    const wanted = link.get("episode");
+    if (wanted === null) return this.open(report.samples[0].index);
+    const episode = (/^\d+$/.test(wanted) && episodeAt.get(Number(wanted)))
+      || report.episodes.find(({ id }) => id === wanted);
+    this.switches = new Map(["on", "off"].flatMap((state) =>
+      link.getAll(state).map((name) => [name, state === "on"])));
+    this.index = undefined; // so that it loads with those switches
+    if (sampled.has(episode?.index)) {
+      return this.visit(episode.index, Number.parseInt(link.get("step")) || 0);
+    }
+    this.visit(report.samples[0].index);
+    $("#notice").textContent = (episode
+      ? `Episode ${wanted} has no video here: make the report with --episodes ${episode.id}.`
+      : `This report has no episode ${wanted}.`) + ` Below is episode ${this.index} instead.`;
   }
 
   load(index) {
@@ -200,8 +260,12 @@ class Player {
     this.video.style.aspectRatio = `${width} / ${height}`;
     const sideBySide = cameras.length && this.episode.plots.length && width < 2.2 * height;
     $("#panes").classList.toggle("wide", !sideBySide);
-    $("#stage").replaceChildren(this.video, this.canvas, ...cameras.map(({ name, corner: [x, y] }) =>
-      html("span", { style: `left: ${(100 * x) / width}%; top: ${(100 * y) / height}%` }, name)));
+    $("#stage").replaceChildren(this.video, this.canvas, ...cameras.map(({ name, left, top, across }) =>
+      html("span", {
+        title: name,
+        style: `left: ${(100 * left) / width}%; top: ${(100 * top) / height}%;`
+          + `max-width: calc(${(100 * across) / width}% - 10px)`,
+      }, name)));
   }
 
   trackSwitch(set) {
@@ -210,10 +274,11 @@ class Player {
     const box = html("input", { type: "checkbox", value: set.name, onchange: () => {
       this.switches.set(set.name, (set.on = box.checked));
       this.drawTracks(this.step);
+      this.updateAddress();
     } });
     box.checked = set.on;
-    const legend = set.groups.flatMap(({ name, color }) =>
-      [html("i", { class: "swatch", style: `background: ${color}` }), name]);
+    const legend = set.groups.map(({ name, color }) =>
+      html("span", {}, html("i", { class: "swatch", style: `background: ${color}` }), name));
     return html("label", {}, box, ` Tracks: ${set.name}`, html("small", {}, set.note, legend));
   }
 
@@ -221,23 +286,26 @@ class Player {
   plot({ key, note, columns, values }) {
     const { length } = this.episode;
     const all = new Float32Array(bytes(values));
-    const rows = columns.map((column, i) => {
+    const rows = columns.map(([column, name], i) => {
       const series = all.subarray(i * length, (i + 1) * length);
       const { path, gaps, low, high } = tracePaths(series);
       const playhead = svg("line", { class: "playhead", y1: 0, y2: 100 });
       const seek = (event) => {
         const { left, width } = event.currentTarget.getBoundingClientRect();
-        if (event.buttons) this.seek(Math.floor(((event.clientX - left) / width) * length));
+        if (!event.buttons) return;
+        event.currentTarget.setPointerCapture(event.pointerId); // a drag may leave the trace
+        this.seek(Math.floor(((event.clientX - left) / width) * length));
       };
       const value = html("output");
-      this.traces.push({ series, playhead, value });
-      return html("div", { class: "trace", title: `${column}: ${number(low)} to ${number(high)}` },
-        html("span", {}, html("bdi", {}, column)),
+      const row = html("div", { class: "trace", title: `${name}: ${number(low)} to ${number(high)}` },
+        html("span", {}, html("bdi", {}, name)),
         svg("svg", {
           viewBox: `-0.5 0 ${length} 100`, preserveAspectRatio: "none",
           onpointerdown: seek, onpointermove: seek,
         }, svg("path", { d: path }), svg("path", { d: gaps, class: "gap" }), playhead),
         value);
+      this.traces.push({ key, column, row, series, playhead, value });
+      return row;
     });
     return html("figure", {}, html("figcaption", {}, key, html("small", {}, note)), rows);
   }
@@ -247,10 +315,16 @@ class Player {
     this.show(step);
     // The middle of the frame, where rounding cannot land on a neighbour.
     if (this.video.readyState) this.video.currentTime = (this.step + 0.5) / this.episode.rate;
+    this.updateAddress();
+  }
+
+  updateAddress() {
+    $("#copy").textContent = "Copy link";
     clearTimeout(this.linkTimer); // browsers limit how often the address may change
     this.linkTimer = setTimeout(() => {
-      const start = !location.hash && this.step === 0 && this.index === report.samples[0].index;
-      if (!start) history.replaceState(null, "", `#episode=${this.index}&step=${this.step}`);
+      const start = `#episode=${report.samples[0].index}&step=0`;
+      const kept = !location.hash || $("#notice").textContent;
+      if (!kept || this.link() !== start) history.replaceState(null, "", this.link());
     }, 200);
   }
 
@@ -331,25 +405,21 @@ function showSamples() {
   $("#watch-note").textContent = `${sampled.size} of ${count(report.episodes.length, "episode")}`;
   for (const { index, thumbnail } of report.samples) {
     const worst = findingsOf.get(index)?.[0];
-    $("#samples").append(html("button", { value: index, onclick: () => player.open(index) },
+    $("#samples").append(html("button", { value: index, onclick: () => player.visit(index) },
       thumbnail ? html("img", { src: `data:image/jpeg;base64,${thumbnail}`, alt: "" }) : null,
       `episode ${index}`,
       worst ? html("span", { class: worst.severity, title: worst.kind }, " ●") : null));
   }
-  const followLink = () => {
-    const link = new URLSearchParams(location.hash.slice(1));
-    const index = Number.parseInt(link.get("episode"));
-    if (sampled.has(index)) player.open(index, Number.parseInt(link.get("step")) || 0);
-    else player.open(report.samples[0].index);
-  };
-  window.onhashchange = followLink;
-  followLink();
+  window.onhashchange = () => player.followLink();
+  player.followLink();
 }
 
 // Histograms
 
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
 function histogram({ title, note, unit, edges, counts }) {
-  const [width, height] = [280, 90];
+  const [width, height, margin] = [250, 90, 40];
   const [slot, tallest] = [width / counts.length, Math.max(...counts)];
   const bar = Math.min(slot - 1, 40);
   const bars = counts.flatMap((n, i) => {
@@ -365,8 +435,14 @@ function histogram({ title, note, unit, edges, counts }) {
   const ticks = [[0, "start", low], [width / 2, "middle", (low + high) / 2], [width, "end", high]];
   return html("figure", { class: "card" },
     html("figcaption", {}, title, html("small", {}, note)),
-    svg("svg", { viewBox: `0 0 ${width} ${height + 16}` },
-      svg("line", { x2: width, y1: height, y2: height }), bars,
+    svg("svg", { viewBox: `${-margin} -6 ${width + margin} ${height + 22}` },
+      [[0, tallest], [height, 0]].flatMap(([y, n]) => [
+        svg("line", { x2: width, y1: y, y2: y }),
+        svg("text", { class: "count", x: -5, y: y + 4, "text-anchor": "end" }, compact.format(n)),
+      ]),
+      svg("text", { transform: `translate(-10 ${height / 2}) rotate(-90)`, "text-anchor": "middle" },
+        `${unit}s`),
+      bars,
       ticks.filter(([, anchor]) => high > low || anchor === "middle").map(([x, anchor, value]) =>
         svg("text", { x, y: height + 14, "text-anchor": anchor }, number(value, 3)))));
 }
@@ -381,7 +457,7 @@ function showTable() {
   const columns = [
     { name: "#", value: (e) => e.index, numeric: true },
     { name: "Episode", value: (e) => e.id,
-      cell: (e) => episodeLink(e.index, 0, sampled.has(e.index) ? `${e.id}\u00a0▸` : e.id) },
+      cell: (e) => episodeLink({ episode: e.index }, sampled.has(e.index) ? `${e.id}\u00a0▸` : e.id) },
     { name: "Instruction", value: (e) => e.instruction },
     { name: "Split", value: (e) => e.split },
     { name: "Steps", value: (e) => e.steps, numeric: true },
@@ -395,10 +471,12 @@ function showTable() {
   let [sorted, direction, shown] = [columns[0], 1, page];
 
   function refresh() {
-    const words = $("#filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+    // "episode 3", as a finding prints it, is that episode and not any text with a 3 in it.
+    const words = $("#filter").value.toLowerCase().match(/episode \d+\b|\S+/g) ?? [];
     const matches = (e) => {
-      const text = [e.id, e.instruction, e.split, ...kinds(e).map(([f]) => f.kind)].join(" ");
-      return words.every((word) => text.toLowerCase().includes(word));
+      const found = (findingsOf.get(e.index) ?? []).flatMap((f) => [f.kind, placeOf(f), f.message]);
+      const text = [e.id, e.instruction, e.split, "·", ...found].join(" ").toLowerCase();
+      return words.every((word) => word === `episode ${e.index}` || text.includes(word));
     };
     const rows = (words.length ? report.episodes.filter(matches) : report.episodes)
       .map((episode) => [sorted.value(episode), episode])
@@ -441,11 +519,19 @@ $("#summary").append(...report.summary.map(([label, value, tone = ""]) =>
   html("div", {}, html("dt", {}, label), html("dd", { class: tone }, value))));
 showFindings();
 const player = new Player();
-if (sampled.size) showSamples();
-else $("#player").hidden = true;
 $("#distributions-note").textContent = "over every readable episode";
 $("#histograms").append(...report.histograms.map(histogram));
 showTable();
 $("#contents tbody").append(...report.contents.map(([key, type, shape, episodes]) =>
   html("tr", {}, [key, type, shape].map((text) => html("td", {}, text)),
     html("td", { class: "number" }, episodes.toLocaleString("en")))));
+const listValues = (columns) => [...groupBy(Object.entries(columns), ([, value]) => value)]
+  .map(([value, same]) => html("div", {}, `${number(value)}: ${same.map(([name]) => name).join(", ")}`));
+const constants = Object.entries(report.constants).map(([key, own]) => [key, listValues(own)]);
+for (const [section, rows] of [["#left-out", report.leftOut], ["#constants", constants]]) {
+  $(section).hidden = !rows.length;
+  $(`${section} tbody`).append(...rows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell)))));
+}
+// Last, since a link scrolls to the player.
+if (sampled.size) showSamples();
+else $("#player").hidden = true;

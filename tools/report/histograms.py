@@ -75,7 +75,8 @@ class ActionSteps:
         distances.close()
         for histogram in found:
             histogram["note"] += ", with each dimension divided by its std"
-        return found + _of_columns(self._actions, [f"{name} {column}" for column in self._columns])
+        own = _of_columns(self._actions, [f"{name} {column}" for column in self._columns])
+        return found + [each for each in own if each["note"] != "constant"]
 
     def close(self) -> None:
         self._actions.close()

@@ -12,6 +12,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check import ERROR, WARNING, Finding
 from trackpolicy.tools.recordings import Recordings
+from trackpolicy.tools.report.constants import Constants, column_names
 from trackpolicy.tools.report.histograms import ActionSteps, length_histogram
 
 
@@ -22,6 +23,7 @@ def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[s
     rates: set[float | None] = set()
     contents: Counter[tuple[str, str, str]] = Counter()
     actions: dict[int, ActionSteps] = {}  # by their number of columns
+    constants = Constants()
     with ExitStack() as stack:
         for recording in tqdm(data, "Reading", len(data), False, unit="episode", disable=None):
             row: dict[str, Any] = dict.fromkeys(["instruction", "split", "steps", "seconds"])
@@ -32,7 +34,7 @@ def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[s
             row["instruction"], row["split"] = recording.instruction or None, recording.split
             row["steps"], row["seconds"] = len(recording), _seconds(recording)
             rates.add(recording.fps)
-            contents.update(_contents(recording))
+            contents.update(_contents(recording, constants))
             if (action := _action(recording)) is not None:
                 if (width := action.shape[1]) not in actions:
                     steps = ActionSteps(column_names(recording, "action", width), scratch)
@@ -42,18 +44,17 @@ def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[s
         histograms = [length_histogram(lengths)] if lengths else []
         for width, steps in actions.items():
             histograms += steps.histograms("action" if len(actions) == 1 else f"action ({width})")
+    dropped = {name: why for name, why in data.excluded.items() if name not in index_of}
+    left_out = {"Dropped": dropped, "Skipped": data.skipped}
     return {
         "name": _name(data.path),
-        "summary": _summary(data, rows, rates, findings),
+        "summary": _summary(data, rows, rates, findings, left_out),
+        "leftOut": [(how, *each) for how, reasons in left_out.items() for each in reasons.items()],
+        "constants": constants.found(),
         "episodes": rows,
         "histograms": histograms,
         "contents": [(*entry, episodes) for entry, episodes in contents.items()],
     }
-
-
-def column_names(recording: Recording, key: str, width: int) -> list[str]:
-    names = recording.columns.get(key, [])
-    return list(map(str, names if len(names) == width else range(width)))
 
 
 def _name(path: Path) -> str:
@@ -79,7 +80,7 @@ def _action(recording: Recording) -> np.ndarray | None:
     return None
 
 
-def _contents(recording: Recording) -> list[tuple[str, str, str]]:
+def _contents(recording: Recording, constants: Constants) -> list[tuple[str, str, str]]:
     entries = []
     for camera in recording.cameras:
         with suppress(InputError):
@@ -87,13 +88,18 @@ def _contents(recording: Recording) -> list[tuple[str, str, str]]:
     for key in recording.keys:
         with suppress(InputError):
             values = recording.array(key)
+            constants.add(recording, key, values)
             kind = "text" if values.dtype.kind in "UT" else values.dtype.name
             entries.append((key, kind, str(values.shape[1:]) if values.ndim > 1 else "scalar"))
     return entries + [(name, "track set", "") for name in recording.track_sets]
 
 
 def _summary(
-    data: Recordings, rows: list[dict[str, Any]], rates: set[float | None], findings: list[Finding]
+    data: Recordings,
+    rows: list[dict[str, Any]],
+    rates: set[float | None],
+    findings: list[Finding],
+    left_out: dict[str, dict[str, str]],
 ) -> list[tuple[str, ...]]:
     """A label, a value and perhaps a colour, for each tile."""
     read = [row for row in rows if row["steps"]]
@@ -109,8 +115,7 @@ def _summary(
     tiles.append(("Rate", f"{span} Hz" if known else "not stated"))
     if instructions := {row["instruction"] for row in read} - {None}:
         tiles.append(("Instructions", f"{len(instructions):,}"))
-    hidden = {"Dropped": len(data.excluded.keys() - set(data.ids)), "Skipped": len(data.skipped)}
-    tiles += [(label, f"{number:,}") for label, number in hidden.items() if number]
+    tiles += [(how, f"{len(reasons):,}") for how, reasons in left_out.items() if reasons]
     for label, severity in (("Errors", ERROR), ("Warnings", WARNING)):
         number = sum(finding.severity == severity for finding in findings)
         tiles.append((label, f"{number:,}", severity if number else "good"))

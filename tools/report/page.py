@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.resources import files
@@ -49,7 +50,8 @@ def report(
     with output_folder(folder, overwrite) as draft:
         content = overview(data, findings, draft)
         content["findings"] = [
-            asdict(finding) | {"episode": index_of.get(finding.episode or "")}
+            asdict(finding)
+            | {"episode": index_of.get(finding.episode or ""), "column": _column(finding)}
             for finding in findings
         ]
         playable = [row["id"] for row in content["episodes"] if row["steps"]]
@@ -59,12 +61,21 @@ def report(
         with (draft / "index.html").open("w", encoding="utf-8", newline="\n") as page:
             page.write(head)
             for episode_id in tqdm(chosen, "Filming", leave=False, unit="episode", disable=None):
-                episode = player_data(data.load(episode_id), draft)
+                faulty = {
+                    (f.key, _column(f)) for f in findings if f.episode == episode_id and f.key
+                }
+                episode = player_data(data.load(episode_id), draft, content["constants"], faulty)
                 index = index_of[episode_id]
                 content["samples"].append({"index": index, "thumbnail": episode.pop("thumbnail")})
                 page.write(_data_block(f"episode-{index}", episode))
             page.write(_data_block("report", content) + tail)
     return folder / "index.html"
+
+
+def _column(finding: Finding) -> int:
+    """The first that its message names."""
+    named = re.search(r"[Cc]olumns? (\d+)", finding.message)
+    return int(named[1]) if named else 0
 
 
 def _choose(

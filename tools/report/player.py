@@ -4,7 +4,7 @@ The cameras share one video, side by side, so that they cannot drift apart.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
@@ -22,7 +22,7 @@ from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.datasets.tracks import inside
 from trackpolicy.datasets.video import write_video
-from trackpolicy.tools.report.overview import column_names
+from trackpolicy.tools.report.constants import column_names
 
 _SUBPIXELS = 8  # track positions are int16, in these parts of a video pixel
 _HIDDEN = -32768  # in place of a position, where a point is not visible
@@ -42,7 +42,13 @@ class _Tile(NamedTuple):
     top: int
 
 
-def player_data(recording: Recording, scratch: Path) -> dict[str, Any]:
+def player_data(
+    recording: Recording,
+    scratch: Path,
+    constants: Mapping[str, Container[str]],
+    faulty: set[tuple[str, int]],
+) -> dict[str, Any]:
+    """`constants` are the columns not to plot, by key, and `faulty` those that findings name."""
     tiles, (height, width) = _arrange(recording)
     rate = _playback_rate(recording)
     thumbnails: list[bytes] = []
@@ -71,9 +77,12 @@ def player_data(recording: Recording, scratch: Path) -> dict[str, Any]:
         "width": width,
         "height": height,
         "subpixels": _SUBPIXELS,
-        "cameras": [{"name": tile.camera, "corner": [tile.left, tile.top]} for tile in tiles],
+        "cameras": [
+            {"name": tile.camera, "left": tile.left, "top": tile.top, "across": tile.size[1]}
+            for tile in tiles
+        ],
         "trackSets": _track_sets(recording, tiles),
-        "plots": _plots(recording),
+        "plots": _plots(recording, constants, faulty),
     }
 
 
@@ -184,7 +193,9 @@ def _placed(xy: np.ndarray, visible: np.ndarray, tile: _Tile) -> bytes:
     return np.where(shown[..., None], np.rint(placed * _SUBPIXELS), _HIDDEN).astype("<i2").tobytes()
 
 
-def _plots(recording: Recording) -> list[dict[str, Any]]:
+def _plots(
+    recording: Recording, constants: Mapping[str, Container[str]], faulty: set[tuple[str, int]]
+) -> list[dict[str, Any]]:
     """The action and the robot's state, or every vector if no key is named like either."""
     arrays = {}
     for key in recording.keys:
@@ -195,16 +206,15 @@ def _plots(recording: Recording) -> list[dict[str, Any]]:
     kinds = {key: ArraySchema(a.dtype.name, a.shape[1:], None) for key, a in arrays.items()}
     keys = ["action"] * ("action" in arrays) + state_keys(kinds)
     plots = []
-    for key in keys or arrays:
-        width = arrays[key].shape[1]
+    for key in dict.fromkeys([*(keys or arrays), *sorted({k for k, _ in faulty} & {*arrays})]):
         with np.errstate(over="ignore"):
-            values = arrays[key][:, :_MAX_COLUMNS].T.astype("<f4")
-        plots.append(
-            {
-                "key": key,
-                "note": f"first {_MAX_COLUMNS} of {width} columns" if width > _MAX_COLUMNS else "",
-                "columns": column_names(recording, key, width)[:_MAX_COLUMNS],
-                "values": values.tobytes(),
-            }
-        )
+            values = arrays[key].T.astype("<f4")
+        names, still = column_names(recording, key, len(values)), (values == values[:, :1]).all(1)
+        columns = [n for n, name in enumerate(names) if name not in constants.get(key, ())]
+        columns.sort(key=still.__getitem__)  # what moves in this episode comes first
+        shown = [n for at, n in enumerate(columns) if at < _MAX_COLUMNS or (key, n) in faulty]
+        note = f"{len(shown)} of {len(columns)} columns" if shown != columns else ""
+        if shown:
+            about = {"key": key, "note": note, "columns": [(n, names[n]) for n in shown]}
+            plots.append(about | {"values": values[shown].tobytes()})
     return plots

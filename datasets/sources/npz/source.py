@@ -80,7 +80,7 @@ class NPZSource(Source):
             except InputError:  # `load` raises it again, so only this file fails
                 pairs = []
             spans = {f"{name}/episode_{k}": (file, range(*pair)) for k, pair in enumerate(pairs)}
-            self._spans |= spans or {name: (file, None)}
+            self._spans.update(spans if spans else {name: (file, None)})
         self._refuse_single_steps(files)
         return [EpisodeRef(id, file_stamp(file)) for id, (file, _) in self._spans.items()]
 

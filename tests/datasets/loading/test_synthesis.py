@@ -6,6 +6,7 @@ from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer, align
 from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.sources.base import SourceEpisode
+from trackpolicy.datasets.spec.rotations import Rotations
 
 
 def synthesized(tmp_path, episodes, settings):
@@ -14,7 +15,7 @@ def synthesized(tmp_path, episodes, settings):
     windows = WindowDataset(ingest(episodes, tmp_path), 1, 4, inputs=["hand", "goal"])
     indices = np.arange(len(windows))
     after = windows.batch(indices)
-    Synthesizer(windows, settings, ["hand"])(after, indices, np.random.default_rng(0))
+    Synthesizer(windows, settings, ["hand"], Rotations())(after, indices, np.random.default_rng(0))
     return windows.batch(indices), after
 
 
@@ -67,4 +68,4 @@ def test_absolute_targets_stay_nearly_where_they_were(tmp_path):
 def test_frames_cannot_be_blended(tmp_path):
     windows = WindowDataset(ingest([counting_episode(5)], tmp_path))
     with pytest.raises(InputError, match="neither frames"):
-        Synthesizer(windows, Synthesis(blend=1.0), ["state"])
+        Synthesizer(windows, Synthesis(blend=1.0), ["state"], Rotations())

@@ -107,7 +107,7 @@ def test_deltas_are_zero_at_the_start_and_in_padding(tmp_path):
     arrays(np.float64, (2, 7, 3), elements=st.floats(-3, 3)), st.sampled_from(["delta", "relative"])
 )
 def test_actions_decode_to_what_was_encoded(values, mode):
-    space = ActionSpace(mode, "state", None, ["grip"], ["yaw"]).numbered(["x", "yaw", "grip"])
+    space = ActionSpace(mode, "state", absolute=[2], angles=[1])
     actions, previous, state = values[:, 2:], values[:, 1], values[:, 0, :2]
 
     encoded = space.encode(actions, previous, state)

@@ -113,7 +113,7 @@ def test_stock_zarr_reads_everything_and_finds_jpeg_untouched(tmp_path):
     (part,) = root["parts"].group_values()
     offsets, data = (part[f"cameras/%7Aarr.json/{name}"] for name in ("offsets", "bytes"))
 
-    assert root.attrs["format_version"] == 1
+    assert root.attrs["format_version"] == 2
     assert [data[offsets[n] : offsets[n + 1]].tobytes() for n in range(4)] == jpegs
     np.testing.assert_array_equal(part["cameras/%2E.%2Fsmall/frames"][1:3], noise(4, 8, 8)[1:3])
     np.testing.assert_array_equal(part["arrays/a%2Fb"][:], wide)
@@ -189,8 +189,8 @@ def test_a_store_survives_pickling(store):
 
 
 def test_a_newer_format_is_refused(store):
-    zarr.open_group(store).attrs["format_version"] = 2
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    zarr.open_group(store).attrs["format_version"] = 3
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         EpisodeStore(store)
 
 
