@@ -8,7 +8,7 @@ LEROBOT := .cache/lerobot
 UPSTREAM := .cache/upstream/cotracker/predictor.py
 OPENPI := .cache/openpi/openpi_client
 
-.PHONY: help setup setup-lerobot demo test test-lerobot lint lint-imports bench
+.PHONY: help setup setup-lerobot demo test test-lerobot lint lint-imports bench bench-gpu
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -70,3 +70,7 @@ lint-imports: .venv/ready
 
 bench: setup ## Measure speed and rewrite the figures: make bench DATA=FOLDER [ONLY=NAME]
 	$(BIN)/python -m benchmarks.speed $(ONLY) $(if $(DATA),--data "$(DATA)")
+
+bench-gpu: setup ## Run the GPU's tests, and measure and rewrite its figures
+	$(BIN)/python -m pytest -m gpu --numprocesses=4
+	$(BIN)/python -m benchmarks.speed gpu

@@ -20,7 +20,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.speed.pages import ROOT, publish, table
+from benchmarks.speed.pages import publish, table
 from trackpolicy.demo.scene import FPS, DemoScene
 from trackpolicy.pipeline import configure, evaluate, train
 from trackpolicy.policy import load_policy
@@ -71,6 +71,21 @@ def limits(out):
         words = [run, "eval.episodes=500", "eval.videos=0", f"policy.limits.enabled={enabled}"]
         rows.append(f"{evaluate(configure(*words)).metrics['success_rate']:.1%}")
     return "{} without the limits and {} with them".format(*rows)
+
+
+def arm(out):
+    """It needs GR00T's pick-and-place sample, under TRACKPOLICY_TEST_DATA."""
+    source = Path(os.environ["TRACKPOLICY_TEST_DATA"], "lerobot/v2-picknplace")
+    words = [f"source={source}", f"store={out}/arm_store", f"run_dir={out}/arm", "recipe=arm"]
+    words += ["trainer.max_steps=300", "data.image_size=[64,64]", "data.batch_size=16"]
+    found = train(configure(*words, "logger=csv")).metrics["open_loop"]
+    ours, theirs = (found["jumps"][whose]["p95"] for whose in ("policy", "recorded"))
+    joints = [name for name in theirs if name not in found["idle_dimensions"]]
+    print("95th percentiles of a step:", {name: (ours[name], theirs[name]) for name in joints})
+    errors = [found[f"{name}_error"] for name in ("action", "mean_action", "state", "idle")]
+    row = ["Mean error", *(f"{e:.3f}" for e in (*errors, *found["blanked_error"].values()))]
+    header = ["", "The policy", "The mean action", "Holding the state", "Idle joints"]
+    return table([*header, "Camera blanked"], [row])
 
 
 def server(out):
@@ -178,11 +193,11 @@ def onnx(out):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (limits, server, delay, onnx)}
+    parts = {part.__name__: part for part in (limits, arm, server, delay, onnx)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     for name in arguments.parts:
         print(text := parts[name](arguments.out.resolve()))
-        publish({f"deployment-{name}": text}, [ROOT / "docs/deployment.md", ROOT / "docs/arm.md"])
+        publish({f"deployment-{name}": text})

@@ -8,7 +8,7 @@ os.environ |= {"OMP_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}  # before NumPy an
 import cv2
 import numpy as np
 
-from benchmarks.speed.pages import ROOT, publish, table
+from benchmarks.speed.pages import publish, table
 from trackpolicy.datasets.tracks import Tracks
 from trackpolicy.evaluation.metaworld import MetaWorldSource
 from trackpolicy.preprocess.accuracy import tapvid_metrics
@@ -40,4 +40,4 @@ if __name__ == "__main__":
         cost, moving, still = np.mean([scores(tracker, *clip) for clip in clips], axis=0)
         rows.append([f"`{name}`", f"{moving:.3f}", f"{still:.3f}", f"{cost:.0f}"])
     print(text := table(["Tracker", "Moving points", "Still points", "ms a frame"], rows))
-    publish({"exact-tracks": text}, [ROOT / "docs/tracker-accuracy.md"])
+    publish({"exact-tracks": text})

@@ -1,4 +1,4 @@
-"""One row of docs/metaworld.md: python -m benchmarks.metaworld_suite ROW --out DIR [OVERRIDE ...]
+"""One row of docs/results.md: python -m benchmarks.metaworld_suite ROW --out DIR [OVERRIDE ...]
 
 Each task trains on one core. The same command again carries on, and prints the table.
 """

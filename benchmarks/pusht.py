@@ -1,4 +1,4 @@
-"""Train and score the Push-T experiments, and rewrite the tables and the plot of docs/pusht.md.
+"""Train and score the Push-T experiments, and rewrite the tables and the plot of docs/results.md.
 
     python -m benchmarks.pusht [RUN ...] --source PATH --out DIR
 
@@ -24,7 +24,7 @@ from trackpolicy.evaluation.metrics import mean_interval
 SCORES = ("clicks", "keypoints", "image", "keypoints_90", "image_90")
 USES, SEEDS = ("none", "auxiliary", "guided"), (0, 1, 2)
 TRACKS = tuple(f"{use}-{seed}" for use in USES for seed in SEEDS)
-PAGE, PLOT = ROOT / "docs/pusht.md", ROOT / "docs/images/do_tracks_help.svg"
+PLOT = ROOT / "docs/images/do_tracks_help.svg"
 
 
 def trackpolicy(*words: str) -> float:
@@ -144,10 +144,10 @@ def main() -> None:
 
     results = {file.stem: json.loads(file.read_text()) for file in out.glob("*.json")}
     if results.keys() >= set(SCORES):
-        publish({"pusht-scores": scores_table(results)}, [PAGE])
+        publish({"pusht-scores": scores_table(results)})
     if results.keys() >= set(TRACKS):
         runs = {use: [results[f"{use}-{seed}"] for seed in SEEDS] for use in USES}
-        publish({"pusht-tracks": tracks_table(runs)}, [PAGE])
+        publish({"pusht-tracks": tracks_table(runs)})
         plot(runs)
 
 

@@ -1,4 +1,4 @@
-"""Clicked points on recorded footage, beside klt from the same clicks. See docs/points.md.
+"""Clicked points on recorded footage, beside klt from the same clicks. See docs/results.md.
 
 python -m benchmarks.real_points --data DIR
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed.pages import ROOT, publish, table
+from benchmarks.speed.pages import publish, table
 from trackpolicy.preprocess.points.clicks import parse_clicks
 from trackpolicy.preprocess.points.tracker import find_points, learn_models
 from trackpolicy.preprocess.trackers.klt import KltTracker
@@ -78,7 +78,7 @@ def main():
             ]
     header = ["Clip and point", "Found", "Wrongly said to be seen", "Median error, px"]
     print(text := table(header, rows))
-    publish({"real-points": text}, [ROOT / "docs/points.md"])
+    publish({"real-points": text})
 
 
 if __name__ == "__main__":

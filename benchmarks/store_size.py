@@ -7,10 +7,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.speed.pages import ROOT, publish, table
+from benchmarks.speed.pages import publish, table
 from trackpolicy.datasets.sources import open_source
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.pipeline import configure, prepare
+from trackpolicy.pipeline import configure, prepare, train
 
 SETS = ("v2-picknplace", "v3-bridge", "v3-droid-partial", "v3-fractal", "v3-robomind-franka")
 SMALL = ("ingest.codec=video", "tracks.compact=true")
@@ -46,13 +46,26 @@ def row(source, folder):
     ]
 
 
+def sizes(data, folder):
+    rows = [row(data / "lerobot" / name, Path(folder, name)) for name in SETS]
+    header = ["First episode of", "JPEG, MB", "Video, MB", "Smaller by", "JPEG, dB", "Video, dB"]
+    return table([*header, "Tracks smaller by"], rows)
+
+
+def demo(folder):
+    rates = []
+    for name, words in (("usual", []), ("small", SMALL)):
+        places = [f"store={folder}/{name}", f"run_dir={folder}/{name}_run", "logger=csv"]
+        run = train(configure("task=demo", *places, *words, "eval.episodes=200", "eval.videos=0"))
+        rates.append(run.metrics["success_rate"])
+    return "{:.1%} from lossless frames and {:.1%} from the small store".format(*rates)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    data, rows = parser.parse_args().data, []
-    for name in SETS:
-        with tempfile.TemporaryDirectory() as folder:
-            rows.append(row(data / "lerobot" / name, Path(folder)))
-    header = ["First episode of", "JPEG, MB", "Video, MB", "Smaller by", "JPEG, dB", "Video, dB"]
-    print(text := table([*header, "Tracks smaller by"], rows))
-    publish({"store-size": text}, [ROOT / "docs/store.md"])
+    parser.add_argument("--data", type=Path, help="without it, train on the demo from both")
+    with tempfile.TemporaryDirectory() as folder:
+        data = parser.parse_args().data
+        figures = {"store-size": sizes(data, folder)} if data else {"store-demo": demo(folder)}
+    print(*figures.values())
+    publish(figures)

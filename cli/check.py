@@ -9,6 +9,7 @@ from trackpolicy.cli.data_arguments import data_parser, names, reader_options
 from trackpolicy.tools.check import ERROR, Finding, check
 from trackpolicy.tools.check.audit import open_to_check
 from trackpolicy.tools.check.findings import KINDS, known_kinds
+from trackpolicy.tools.check.tracks import track_quality
 from trackpolicy.tools.terminal import counted, table
 
 FOUND_ERRORS = 1
@@ -46,6 +47,9 @@ def main(argv: list[str]) -> int:
     else:
         for line in _lines(findings, None if args.all else _SHOWN):
             print(line)
+        if not isinstance(data, Finding) and data.store is not None:
+            for line in track_quality(data.store, {*data.ids}):
+                print(line)
         counts = f"{counted(errors, 'error')} and {counted(totals['warnings'], 'warning')}"
         print(f"Checked {counted(episodes, 'episode')}: {counts}.")
         if any(finding.episode for finding in findings):

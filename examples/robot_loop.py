@@ -32,6 +32,6 @@ if __name__ == "__main__":
     robot = Robot()
     try:
         with RemotePolicy(sys.argv[1]) as policy:
-            ControlLoop(policy).run(robot.observe, robot.send, steps=30)
+            ControlLoop(policy).run(robot.observe, robot.send)
     finally:  # also when replies fail
         robot.stop()

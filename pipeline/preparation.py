@@ -32,6 +32,7 @@ from trackpolicy.preprocess.tracking import EpisodeTracker
 log = logging.getLogger(__name__)
 
 _GPU_DEVICES = ("nvidiactl", "dxg", "kfd")  # CUDA, CUDA under WSL, ROCm
+_ROUND_TRIP = 6  # steps
 
 
 class EpisodesFailed(InputError):
@@ -126,7 +127,8 @@ def _preparation(cfg: DictConfig, ingester: Ingester | None) -> Preparation:
     if cfg.tracker._target_:
         _keep_precision(cfg)
         cameras = plain(cfg.tracks.cameras)
-        tracker = EpisodeTracker(build(cfg.tracker), build(cfg.queries), cameras, cfg.tracks.seed)
+        parts = build(cfg.tracker), build(cfg.queries)
+        tracker = EpisodeTracker(*parts, cameras, cfg.tracks.seed, _ROUND_TRIP)
     return Preparation(
         store=as_path(cfg.store),
         ingester=ingester,

@@ -1,11 +1,10 @@
 """The account of a store: each episode's outcome, as a file and as a summary."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import cv2
@@ -14,6 +13,7 @@ from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.format import FORMAT_VERSION, recorded_ingest
 from trackpolicy.datasets.store.index import FAILED, FORGOTTEN, SKIPPED, STORED, Record
+from trackpolicy.datasets.track_quality import quality_lines
 
 _LIBRARIES = ("trackpolicy", "numpy", "torch", "av", "simplejpeg")
 _FAILURES_SHOWN = 10
@@ -107,18 +107,8 @@ def summary(store: Path, manifest: dict[str, Any]) -> str:
 
 def _track_quality(manifest: dict[str, Any]) -> list[str]:
     """A line for each camera. A set of clicked points has figures of its own."""
-    name, figures = manifest["track_set"], defaultdict(list)
+    name = manifest["track_set"]
     if not name or "tracker" not in manifest["track_sets"].get(name, ()):
         return []
-    for episode in manifest["episodes"]:
-        for key, value in episode.get("tracks", {}).get(name, {}).items():
-            figures[key].append(value)
-    lines = []
-    for key in (key for key in figures if key.endswith("/visible_share")):
-        camera, lost = key.rpartition("/")[0], 1 - fmean(figures[key])
-        line = f"  {camera}: {lost:.0%} of the points are hidden or lost"
-        if errors := figures.get(f"{camera}/gripper_error_px"):
-            line += f", and those on the gripper are {fmean(errors):.1f} px from its projection"
-        advice = ". If the camera moves, use queries=reseed; otherwise try another tracker"
-        lines.append(line + advice * (lost > 0.5))
-    return lines
+    episodes = (episode.get("tracks", {}).get(name, {}) for episode in manifest["episodes"])
+    return [f"  {line}" for line in quality_lines(episodes)]

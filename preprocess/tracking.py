@@ -32,6 +32,7 @@ class EpisodeTracker:
     queries: Strategy
     cameras: list[str] | None = None  # None tracks every camera that an episode has
     seed: int = 0
+    round_trip: int = 0  # steps that are also tracked backwards, for a figure
 
     def __post_init__(self) -> None:
         if isinstance(self.cameras, str):
@@ -60,8 +61,22 @@ class EpisodeTracker:
             # A tracker that works in pieces reports their size. The hardest run is recorded.
             hardest = max(runs, key=lambda run: (run.get("retries", 0), run.get("window", 0)))
             figures = {**_measure(view, segments[camera]), **hardest}
+            figures |= self._there_and_back(view, segments[camera][len(runs) // 2])
             metrics.update({f"{camera}/{name}": value for name, value in figures.items()})
         return segments, metrics
+
+    def _there_and_back(self, view: View, segment: Segment) -> dict[str, float]:
+        """How far the points of the segment's middle miss their way when tracked backwards."""
+        first = max(0, (len(segment) - self.round_trip) // 2)
+        last = min(len(segment) - 1, first + self.round_trip)
+        seen = segment.visible[first] & segment.visible[last]
+        if first == last or not seen.any():
+            return {}
+        steps = range(segment.start + first, segment.start + last + 1)
+        frames = view.episode.frames(view.camera, steps)[::-1].copy()
+        back = self.tracker.track(frames, np.pad(segment.xy[last, seen], ((0, 0), (1, 0))))
+        misses = np.linalg.norm(back.xy[-1] - segment.xy[first, seen], axis=1)
+        return {"forward_backward_px": float(misses.mean())}
 
     def _cameras_of(self, episode: Episode) -> list[str]:
         if self.cameras is None:

@@ -29,6 +29,8 @@ BENCHMARKS = {
     ),
     "memory": Benchmark("ingest.measure_memory", (inputs.VGA_VIDEO,)),
     "cotracker": Benchmark("cotracker.measure", (inputs.DROID_VIDEO,)),
+    "busy": Benchmark("feeding.tracker_busy"),
+    "gpu": Benchmark("gpu.measure"),
     "ranks": Benchmark("ranks.measure", (inputs.PUSHT,)),
     "scale": Benchmark("scale.measure", (inputs.DROID, inputs.DROID_CAMERAS)),
 }
@@ -46,7 +48,7 @@ def missing(names: list[str], options: Options) -> list[str]:
         lacks.append("LeRobot's environment. Run `make setup-lerobot`, which needs Python 3.12.")
     if "loader" in names and not shutil.which("ffmpeg"):
         lacks.append("FFmpeg, through whose libraries LeRobot decodes. Install it.")
-    if "cotracker" in names and not inputs.UPSTREAM_COTRACKER.exists():
+    if {"cotracker", "gpu"} & {*names} and not inputs.UPSTREAM_COTRACKER.exists():
         lacks.append("Upstream's CoTracker code. Run `make setup`.")
     if {"loader", "ranks"} & {*names} and sys.platform != "linux":
         lacks.append("Linux, for `loader` and `ranks`. Choose others with ONLY=NAME.")
@@ -86,7 +88,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.names) - BENCHMARKS.keys():
         parser.error(f"there is no {min(unknown)!r}. Choose from: {', '.join(BENCHMARKS)}.")
-    names = given.names or list(BENCHMARKS)
+    names = given.names or [name for name in BENCHMARKS if name != "gpu"]
     data = Path(given.data).expanduser().resolve() if given.data else None
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -27,6 +27,7 @@ from support import cotracker as support
 
 SIZE = (180, 320)  # DROID's
 LABELS = {"upstream": "Upstream's predictor", "bf16": "Tuned, bfloat16", "fp32": "Exact, fp32"}
+LABELS |= {"bf16+fused": "With `fused`", "bf16+fused+compile": "With `fused` and `compile`"}
 
 
 class Run(NamedTuple):
@@ -64,9 +65,11 @@ def run(contender: str, frames: np.ndarray, queries: np.ndarray, given: argparse
                 frames, queries, **({"backward_tracking": True} if given.backward else {})
             )
     else:
+        precision, *switches = contender.split("+")
         tracker = (CoTracker if given.kind == "offline" else CoTrackerOnline)(
             given.checkpoint,
-            precision=contender,
+            precision=precision,
+            **dict.fromkeys(switches, True),
             device=given.device,
             **({"backward": True} if given.backward else {}),
         )
@@ -77,7 +80,7 @@ def run(contender: str, frames: np.ndarray, queries: np.ndarray, given: argparse
 
     on_gpu = given.device != "cpu"
     # Loads the weights and the kernels. A GPU picks kernels by shape, and can afford a full run.
-    track(*((frames, queries) if on_gpu else (frames[:1], queries[:1])))
+    track(*((~frames, queries) if on_gpu else (~frames[:1], queries[:1])))
     start = time.perf_counter()
     xy, visible = track(frames, queries)
     elapsed = time.perf_counter() - start
@@ -125,7 +128,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--frames", type=int, default=32)
     parser.add_argument("--points", type=int, default=1000)
-    parser.add_argument("--precision", nargs="+", choices=["bf16", "fp32"], default=["bf16"])
+    parser.add_argument("--precision", nargs="+", choices=[*LABELS][1:], default=["bf16"])
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--online", dest="kind", action="store_const", const="online", default="offline"

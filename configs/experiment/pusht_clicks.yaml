@@ -1,5 +1,5 @@
 # @package _global_
-# Push-T from frames and four clicks. The data set's keypoints are not read. See docs/pusht.md.
+# Push-T from frames and four clicks. The data set's keypoints are not read. See docs/results.md.
 defaults:
   - pusht_image
 

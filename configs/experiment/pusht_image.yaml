@@ -1,5 +1,5 @@
 # @package _global_
-# Push-T from frames. The data set's keypoints teach a detector. See docs/pusht.md.
+# Push-T from frames. The data set's keypoints teach a detector. See docs/results.md.
 defaults:
   - override /task: pusht
   - override /tracker: none

@@ -1,5 +1,5 @@
 # @package _global_
-# Push-T from the simulator's keypoints, without frames. See docs/pusht.md.
+# Push-T from the simulator's keypoints, without frames. See docs/results.md.
 defaults:
   - pusht_image
 

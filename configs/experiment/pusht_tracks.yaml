@@ -1,6 +1,6 @@
 # @package _global_
 # What the pusht_tracks_* experiments share: actions for 20 episodes, video for the rest, and no
-# keypoints. See docs/pusht.md.
+# keypoints. See docs/results.md.
 defaults:
   - override /task: pusht
   - override /encoder: cnn

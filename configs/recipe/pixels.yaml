@@ -1,5 +1,5 @@
 # @package _global_
-# A few demonstrations before fixed cameras, without points. See docs/metaworld.md.
+# A few demonstrations before fixed cameras, without points. See docs/results.md.
 defaults:
   - override /policy: regression
   - override /normalize: mean_std

@@ -1,5 +1,5 @@
 # @package _global_
-# Meta-World (Yu et al. 2019), with demonstrations from its scripted experts. See docs/metaworld.md.
+# Meta-World (Yu et al. 2019), with demonstrations from its scripted experts. See docs/results.md.
 task:
   name: metaworld
   embedded: true

@@ -90,3 +90,11 @@ def test_long_work_says_what_it_needs(monkeypatch, capsys):
     (size,) = re.findall(r"the rest takes about \d+ min and ([\d.]+)kB", capsys.readouterr().out)
     rest = sorted(Path("store/parts").glob("0*"))[1:]
     assert 1000 * float(size) == pytest.approx(sum(map(folder_size, rest)), rel=0.1)
+
+
+def test_preparation_and_check_say_how_good_the_tracks_are(capsys):
+    assert main(["preprocess", "data", "store=store", "preprocess.previews=0"]) == 0
+    (line,) = re.findall(r"image: \d+% of the points are hidden.*", capsys.readouterr().out)
+
+    assert main(["check", "store", "--no-video"]) == 0
+    assert f"Tracks 'klt', {line}." in capsys.readouterr().out

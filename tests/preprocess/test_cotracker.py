@@ -16,7 +16,7 @@ from support.cotracker import (
 )
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
-from trackpolicy.preprocess.trackers.cotracker.layers import has_native_bf16
+from trackpolicy.preprocess.trackers.cotracker.layers import align, has_native_bf16
 
 TRACKERS = {"offline": CoTracker, "online": CoTrackerOnline}
 SMALL = {"resolution": (64, 96), "iterations": 2}
@@ -189,3 +189,36 @@ def test_released_weights_follow_a_moving_scene(kind):
         tracks = TRACKERS[kind](path, **options).track(frames, queries)
         assert np.median(np.linalg.norm(tracks.xy - truth, axis=-1)) < 1
         assert tracks.visible.mean() > 0.8
+
+
+def test_overlapping_segments_encode_each_frame_once():
+    frames, tracker, encoded = drifting_clip(14), exact(**SMALL), []
+    queries = random_queries(6, frames)
+    tracker._network.model.fnet.register_forward_hook(lambda _, x, y: encoded.append(len(y)))
+
+    tracker.track(frames[:10], queries)
+    second = tracker.track(frames[4:], queries)
+
+    assert sum(encoded) == 14
+    alone = exact(**SMALL).track(frames[4:], queries)
+    assert_same(second, alone.xy, alone.visible)
+
+
+def test_aligned_products_give_the_same_tracks():
+    frames, tracker = drifting_clip(4), exact(**SMALL)
+    queries = random_queries(6, frames)
+    plain = tracker.track(frames, queries)
+
+    align(model := tracker._network.model)
+
+    assert model.corr_mlp.fc1.weight.shape[1] == 2408
+    assert_same(tracker.track(frames, queries), plain.xy, plain.visible)
+
+
+@pytest.mark.gpu
+def test_the_fused_and_compiled_path_gives_the_same_tracks():
+    tuned = exact(device="cuda", fused=True, compile=True, **SMALL)
+    for frames in (drifting_clip(5), drifting_clip(9)):
+        queries = random_queries(6, frames)
+        plain = exact(device="cuda", **SMALL).track(frames, queries)
+        assert_same(tuned.track(frames, queries), plain.xy, plain.visible)

@@ -18,6 +18,7 @@ from omegaconf import OmegaConf
 from support.cotracker import seeded_checkpoint, use_upstream
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
+from trackpolicy.preprocess.trackers.cotracker.layers import has_native_bf16
 
 
 def sha256(path):
@@ -36,9 +37,10 @@ def test_a_config_stands_alone_and_gives_the_tuned_defaults(name, tracker_class)
     assert "NON-COMMERCIAL" in text
     assert vars(tracker) == vars(tracker_class(str(checkpoint)))
     settings = json.loads(json.dumps(tracker.settings()))
-    assert (settings["checkpoint_sha256"], settings["precision"]) == (sha256(checkpoint), "bf16")
+    quickest = "bf16" if has_native_bf16(tracker._choose_device()) else "fp32"
+    assert (settings["checkpoint_sha256"], settings["precision"]) == (sha256(checkpoint), quickest)
     assert checkpoint.name not in str(settings)
-    options = set(OmegaConf.create(text)) - {"_target_", "checkpoint", "device"}
+    options = set(OmegaConf.create(text)) - {"_target_", "checkpoint", "device", "fused", "compile"}
     assert options <= set(settings)
 
 

@@ -110,3 +110,11 @@ def test_a_tracker_that_stops_early_is_refused(store):
 
     with pytest.raises(InputError, match=r"shape \(5, 4, 2\) for 12 frames"):
         EpisodeTracker(Hasty(1), Grid(4))(store[0])
+
+
+def test_the_forward_backward_error_is_the_way_that_a_round_trip_misses(store):
+    _, drifting = EpisodeTracker(Drifter(0.5), Grid(count=4), round_trip=4)(store[0])
+    _, true = EpisodeTracker(KltTracker(), Keypoints("gripper"), ["top"], round_trip=4)(store[0])
+
+    assert drifting["top/forward_backward_px"] == pytest.approx(4)  # 2 px there, and 2 further
+    assert true["top/forward_backward_px"] < 0.2

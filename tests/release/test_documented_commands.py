@@ -38,6 +38,7 @@ def commands(page):
 
 
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if commands(page)]
+PAGES.remove(ROOT / "docs/tutorial.md")  # it has a test of its own
 
 
 class Lab:
@@ -71,7 +72,8 @@ def lab(tmp_path_factory):
 
 def write_clicks(store):
     episodes = EpisodeStore(store)
-    place = {"step": 0, "camera": episodes[0].cameras[0], "points": {"cup": [8, 8]}}
+    height, width = episodes[0].frame_size(camera := episodes[0].cameras[0])
+    place = {"step": 0, "camera": camera, "points": {"cup": [width / 2, height / 4]}}
     frames = [{"episode": number, **place} for number in range(len(episodes))]
     Path("points.json").write_text(json.dumps({"frames": frames}))
     return "points.json"

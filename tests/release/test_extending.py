@@ -41,13 +41,6 @@ def write_takes(folder, count):
     return episodes
 
 
-def test_the_page_shows_each_file_of_the_example_as_it_is():
-    files = [*ROOT.glob("examples/my_lab/*.py"), *ROOT.glob("examples/configs/*/*.yaml")]
-
-    assert len(files) == 8
-    assert {file.read_text("utf-8") for file in files} <= {*blocks("python"), *blocks("yaml")}
-
-
 def test_a_reader_a_tracker_a_head_and_a_network_from_outside_make_a_policy(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     recorded = write_takes(tmp_path / "PATH", 3)

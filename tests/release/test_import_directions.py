@@ -25,7 +25,7 @@ MAY_IMPORT = {
 }
 # Within a package, from the top. Those in one string do not import each other.
 LAYERS = {
-    "policy": ["deploy", "networks", "features", "encoders heads"],
+    "policy": ["remote", "deploy", "networks", "features", "encoders heads"],
     "datasets": ["loading", "store", "sources", "spec video points"],
 }
 

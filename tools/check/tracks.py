@@ -1,10 +1,14 @@
 """Tracks that are absent or lost, and projections of the gripper that they contradict."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import suppress
 
 import numpy as np
 
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.recording import Recording
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.track_quality import quality_lines
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.check.findings import WARNING, Finding, at_steps
 
@@ -26,6 +30,16 @@ def track_faults(episode: Recording, camera: str) -> Iterator[Finding]:
             yield from _lost(episode, camera, name, segments)
             if _GRIPPER in episode.known_track_sets:
                 yield from _gripper_mismatch(episode, camera, name, segments)
+
+
+def track_quality(store: EpisodeStore, ids: Container[str]) -> Iterator[str]:
+    """A line for each tracker-made set and camera, over the episodes `ids`."""
+    for name in (name for name, settings in store.track_sets.items() if "tracker" in settings):
+        figures = []
+        for record in (record for record in store.records if record.id in ids):
+            with suppress(InputError):  # damage is among the findings
+                figures.append(store.part(record.part).tracks(name).metrics.get(record.start, {}))
+        yield from (f"Tracks {name!r}, {line}." for line in quality_lines(figures))
 
 
 def _lost_points(episode: Recording, camera: str, name: str, points: Segment) -> Iterator[Finding]:

@@ -29,6 +29,32 @@ class FusedAttention(nn.Module):
         return self.layer.to_out(mixed.transpose(1, 2).flatten(2))
 
 
+class AlignedLinear(nn.Module):
+    """A linear layer with zeros up to a multiple of 8 inputs, as a GPU's fast kernels want."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.padding = (0, -layer.in_features % 8)
+        self.weight = nn.Parameter(functional.pad(layer.weight.detach(), self.padding))
+        self.bias = layer.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(functional.pad(x, self.padding), self.weight, self.bias)
+
+
+def align(model: Any) -> None:
+    """The two large products have inner sizes of 2,401 and 1,110."""
+    model.corr_mlp.fc1 = AlignedLinear(model.corr_mlp.fc1)
+    model.updateformer.input_transform = AlignedLinear(model.updateformer.input_transform)
+
+
+def compile_blocks(model: Any) -> None:
+    """Fuse the transformer's norms, casts and sums, once for episodes of all lengths."""
+    for blocks in model.updateformer.children():
+        for block in blocks if isinstance(blocks, nn.ModuleList) else ():
+            block.compile(dynamic=True)
+
+
 def adapt(model: Any, device: torch.device, dtype: torch.dtype) -> None:
     """Move `model` to `device`, and swap in the layers that are quickest there for `dtype`."""
     halved = dtype == torch.bfloat16

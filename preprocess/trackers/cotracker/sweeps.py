@@ -4,10 +4,11 @@ Points are given as `born` (N,), the frame of each query, and `origin` (N, 2), i
 cells. A sweep returns positions (N, T, 2) in cells and visibility (N, T).
 """
 
+import hashlib
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 import torch
@@ -16,9 +17,10 @@ from torch.nn import functional
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.preprocess.trackers.base import Frames
-from trackpolicy.preprocess.trackers.cotracker.network import Network
+from trackpolicy.preprocess.trackers.cotracker.network import Network, Pyramid
 
 _STEP = 8  # frames decoded at once, and the online model's advance: half of its window
+_SHORT_CLIP = 64  # frames, up to which their features are kept for the next clip
 _OFFLINE_VISIBLE = 0.9  # upstream's thresholds
 _ONLINE_VISIBLE = 0.6
 
@@ -31,11 +33,13 @@ def sweep_offline(
     support_grid: bool,
     window: int,
     backward: bool,
+    known: dict[bytes, Pyramid] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Track in the fewest equal windows of at most `window` frames.
 
     A point enters a window where it left the last one, but keeps its query's template. Querying
-    it afresh would attach a hidden point to whatever hides it.
+    it afresh would attach a hidden point to whatever hides it. `known` carries features from one
+    short clip to the next, since re-seeded segments overlap.
     """
     count = math.ceil(len(frames) / window)
     spans = [range(*ends) for ends in pairwise(len(frames) * i // count for i in range(count + 1))]
@@ -45,6 +49,8 @@ def sweep_offline(
     state = _at_rest(origin, len(frames))
 
     def encode(span: range) -> None:
+        if known is not None and count == 1 and len(span) <= _SHORT_CLIP:
+            return _encode_once(network, frames, pyramid, known)
         for start, piece in _read_ahead(frames, span):
             network.encode(piece, pyramid, start - span.start)
 
@@ -113,6 +119,22 @@ def sweep_online(
 
     visible = _from_query_on(state[..., 2:].sigmoid().prod(-1) > _ONLINE_VISIBLE, born)
     return state[:points, :, :2], visible[:points]
+
+
+def _encode_once(
+    network: Network, frames: Frames, pyramid: Pyramid, known: dict[bytes, Pyramid]
+) -> None:
+    """Take what `known` has, by the frames' content, and leave this clip's features in it."""
+    keys: list[bytes] = []
+    for start, piece in _read_ahead(frames, range(len(frames))):
+        keys += [hashlib.sha256(frame).digest() for frame in piece]
+        shared = [*takewhile(known.__contains__, keys[start:])]
+        for slot, key in enumerate(shared, start):
+            for maps, features in zip(pyramid, known[key], strict=True):
+                maps[slot] = features
+        network.encode(piece[len(shared) :], pyramid, start + len(shared))
+    known.clear()
+    known.update({key: [maps[slot] for maps in pyramid] for slot, key in enumerate(keys)})
 
 
 def _from_query_on(visible: Tensor, born: Tensor) -> Tensor:

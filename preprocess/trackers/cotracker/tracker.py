@@ -71,6 +71,7 @@ class _CoTracker3(Tracker):
     point_batch: int = 2048
     device: str | None = None
     fused: bool = False
+    compile: bool = False
     # The pieces that the last call of `track` ended up using, which shape its result.
     last_run: dict[str, int] = field(default_factory=dict, init=False)
 
@@ -192,7 +193,7 @@ class _CoTracker3(Tracker):
     def _network(self) -> "Network":
         import torch
 
-        from trackpolicy.preprocess.trackers.cotracker.layers import adapt
+        from trackpolicy.preprocess.trackers.cotracker.layers import adapt, align, compile_blocks
         from trackpolicy.preprocess.trackers.cotracker.network import Network
 
         model, device = self._weights[0], self._choose_device()
@@ -205,6 +206,10 @@ class _CoTracker3(Tracker):
             raise MemoryError(
                 f"{device} has no room for CoTracker3's weights. Free some."
             ) from None
+        if self.fused:
+            align(model)
+        if self.compile:
+            compile_blocks(model)
         chunk = _CHUNK[device.type]
         return Network(model, device, dtype, self.resolution, self.iterations, chunk, self.fused)
 
@@ -234,6 +239,7 @@ class CoTracker(_CoTracker3):
     support_grid: bool = True
     backward: bool = False
     window: int = 512
+    _known: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"backward": self.backward, "window": self.window}
@@ -247,7 +253,7 @@ class CoTracker(_CoTracker3):
         from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_offline
 
         return sweep_offline(
-            network, frames, born, origin, self.support_grid, window, self.backward
+            network, frames, born, origin, self.support_grid, window, self.backward, self._known
         )
 
 
