@@ -95,8 +95,9 @@ class Picture:
     def near(self, views: Views, xy: np.ndarray, reach: int) -> Match:
         """The best match within `reach` pixels of `xy`, or just beyond."""
         match = self._within(views, xy, reach)
-        for _ in range(3):  # a peak on the rim is a whole number, and may only be a slope
-            if np.abs(match.xy - np.rint(xy)).max() < reach:
+        for climbed in range(5):  # a peak on the rim is a whole number, and may only be a slope
+            is_hopeless = climbed >= 3 and match.similarity < FOUND
+            if is_hopeless or np.abs(match.xy - np.rint(xy)).max() < reach:
                 break
             xy, reach = match.xy, 2
             match = self._within(views, xy, reach)

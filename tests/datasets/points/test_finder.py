@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support.spots import ELL, drawn, scene
@@ -38,6 +38,7 @@ def rigid():
 
 
 @given(places, places)
+@example((9, 20), (9, 10.45))  # at the end of a long climb
 def test_a_point_is_found_to_a_fraction_of_a_pixel_wherever_it_jumps(patches, first, second):
     found = follow(patches, [scene(cup=xy, bowl=(50, 12.4)) for xy in (first, second)])
 
