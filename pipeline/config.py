@@ -152,7 +152,9 @@ def environments(cfg: DictConfig) -> dict[str, DictConfig]:
         raise InputError(
             "eval.suite gives keys of task.env by name, as in {far: {max_steps: 400}}."
         )
-    return {str(name): OmegaConf.create(plain(cfg.task.env) | keys) for name, keys in suite.items()}
+    tasks = {str(name): {"env": plain(cfg.task.env) | keys} for name, keys in suite.items()}
+    # Under its own path, by which a message names a missing key.
+    return {name: OmegaConf.create({"task": task}).task.env for name, task in tasks.items()}
 
 
 def is_overridden(cfg: DictConfig, *keys: str) -> bool:

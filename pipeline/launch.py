@@ -41,10 +41,13 @@ def launch(work: Callable[[], T], ranks: int) -> T:
         except SignalException:
             raise KeyboardInterrupt from None
         except ChildFailedError as error:
-            if any(failure.exitcode == INTERRUPTED for failure in error.failures.values()):
+            # A rank that fails makes torchrun interrupt the others.
+            if said := min(folder.glob("error-*"), default=None):
+                raise InputError(said.read_text()) from None
+            codes = {failure.exitcode for failure in error.failures.values()}
+            if INTERRUPTED in codes and 1 not in codes:
                 raise KeyboardInterrupt from None
             rank, failure = error.get_first_failure()
-            messages = [file.read_text() for file in sorted(folder.glob("error-*"))]
             died = f"Rank {rank} ended with code {failure.exitcode}. The same command resumes."
-            raise InputError(messages[0] if messages else died) from None
+            raise InputError(died) from None
         return pickle.loads((folder / "result").read_bytes())

@@ -10,6 +10,7 @@ import pytest
 
 from support import cotracker, unfinished
 from support.fixtures import DEMO
+from support.runs import checkpoint
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
 
@@ -44,7 +45,12 @@ def test_a_run_resumes_and_ends_where_the_release_would_have(store, name, capsys
     assert f"from step {unfinished.STOPPED_AT}\n" in capsys.readouterr().out
     assert committed(store) == before and set(Path("outputs/runs").iterdir()) == runs
     (run_dir,) = (run for run in runs if (run / "policy").exists())
-    np.testing.assert_allclose(unfinished.weights(run_dir), np.load(f"{name}.npy"), atol=2e-5)
+    # A softmax ignores the bias before it. So its gradient is rounding alone, which Adam enlarges,
+    # and the release itself ends 3e-5 away in it on another processor.
+    state = checkpoint(run_dir)["state_dict"]
+    limits = [2e-4 if key.endswith("detector.cnn.layers.8.bias") else 2e-5 for key in state]
+    gaps = np.abs(unfinished.weights(run_dir) - np.load(f"{name}.npy"))
+    np.testing.assert_array_less(gaps, np.repeat(limits, [w.numel() for w in state.values()]))
 
 
 @pytest.mark.parametrize("kind", ["klt", "offline", "online"])

@@ -139,4 +139,4 @@ def test_a_config_that_does_not_fit_is_named(trained, store, capsys):
     assert (run_dir / "last.ckpt").read_bytes() == before
     (run_dir / "last.ckpt").write_bytes(before[:1000])
     assert train(store=store, run_dir=run_dir) == 2
-    assert "Copy best.ckpt over it" in capsys.readouterr().err
+    assert "best.ckpt is sound, at step 3. Copy it over" in capsys.readouterr().err

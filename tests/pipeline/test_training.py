@@ -152,7 +152,7 @@ def test_the_demo_is_tracked_trained_evaluated_and_logged(tmp_path, capsys):
     files = sorted(run_dir.glob("wandb/offline-run-*/*.wandb"))
     sittings = [list(wandb_records(file)) for file in files]
     runs = [next(r.run for r in records if r.HasField("run")) for records in sittings]
-    assert len(runs) == 2 and runs[0].run_id == runs[1].run_id
+    assert len(runs) == 2 and runs[0].display_name == runs[1].display_name
     config = {item.key: json.loads(item.value_json) for item in runs[0].config.update}
     assert config["task"]["name"] == "demo"
     rows = [row for records in sittings for row in wandb_history(records)]

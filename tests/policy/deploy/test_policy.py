@@ -74,7 +74,7 @@ def test_a_raw_observation_becomes_the_tensors_that_training_saw(exported, store
     policy.network.sample(batch, torch.Generator())
 
     torch.testing.assert_close(seen[0][0], seen[1][number])
-    live = make_batch(spec, 0, policy._window(raw(7, 2)))
+    live = make_batch(spec, 0, policy.window(raw(7, 2)))
     assert torch.equal(live.obs["img"][0], batch.obs["img"][number])
 
 
