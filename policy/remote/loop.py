@@ -14,7 +14,6 @@ import numpy as np
 from trackpolicy.common.errors import InputError, describe
 from trackpolicy.policy.deploy.limits import Limited, Limits, ObservationWarning
 from trackpolicy.policy.remote.client import PolicyError
-from trackpolicy.policy.remote.session import Session
 
 
 class _Request(NamedTuple):
@@ -34,7 +33,11 @@ class ControlLoop:
 
     def __init__(self, policy: Any, fps: float | None = None, timeout: float = 2.0) -> None:
         """`fps` is by default the policy's. A reply may take up to `timeout` seconds."""
-        self._policy = policy if hasattr(policy, "infer") else Session(policy)
+        if not hasattr(policy, "infer"):  # it imports more than a robot's computer may have
+            from trackpolicy.policy.remote.session import Session
+
+            policy = Session(policy)
+        self._policy = policy
         self._about = about = self._policy.metadata
         self.fps, self._timeout = fps or about["fps"], timeout
         self.limits = Limits.from_json(about["limits"])

@@ -131,3 +131,10 @@ def test_the_example_drives_the_demo_from_the_command_and_imports_no_torch(tmp_p
         server.send_signal(signal.SIGINT)
     finish(server)
     assert url.startswith("ws://127.0.0.1:") and "Stopped" in said and "torch" not in said
+
+
+def test_the_client_needs_only_numpy_msgpack_and_websockets():
+    script = "import sys; old = {*sys.modules}; import trackpolicy.policy.remote; "
+    added = run([sys.executable, "-c", script + "print(*{*sys.modules} - old)"]).split()
+    packages = {name.partition(".")[0] for name in added if "cython" not in name}
+    assert packages - sys.stdlib_module_names == {"trackpolicy", "numpy", "msgpack", "websockets"}
