@@ -58,8 +58,8 @@ def missing(names: list[str], options: Options) -> list[str]:
 def run(name: str, options: Options, only_prepare: bool) -> None:
     module_name, _, function = BENCHMARKS[name].function.partition(".")
     module = import_module(f"{__package__}.{module_name}")
-    if hasattr(module, "prepare"):
-        module.prepare(options)
+    if hasattr(module, "build_inputs"):
+        module.build_inputs(options)
     if not only_prepare:
         figures = getattr(module, function)(options)
         print(*figures.values(), sep="\n")

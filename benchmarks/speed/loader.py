@@ -155,7 +155,7 @@ def megabytes(*paths: Path) -> str:
     return f"{sum(file.stat().st_size for file in files) / 1e6:,.1f}"
 
 
-def prepare(options: Options) -> None:
+def build_inputs(options: Options) -> None:
     """Each loader's own copy of each data set."""
     for name, (source, state, task) in DATA_SETS.items():
         folder = options.cache / name

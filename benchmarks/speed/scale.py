@@ -62,7 +62,7 @@ def preparation(options: Options, new: bool = False) -> Preparation:
     return Preparation(store, ingester, StillPoints(), "still")
 
 
-def prepare(options: Options) -> None:
+def build_inputs(options: Options) -> None:
     assert preparation(options).run() == 0
 
 
@@ -90,7 +90,7 @@ def plan(options: Options) -> dict[str, str]:
 def resume(options: Options) -> dict[str, str]:
     logging.disable(logging.WARNING)
     return {
-        "Resuming the finished one": f"{seconds(lambda: prepare(options)):.1f} s",
+        "Resuming the finished one": f"{seconds(lambda: build_inputs(options)):.1f} s",
         "Its inodes": f"{sum(1 for _ in (options.cache / 'scale').rglob('*')):,}",
     }
 

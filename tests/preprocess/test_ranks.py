@@ -134,6 +134,7 @@ def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_p
         before = staged(tmp_path)
         process = start([*launcher, *job(source, tmp_path, slow_tracker.OVERRIDE)])
         wait_until(lambda before=before: staged(tmp_path) - before, process)
+        wait_until(lambda: len(EpisodeStore(tmp_path)), process)  # so that there is work to lose
         time.sleep(rng.uniform(0, 0.03))
         for victim in [process, *psutil.Process(process.pid).children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):  # a rank follows torchrun by itself
@@ -142,7 +143,6 @@ def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_p
         for episode in EpisodeStore(tmp_path):
             episode.verify()
 
-    assert len(EpisodeStore(tmp_path)) > 0
     run([*ALONE, *job(source, tmp_path)])
     assert result(tmp_path) == expected
     assert not staged(tmp_path)

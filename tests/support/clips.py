@@ -1,5 +1,7 @@
 """Small videos whose frames carry their own numbers."""
 
+import os
+import sys
 from fractions import Fraction
 
 import av
@@ -39,6 +41,8 @@ def write_clip(path, numbers, fps=30, *, times=None, codec="libx264", size=SIZE,
                 frame.pts, frame.time_base = round(times[position] * 1000), Fraction(1, 1000)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if sys.platform == "linux":  # SVT-AV1 gives a root caller real-time priority, and leaves it so
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 
 
