@@ -1,7 +1,8 @@
 """New windows out of a few demonstrations.
 
 Ten demonstrations show ten places of an object, and never a mistake. Blending covers the places
-between them, and perturbing shows the way back to the demonstrated path.
+between them, and perturbing shows the way back to the demonstrated path. From far off it, the task
+must also wait: a gripper that closes on time closes on nothing.
 """
 
 import copy
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,9 @@ _PARTNERS = 9  # episodes that one is blended with
 _ALIKE = 2.5  # deviations by which the steps of a blend may differ
 _FIT_EPISODES = 100
 _CONTROLLED = 0.6  # the share of a state's change that actions must explain
+_SETTLES = 0.3  # a state that closes this share of a gap by itself in a chunk follows a target
+_DETOURS = 0.3  # the share of windows
+_STALL = 0.3  # deviations of the state off the path, at which the pace has fallen to 1/e
 _STATE_WEIGHT = 0.5  # beside the actions, in aligning two episodes
 
 
@@ -29,6 +34,16 @@ _STATE_WEIGHT = 0.5  # beside the actions, in aligning two episodes
 class Synthesis:
     blend: float = 0.0  # how far a window moves towards, or away from, the same moment elsewhere
     perturb: float = 0.0  # deviation of noise on the state, as a share of its own
+    detour: float = 0.0  # the same in some windows, where the task waits for the way back
+
+
+class Dynamics(NamedTuple):
+    """How A action columns control S state columns, from a linear fit."""
+
+    deviation: np.ndarray  # (S,) of the states that are controlled, and 0 for the others
+    correction: np.ndarray  # (S, A): the change to a chunk that undoes one of the state by its end
+    steered: np.ndarray  # bool (S,): the state adds actions up, rather than settling on them
+    velocities: np.ndarray  # bool (A,): the actions that it adds up
 
 
 class Synthesizer:
@@ -48,8 +63,8 @@ class Synthesizer:
         """Change in place the `window` that was read at `indices`."""
         if self._settings.blend:
             self._blend(window, indices, rng)
-        if self._settings.perturb and self._state:
-            self._perturb(window, rng)
+        if (self._settings.perturb and self._state) or self._settings.detour:
+            self._perturb(window, indices, rng)
 
     def _blend(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
         """Moving by two partners' differences spans a plane, which one alone would not."""
@@ -70,25 +85,59 @@ class Synthesizer:
         for values, change in zip(own, changes, strict=True):
             values += change
 
-    def _perturb(self, window: Window, rng: np.random.Generator) -> None:
-        deviation, correction = self._dynamics
-        size = len(window["action"])
-        noise = rng.normal(size=(size, len(deviation))) * rng.uniform(0, 2, (size, 1))
-        noise *= deviation * self._settings.perturb
-        window["action"] += (noise @ correction)[:, None]
+    def _perturb(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
+        deviation, correction, steered, velocities = self._dynamics
+        size = len(indices)
+        draws = rng.normal(size=(size, len(deviation))) * rng.uniform(0, 2, (size, 1))
+        noise = draws * (deviation * self._settings.perturb)
+        changes = noise @ correction
+        if self._settings.detour:
+            if not velocities.any():
+                raise InputError(
+                    "data.synthesis.detour needs actions that are velocities of the state, and "
+                    "these demonstrations show none. Set it to 0."
+                )
+            far = rng.random(size) < _DETOURS
+            offsets = draws[far] * steered * self._settings.detour
+            pace = np.exp(-np.square(offsets / _STALL).sum(axis=1))
+            chunks = window["action"][:, self._windows.n_obs_steps - 1 :]
+            chunks[far] = self._held_back(chunks[far], indices[far], pace)
+            noise[far] = offsets * deviation
+            changes[far] = noise[far] @ correction * velocities
+        window["action"] += changes[:, None]
         for key in self._state:
             values = window["obs"][key]
             own, noise = np.split(noise, [values[0, 0].size], axis=1)
             values += own.reshape(size, 1, *values.shape[2:])
 
-    def _episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each episode's states (T, S) and actions (T, A), for those windows that have actions."""
+    def _held_back(self, chunks: np.ndarray, indices: np.ndarray, pace: np.ndarray) -> np.ndarray:
+        """`chunks` (B, T, A) at `pace` (B,) from 0 to 1. At 0, velocities are zero, and the other
+        actions are those of two chunks ago, so a gripper that had just closed opens again."""
+        first, velocities = self._windows.first_window, self._dynamics.velocities
+        steps = (pace[:, None] * np.arange(chunks.shape[1])).round().astype(int)
+        slow = np.take_along_axis(chunks, steps[..., None], axis=1)
+        back = ((1 - pace) * 2 * self._windows.horizon * self._windows.stride).round().astype(int)
+        earlier = np.maximum(indices - back, first[np.searchsorted(first, indices, "right") - 1])
+        undone = self._actions[earlier] - self._actions[indices]
+        return np.where(velocities, slow * pace[:, None, None], slow + undone[:, None])
+
+    @cached_property
+    def _actions(self) -> np.ndarray:
+        """(windows, A): each one's present action."""
+        now = self._windows.n_obs_steps - 1
+        return np.vstack([window["action"][:, now] for window in self._whole_episodes()])
+
+    def _whole_episodes(self) -> Iterator[Window]:
         windows = copy.copy(self._windows)
         windows.fields, windows.tracks = replace(windows.fields, cameras={}), None
         for start, stop in pairwise(windows.first_window):
-            window = windows.batch(np.arange(start, stop))
+            yield windows.batch(np.arange(start, stop))
+
+    def _episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each episode's states (T, S) and actions (T, A), for those windows that have actions."""
+        for window in self._whole_episodes():
             now = [window["obs"][key][:, -1] for key in self._state]
-            actions = window["action"][:, windows.n_obs_steps - 1]
+            actions = window["action"][:, self._windows.n_obs_steps - 1]
             states = [each.reshape(len(each), math.prod(each.shape[1:])) for each in now]
             acts = window["action_dims"].any(axis=1)
             yield np.hstack([actions[:, :0], *states])[acts], actions[acts]
@@ -115,23 +164,19 @@ class Synthesizer:
         return table
 
     @cached_property
-    def _dynamics(self) -> tuple[np.ndarray, np.ndarray]:
-        """The deviations (S,) of the states that actions control, and a matrix (S, A).
-
-        It gives the change to a chunk that undoes a change of state by the chunk's end. It comes
-        from a linear fit, so velocities are corrected and absolute targets stay as they are.
-        """
+    def _dynamics(self) -> Dynamics:
+        """By this fit, velocities are corrected and absolute targets stay as they are."""
         span, rows = self._windows.horizon * self._windows.stride, []
         for states, actions in islice(self._episodes(), _FIT_EPISODES):
             totals = np.cumsum(np.vstack([0 * actions[:1], actions]), axis=0)
             means = (totals[span:-1] - totals[: -span - 1]) / span
             rows.append((means, states[:-span], states[span:] - states[:-span]))
         means, starts, moves = (np.vstack(each).astype(float) for each in zip(*rows, strict=True))
+        effects, drifts = np.zeros((means.shape[1], starts.shape[1])), np.zeros(starts.shape[1])
         if len(means) <= means.shape[1] + starts.shape[1]:
-            return np.zeros(starts.shape[1]), np.zeros((starts.shape[1], means.shape[1]))
+            return Dynamics(drifts, effects.T, effects.any(axis=0), effects.any(axis=1))
         action_scale, state_scale = (each.std(axis=0) + 1e-9 for each in (means, starts))
         controls = (means - means.mean(axis=0)) / action_scale
-        effects, drifts = np.zeros((means.shape[1], starts.shape[1])), np.zeros(starts.shape[1])
         for column, (start, move) in enumerate(zip(starts.T, moves.T, strict=True)):
             inputs = np.column_stack([controls, (start - start.mean()) / state_scale[column]])
             target = (move - move.mean()) / state_scale[column]
@@ -140,7 +185,13 @@ class Synthesizer:
                 strong = np.abs(fit[:-1]) > 0.3 * np.abs(fit[:-1]).max()
                 effects[:, column], drifts[column] = fit[:-1] * strong, fit[-1]
         correction = -(1 + drifts)[:, None].clip(0, 1) * np.linalg.pinv(effects, rcond=0.05)
-        return state_scale * effects.any(axis=0), correction / state_scale[:, None] * action_scale
+        added_up = effects * (drifts > -_SETTLES)
+        return Dynamics(
+            state_scale * effects.any(axis=0),
+            correction / state_scale[:, None] * action_scale,
+            added_up.any(axis=0),
+            added_up.any(axis=1),
+        )
 
 
 def align(first: np.ndarray, second: np.ndarray) -> np.ndarray:

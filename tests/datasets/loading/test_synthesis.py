@@ -65,6 +65,30 @@ def test_absolute_targets_stay_nearly_where_they_were(tmp_path):
     assert (after["obs"]["hand"] - before["obs"]["hand"]).std() > 0.04
 
 
+def test_far_off_the_path_the_hand_only_returns_and_the_gripper_opens_again(tmp_path):
+    episodes = [wandering(seed, is_velocity=True) for seed in range(8)]
+    closed = np.arange(59) >= 30
+    for episode in episodes:
+        episode["action"] = np.column_stack([episode["action"], closed])
+
+    before, after = synthesized(tmp_path, episodes, Synthesis(detour=2.0))
+
+    push = (after["obs"]["hand"] - before["obs"]["hand"])[:, 0]
+    still, far = ~push.any(axis=1), np.linalg.norm(push, axis=1) > 0.6
+    assert still.mean() == pytest.approx(0.7, abs=0.05) and far.sum() > 50
+    assert np.array_equal(after["action"][still], before["action"][still])
+    assert 0.1 * after["action"][far, :, :2].sum(axis=1) == pytest.approx(-push[far], abs=0.02)
+    steps = np.tile(np.arange(len(push) // 8), 8)[far]
+    assert (after["action"][far, :, 2] == (steps >= 30 + 8)[:, None]).all()
+    assert ((steps >= 30) & (steps < 38)).any()
+
+
+def test_detours_need_velocities(tmp_path):
+    episodes = [wandering(seed, is_velocity=False) for seed in range(8)]
+    with pytest.raises(InputError, match="needs actions that are velocities"):
+        synthesized(tmp_path, episodes, Synthesis(detour=0.4))
+
+
 def test_frames_cannot_be_blended(tmp_path):
     windows = WindowDataset(ingest([counting_episode(5)], tmp_path))
     with pytest.raises(InputError, match="neither frames"):
