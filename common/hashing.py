@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 
 def stable_hash(*values: object) -> str:
@@ -13,3 +14,8 @@ def stable_hash(*values: object) -> str:
 def stable_seed(*values: object) -> int:
     """A 63-bit random seed that follows from `values`."""
     return int(stable_hash(*values), 16) >> 1
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,7 +10,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
 from trackpolicy.datasets.points.models import PointModel, load_models, save_models
 from trackpolicy.datasets.store import Episode, EpisodeStore
-from trackpolicy.pipeline.config import as_path, plain
+from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.preprocess.points.clicks import Clicks, parse_clicks, read_clicks
 from trackpolicy.preprocess.points.tracker import (
     choose_clicks,
@@ -20,6 +20,7 @@ from trackpolicy.preprocess.points.tracker import (
     require_found,
     sample,
 )
+from trackpolicy.preprocess.trackers.tapnext import TapNext
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def learn_points(cfg: DictConfig) -> str:
         log.info("Learning how the points look")
         episodes = [_episode(store, each) for each in sample(_ids(store), clicks or [])]
         clicks = clicks or choose_clicks(episodes, _cameras(cfg, store))
-        models = learn_models(clicks, episodes, cfg.rigid_points)
+        models = learn_models(clicks, episodes, cfg.rigid_points, tapnext_tracker(cfg))
         require_found(models, episodes)
         write_json(path.with_suffix(".json"), {"frames": [each._asdict() for each in clicks]})
         save_models(path, models)
@@ -46,19 +47,27 @@ def point_models(cfg: DictConfig) -> tuple[str, dict[str, PointModel]]:
     return name, load_models(models_path(Path(cfg.store), name))
 
 
+def tapnext_tracker(cfg: DictConfig) -> TapNext | None:
+    """The one tracker that is causal, and so can find the points live."""
+    target = (cfg.tracker or {}).get("_target_")
+    return build(cfg.tracker) if target == f"{TapNext.__module__}.TapNext" else None
+
+
 def _identify(cfg: DictConfig, store: EpisodeStore) -> tuple[str, list[Clicks] | None]:
     if not len(store):
         raise InputError(f"The store {store.path} has no episodes to find points in.")
+    if (tracker := tapnext_tracker(cfg)) and cfg.rigid_points:
+        raise InputError("rigid_points=true and tracker=tapnext both find the points. Choose one.")
     if cfg.points == "auto":
         if cfg.rigid_points:
             raise InputError("rigid_points=true needs clicks on the object. Give points=FILE.")
-        return point_set_name(_cameras(cfg, store)), None
+        return point_set_name(_cameras(cfg, store), tracker=tracker), None
     episodes = _ids(store), partial(_episode, store)
     if isinstance(cfg.points, str):
         clicks = read_clicks(as_path(cfg.points), *episodes)
     else:
         clicks = parse_clicks(plain(cfg.points), *episodes, "`points`")
-    return point_set_name(clicks, cfg.rigid_points), clicks
+    return point_set_name(clicks, cfg.rigid_points, tracker), clicks
 
 
 def _cameras(cfg: DictConfig, store: EpisodeStore) -> list[str]:

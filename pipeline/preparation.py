@@ -15,11 +15,11 @@ from trackpolicy.common.names import escape
 from trackpolicy.common.process import let_every_rank_warn
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.datasets.exclusions import exclusion_file
-from trackpolicy.datasets.points.models import load_models
+from trackpolicy.datasets.points.models import load_models, on_device
 from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.pipeline.launch import launch
-from trackpolicy.pipeline.points import learn_points
+from trackpolicy.pipeline.points import learn_points, tapnext_tracker
 from trackpolicy.pipeline.source import excluded_by_config, open_ingester
 from trackpolicy.preprocess.dry_run import dry_run
 from trackpolicy.preprocess.ingest import Ingester
@@ -62,8 +62,9 @@ def prepare_store(cfg: DictConfig, ingester: Ingester | None, adds_tracks: bool 
         failed = _complete(cfg, preparation, partial(_reopened, cfg), _ranks_to_start(cfg))
     if cfg.points:
         make = partial(_point_finding, cfg, join_ranks().finish_with(partial(learn_points, cfg)))
-        ranks = cfg.preprocess.devices or 1  # it uses no GPU
-        failed = max(failed, _complete(cfg, make(), make, ranks if ranks > 1 else 0))
+        ranks = cfg.preprocess.devices or 1  # only TAPNext uses a GPU
+        ranks = _ranks_to_start(cfg) if tapnext_tracker(cfg) else ranks * (ranks > 1)
+        failed = max(failed, _complete(cfg, make(), make, ranks))
     return Prepared(preparation.store, preparation.track_set, failed)
 
 
@@ -99,7 +100,8 @@ def _reopened(cfg: DictConfig) -> Preparation:
 
 def _point_finding(cfg: DictConfig, name: str) -> Preparation:
     store = as_path(cfg.store)
-    tracker = PointTracker(load_models(models_path(store, name)))
+    device = cfg.tracker.device if tapnext_tracker(cfg) else None
+    tracker = PointTracker(on_device(load_models(models_path(store, name)), device))
     ignored = cache(partial(excluded_by_config, cfg))
     return Preparation(
         store, None, tracker, name, previews=cfg.preprocess.previews, ignored=ignored

@@ -4,7 +4,6 @@ Its text encoder goes in `language/`, its track predictor in `predictor/` and th
 points in `points.npz`, so that loading it needs nothing else.
 """
 
-import hashlib
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -18,7 +17,7 @@ from torch import Tensor
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.formats import check_version
-from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.hashing import file_sha256, stable_hash
 from trackpolicy.datasets.points.models import PointModel, load_models, save_models
 from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
 from trackpolicy.datasets.spec.envelope import Envelope
@@ -95,7 +94,7 @@ def write_export(folder: Path, export: Export) -> None:
     }
     parts = [folder / "model.safetensors", *([folder / "points.npz"] if export.points else [])]
     parts += sorted(folder.glob("language/*")) if export.text else []
-    config["files"] = {part.relative_to(folder).as_posix(): _sha256(part) for part in parts}
+    config["files"] = {part.relative_to(folder).as_posix(): file_sha256(part) for part in parts}
     write_json(folder / "config.json", config | {"digest": stable_hash(config)})
 
 
@@ -171,14 +170,9 @@ def _read_config(folder: Path, allowed: Collection[str]) -> dict[str, Any]:
     if "digest" in config and config.pop("digest") != stable_hash(config):
         raise _damaged(folder, "config.json has changed; if you edited it, remove its `digest`")
     for name, digest in config.get("files", {}).items():
-        if not (folder / name).is_file() or _sha256(folder / name) != digest:
+        if not (folder / name).is_file() or file_sha256(folder / name) != digest:
             raise _damaged(folder, f"{name} is not as it was written")
     return config
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _own_weights(network: Network) -> dict[str, Tensor]:

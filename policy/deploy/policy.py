@@ -15,7 +15,7 @@ import torch
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import FrameTransform, resize
 from trackpolicy.datasets.points.finder import Points
-from trackpolicy.datasets.points.models import PointModel
+from trackpolicy.datasets.points.models import PointModel, on_device
 from trackpolicy.datasets.spec.batch import make_batch
 from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION, Window
@@ -237,7 +237,8 @@ class Policy:
 
     def _live_points(self) -> LivePoints:
         transforms = {name: camera.transform for name, camera in self._schema.cameras.items()}
-        return LivePoints(self._point_models, transforms)
+        device = str(next(self.network.parameters()).device)
+        return LivePoints(on_device(self._point_models, device), transforms)
 
     def _found(self, step: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         xy = self.live_points(step)

@@ -19,15 +19,19 @@ from trackpolicy.preprocess.points.auto import choose_points
 from trackpolicy.preprocess.points.clicks import Clicks
 from trackpolicy.preprocess.points.learning import learn_patches
 from trackpolicy.preprocess.points.rigid import learn_rigid
+from trackpolicy.preprocess.trackers.tapnext import TapNext
 
 VERSION = 1  # raise it when the same clicks give other points
 EPISODES = 12  # that points are learned from
 _MAX_PICTURES = 200  # of one episode; a longer one is thinned
 
 
-def point_set_name(choice: list[Clicks] | list[str], rigid: bool = False) -> str:
+def point_set_name(
+    choice: list[Clicks] | list[str], rigid: bool = False, tracker: TapNext | None = None
+) -> str:
     """From the clicks, or from the cameras on which points are chosen automatically."""
-    return f"points-{stable_hash(VERSION, choice, rigid)[:8]}"
+    weights = [tracker.weights.sha256, tracker.weights.options] if tracker else []
+    return f"points-{stable_hash(VERSION, choice, rigid, *weights)[:8]}"
 
 
 def models_path(store: Path, name: str) -> Path:
@@ -58,12 +62,15 @@ def choose_clicks(episodes: Sequence[Recording], cameras: Sequence[str]) -> list
 
 
 def learn_models(
-    clicks: Sequence[Clicks], episodes: Sequence[Recording], rigid: bool = False
+    clicks: Sequence[Clicks],
+    episodes: Sequence[Recording],
+    rigid: bool = False,
+    tracker: TapNext | None = None,
 ) -> dict[str, PointModel]:
     """By camera. `episodes` must include the clicked ones."""
     cameras = dict.fromkeys(each.camera for each in clicks)
     return {
-        camera: _learn([c for c in clicks if c.camera == camera], episodes, camera, rigid)
+        camera: _learn([c for c in clicks if c.camera == camera], episodes, camera, rigid, tracker)
         for camera in cameras
     }
 
@@ -113,16 +120,22 @@ class PointTracker:
 
 
 def _learn(
-    clicks: list[Clicks], episodes: Sequence[Recording], camera: str, rigid: bool
+    clicks: list[Clicks],
+    episodes: Sequence[Recording],
+    camera: str,
+    rigid: bool,
+    tracker: TapNext | None,
 ) -> PointModel:
     by_id = {episode.id: episode for episode in episodes if camera in episode.cameras}
+    frames = [by_id[each.episode].frames(camera, [each.step])[0] for each in clicks]
+    if tracker:
+        return tracker.point_model([(f, c.points) for f, c in zip(frames, clicks, strict=True)])
     pictures = [
         [*map(Picture, e.stream(camera, range(0, len(e), -(-len(e) // _MAX_PICTURES))))]
         for e in by_id.values()
     ]
     clicked = []
-    for each in clicks:
-        frame = by_id[each.episode].frames(camera, [each.step])[0]
+    for frame, each in zip(frames, clicks, strict=True):
         picture, xy = Picture(frame), np.array([*each.points.values()])
         places = resize_points(xy, (frame.shape[0], frame.shape[1]), picture.size)
         clicked.append((picture, dict(zip(each.points, places, strict=True))))

@@ -1,6 +1,7 @@
-"""TAPNext++ (Apache-2.0), run frame by frame through the `tapnet` package of its authors."""
+"""TAPNext++ as a tracker, and as the finder of clicked points."""
 
-import hashlib
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,17 +10,11 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.ranks import current_ranks
-from trackpolicy.datasets.images import resize
-from trackpolicy.datasets.tracks import Tracks, inside
+from trackpolicy.common.hashing import file_sha256
+from trackpolicy.datasets.images import resize, resize_points
+from trackpolicy.datasets.points import tapnext
+from trackpolicy.datasets.tracks import Tracks
 from trackpolicy.preprocess.trackers.base import Frames, Tracker, checked_queries
-
-_SIDE = 256  # frames are squashed to this
-_WEIGHTS = "https://storage.googleapis.com/dm-tapnet/tapnextpp/tapnextpp_ckpt.pt"
-_INSTALL = (
-    "pip install einops torchvision && "
-    "pip install --no-deps git+https://github.com/google-deepmind/tapnet.git@c2cbab8"
-)
 
 
 @dataclass(eq=False)
@@ -31,56 +26,44 @@ class TapNext(Tracker):
     options: dict[str, Any] | None = None  # for upstream's TAPNext, if the weights need others
 
     def settings(self) -> dict[str, Any]:
-        _ = self._model  # so that a fault stops the run before any work
-        with self._file.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return {"name": "tapnext", "checkpoint_sha256": digest, "options": dict(self.options or {})}
+        tapnext.load_network(self.weights)  # so that a fault stops the run before any work
+        options = dict(self.options or {})
+        return {"name": "tapnext", "checkpoint_sha256": self.weights.sha256, "options": options}
 
     def track(self, frames: Frames, queries: np.ndarray) -> Tracks:
-        import torch
-
         queries, size = checked_queries(frames, queries), (frames.shape[1], frames.shape[2])
         xy = np.tile(queries[:, 1:], (len(frames), 1, 1))
         visible = np.zeros(xy.shape[:2], bool)
-        # Upstream has y before x, and pixel centres at halves.
-        scale, device = _SIDE / np.array(size, np.float32), next(self._model.parameters()).device
-        theirs = np.column_stack([queries[:, 0], (queries[:, :0:-1] + 0.5) * scale])
-        given = {"query_points": torch.from_numpy(theirs[None]).to(device)}
+        squashed = resize_points(queries[:, 1:], size, tapnext.SIZE)
+        follow = tapnext.Pass(self.weights, np.column_stack([queries[:, 0], squashed]))
         for step in range(len(frames) if len(queries) else 0):
-            frame = torch.tensor(resize(frames[step], (_SIDE, _SIDE)), device=device)
-            with torch.inference_mode():
-                yx, _, logits, state = self._model(frame[None, None] / 127.5 - 1, **given)
-            given, begun = {"state": state}, queries[:, 0] <= step
-            xy[step, begun] = (yx[0, 0].cpu().numpy() / scale - 0.5)[begun, ::-1]
-            visible[step] = begun & (logits[0, 0, :, 0] > 0).cpu().numpy()
-        return Tracks(xy, visible & inside(xy, size))
+            found, begun = follow(frames[step]), queries[:, 0] <= step
+            xy[step, begun], visible[step] = found.xy[begun], found.visible & begun
+        return Tracks(xy, visible)
 
-    @property
-    def _file(self) -> Path:
-        if not (self.checkpoint and (file := Path(self.checkpoint).expanduser()).is_file()):
-            raise InputError(f"Download {_WEIGHTS}, and give its path as tracker.checkpoint=FILE.")
-        return file
+    def point_model(
+        self, clicks: Sequence[tuple[np.ndarray, dict[str, list[float]]]]
+    ) -> tapnext.TapNextModel:
+        """From frames (H, W, 3), each with the x and y of the points that were clicked on it."""
+        names = [name for _, points in clicks for name in points]
+        if len({*names}) < len(names):
+            raise InputError(
+                f"The point {max(names, key=names.count)!r} has several clicks, and "
+                "tracker=tapnext takes one. Keep the one where it is seen best."
+            )
+        queries = [
+            [number, *resize_points(np.array(xy), (frame.shape[0], frame.shape[1]), tapnext.SIZE)]
+            for number, (frame, points) in enumerate(clicks)
+            for xy in points.values()
+        ]
+        frames = np.stack([resize(frame, tapnext.SIZE) for frame, _ in clicks])
+        return tapnext.TapNextModel(names, frames, np.array(queries), self.weights)
 
     @cached_property
-    def _model(self) -> Any:
-        import torch
-
-        try:
-            from tapnet.tapnext.tapnext_torch import TAPNext
-        except ImportError as error:
+    def weights(self) -> tapnext.Weights:
+        if not (self.checkpoint and (file := Path(self.checkpoint).expanduser()).is_file()):
             raise InputError(
-                f"tracker=tapnext needs tapnet ({error}). Run `{_INSTALL}`."
-            ) from error
-        file, gpus = self._file, torch.cuda.device_count()
-        with torch.random.fork_rng(devices=[]):  # building a model draws its first weights
-            model = TAPNext(image_size=(_SIDE, _SIDE), **self.options or {})
-        try:
-            saved = torch.load(file, map_location="cpu", weights_only=True)
-            weights = saved.get("state_dict", saved).items()
-            model.load_state_dict({name.removeprefix("tapnext."): w for name, w in weights})
-        except Exception as error:  # a damaged pickle can raise anything
-            raise InputError(
-                f"{file} is not TAPNext's ({error!s:.200}). Get {_WEIGHTS}."
-            ) from error
-        own = f"cuda:{current_ranks().local_rank % gpus}" if gpus else "cpu"
-        return model.to(self.device or own).eval()
+                f"Download {tapnext.WEIGHTS_URL}, and give its path as tracker.checkpoint=FILE."
+            )
+        options = json.dumps(dict(self.options or {}), sort_keys=True)
+        return tapnext.Weights(file, file_sha256(file), options, self.device)
