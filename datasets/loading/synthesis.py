@@ -174,7 +174,7 @@ class Synthesizer:
         means, starts, moves = (np.vstack(each).astype(float) for each in zip(*rows, strict=True))
         effects, drifts = np.zeros((means.shape[1], starts.shape[1])), np.zeros(starts.shape[1])
         if len(means) <= means.shape[1] + starts.shape[1]:
-            return Dynamics(drifts, effects.T, effects.any(axis=0), effects.any(axis=1))
+            return Dynamics(drifts, effects.T, drifts > 0, np.zeros(len(effects), bool))
         action_scale, state_scale = (each.std(axis=0) + 1e-9 for each in (means, starts))
         controls = (means - means.mean(axis=0)) / action_scale
         for column, (start, move) in enumerate(zip(starts.T, moves.T, strict=True)):
@@ -185,12 +185,12 @@ class Synthesizer:
                 strong = np.abs(fit[:-1]) > 0.3 * np.abs(fit[:-1]).max()
                 effects[:, column], drifts[column] = fit[:-1] * strong, fit[-1]
         correction = -(1 + drifts)[:, None].clip(0, 1) * np.linalg.pinv(effects, rcond=0.05)
-        added_up = effects * (drifts > -_SETTLES)
+        added_up = np.abs(effects) * (drifts > -_SETTLES)
         return Dynamics(
             state_scale * effects.any(axis=0),
             correction / state_scale[:, None] * action_scale,
-            added_up.any(axis=0),
-            added_up.any(axis=1),
+            added_up.sum(axis=0) > 0,
+            added_up.sum(axis=1) > 0,
         )
 
 
