@@ -25,7 +25,8 @@ def scores(tracker, frames, truth):
     for own in (truth.groups == "moving", truth.groups == "still"):
         pair = (Tracks(each.xy[:, own], each.visible[:, own]) for each in (tracks, truth))
         figures.append(tapvid_metrics(*pair, np.zeros(own.sum()), (128, 128))["position_accuracy"])
-    return figures
+    far = np.linalg.norm(tracks.xy - truth.xy, axis=2) > 4
+    return [*figures, far[tracks.visible].mean()]
 
 
 if __name__ == "__main__":
@@ -37,7 +38,14 @@ if __name__ == "__main__":
             (np.array([*episode.cameras["image"].frames()]), *episode.tracks["truth"]["image"])
         )
     for name, tracker in (("klt", KltTracker()), ("hybrid", HybridTracker())):
-        cost, moving, still = np.mean([scores(tracker, *clip) for clip in clips], axis=0)
-        rows.append([f"`{name}`", f"{moving:.3f}", f"{still:.3f}", f"{cost:.0f}"])
-    print(text := table(["Tracker", "Moving points", "Still points", "ms a frame"], rows))
+        cost, moving, still, wrong = np.mean([scores(tracker, *clip) for clip in clips], axis=0)
+        rows.append([f"`{name}`", f"{moving:.3f}", f"{still:.3f}", f"{wrong:.1%}", f"{cost:.0f}"])
+    header = [
+        "Tracker",
+        "Moving points",
+        "Still points",
+        "Called visible, but 4 px off",
+        "ms a frame",
+    ]
+    print(text := table(header, rows))
     publish({"exact-tracks": text})

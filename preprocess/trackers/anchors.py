@@ -82,6 +82,10 @@ class Anchors:
         agreement = _agreement(samples - self.patches[points])
         return (agreement * self._weights).sum(1), (agreement * self._centre_weights).sum(1)
 
+    def exactness(self, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Roughly the share of each patch that equals its anchor to within a level."""
+        return _agreement(samples - self.patches[points], contrast=1.0) @ self._weights
+
     def score(self, points: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """One figure to rank guesses by. The centre counts extra, for the sake of small objects."""
         overall, centre = self.match(points, samples)
@@ -113,10 +117,10 @@ class Anchors:
         return pose
 
 
-def _agreement(error: np.ndarray) -> np.ndarray:
+def _agreement(error: np.ndarray, contrast: float = _CONTRAST) -> np.ndarray:
     """From 1 for equal colours towards 0 for unlike ones: (N, K, 3) to (N, K)."""
     squares = error * error
-    return 1 / (1 + (squares[..., 0] + squares[..., 1] + squares[..., 2]) / (3 * _CONTRAST**2))
+    return 1 / (1 + (squares[..., 0] + squares[..., 1] + squares[..., 2]) / (3 * contrast**2))
 
 
 def _bell(offsets: np.ndarray, sigma: float) -> np.ndarray:

@@ -19,7 +19,7 @@ _BATCH = 2048  # points at a time; OpenCV cannot sample 32,767
 _LEVELS = 4
 _BLUR = 0.7  # pixels
 _STILL = 1.5  # grey levels, root mean square, by which a patch may change and be left alone
-_FITS = 0.4  # the least agreement with its anchor at which a point counts as found
+FITS = 0.4  # the least agreement with its anchor at which a point counts as found
 _UNCOVERED = 0.3  # likewise for the centre alone, below which something is in front of the point
 _STAY_BONUS = 0.01  # so that points on blank surfaces are not swept along by passing things
 # Flow follows the strongest edges. A square root gives those of dark objects, like grippers, a say.
@@ -48,19 +48,22 @@ class KltTracker(Tracker):
         starts = np.where(inside(queries[:, 1:], size), queries[:, 0], np.inf)
         xy = np.tile(queries[:, 1:], (len(frames), 1, 1))
         visible = np.zeros(xy.shape[:2], bool)
-        points = _Points(self, _as_complex(queries[:, 1:]))
+        points = self._points(_as_complex(queries[:, 1:]))
         before = None
         for step in range(int(starts.min(initial=len(frames))), len(frames)):
-            now = _Picture.of(frames[step])
+            now = Picture.of(frames[step])
             if before is not None:
                 for batch in _batches((starts < step) & self._in_reach(xy[step - 1], size)):
                     points.advance(batch, before, now)
             for batch in _batches(starts == step):
                 points.anchor(batch, now)
-            xy[step] = _as_xy(points.pose.position)
+            xy[step] = as_xy(points.pose.position)
             visible[step] = points.held & inside(xy[step], size)
             before = now
         return Tracks(xy, visible)
+
+    def _points(self, position: np.ndarray) -> "Points":
+        return Points(self, position)
 
     def _in_reach(self, xy: np.ndarray, size: Size) -> np.ndarray:
         """Which points still have some of their patch on the frame. The others are given up."""
@@ -68,19 +71,20 @@ class KltTracker(Tracker):
         return inside(xy + margin, (size[0] + 2 * margin, size[1] + 2 * margin))
 
 
-class _Picture(NamedTuple):
+class Picture(NamedTuple):
+    frame: np.ndarray  # uint8 (H, W, 3)
     gray: np.ndarray  # uint8 (H, W), for the flow
     color: np.ndarray  # float32 (H, W, 3), for the anchors
 
     @classmethod
-    def of(cls, frame: np.ndarray) -> "_Picture":
+    def of(cls, frame: np.ndarray) -> "Picture":
         if frame.dtype != np.uint8:
             raise InputError(f"Frames are {frame.dtype}. Give uint8 RGB, from 0 to 255.")
         gray = cv2.LUT(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), _LIFT_SHADOWS)
-        return cls(gray, cv2.GaussianBlur(frame.astype(np.float32), (5, 5), _BLUR))
+        return cls(frame, gray, cv2.GaussianBlur(frame.astype(np.float32), (5, 5), _BLUR))
 
 
-class _Points:
+class Points:
     """All that is carried from one frame to the next. Methods take indices of points."""
 
     def __init__(self, options: KltTracker, position: np.ndarray) -> None:
@@ -90,7 +94,7 @@ class _Points:
         self._anchors = Anchors(len(position), radius=options.window // 2)
         self._last_seen = np.zeros_like(self._anchors.patches)
 
-    def anchor(self, points: np.ndarray, now: _Picture) -> None:
+    def anchor(self, points: np.ndarray, now: Picture) -> None:
         """Take the points' present look as the one to search for."""
         position = self.pose.position[points]
         self._anchors.capture(now.color, points, position)
@@ -98,19 +102,22 @@ class _Points:
         self.held[points] = True
         self._last_seen[points] = self._anchors.patches[points]
 
-    def advance(self, points: np.ndarray, before: _Picture, now: _Picture) -> None:
-        anchors = self._anchors
-        in_place = anchors.sample(now.color, self.pose.take(points))
+    def advance(self, points: np.ndarray, before: Picture, now: Picture) -> None:
+        in_place = self._anchors.sample(now.color, self.pose.take(points))
         changed = np.square(in_place - self._last_seen[points]).mean(axis=(1, 2)) > _STILL**2
-        if not changed.any():
-            return
-        points, in_place = points[changed], in_place[changed]
-        pose = self.pose.take(points)
+        if changed.any():
+            self._follow(points[changed], in_place[changed], before, now)
+
+    def _follow(
+        self, points: np.ndarray, in_place: np.ndarray, before: Picture, now: Picture
+    ) -> None:
+        """Find points whose patches, `in_place` (N, K, 3), have changed."""
+        anchors, pose = self._anchors, self.pose.take(points)
 
         # A wide window catches fast motion, and a narrow one small objects.
         window = self._options.window
-        wide, _ = _flow(before, now, pose.position, window)
-        narrow, _ = _flow(before, now, pose.position, max(3, window // 2 - 1))
+        wide, _ = flow(before, now, pose.position, window)
+        narrow, _ = flow(before, now, pose.position, max(3, window // 2 - 1))
 
         scores = [anchors.score(points, in_place) + _STAY_BONUS]
         for guess in (wide, narrow):
@@ -119,28 +126,40 @@ class _Points:
         best = np.choose(np.argmax(scores, axis=0), [pose.position, wide, narrow])
         aligned = anchors.align(now.color, points, pose._replace(position=best))
         overall, centre = anchors.match(points, anchors.sample(now.color, aligned))
-        found = (overall >= _FITS) & aligned.is_plausible()
+        found = (overall >= FITS) & aligned.is_plausible()
 
-        # A point that no longer looks like its anchor has either changed or been lost. It has
-        # changed if the flow that carried it here can be retraced.
-        carried = ~found & self.held[points] & inside(_as_xy(wide), now.gray.shape[:2])
-        if carried.any():
-            back, solved = _flow(now, before, wide[carried], window)
-            miss = np.abs(back - pose.position[carried])
-            carried[carried] = solved & (miss <= self._options.max_error)
         self.pose.position[points] = wide
         self.pose.put(points[found], aligned.take(found))
+        self._settle(points, pose.position, found, centre, before, now)
+
+    def _settle(
+        self,
+        points: np.ndarray,
+        origin: np.ndarray,
+        found: np.ndarray,
+        centre: np.ndarray,
+        before: Picture,
+        now: Picture,
+    ) -> None:
+        """Decide which of the points that have just moved from `origin` are seen."""
+        # A point that no longer looks like its anchor has either changed or been lost. It has
+        # changed if the flow that carried it here can be retraced.
+        position = self.pose.position[points]
+        carried = ~found & self.held[points] & inside(as_xy(position), now.gray.shape[:2])
+        if carried.any():
+            back, solved = flow(now, before, position[carried], self._options.window)
+            carried[carried] = solved & (np.abs(back - origin[carried]) <= self._options.max_error)
         self.held[points] = found & (centre >= _UNCOVERED) | carried
-        self._last_seen[points] = anchors.sample(now.color, self.pose.take(points))
+        self._last_seen[points] = self._anchors.sample(now.color, self.pose.take(points))
         if carried.any():
             self.anchor(points[carried], now)
 
 
-def _flow(
-    source: _Picture, target: _Picture, position: np.ndarray, window: int
+def flow(
+    source: Picture, target: Picture, position: np.ndarray, window: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the points go, and whether there was texture enough to tell."""
-    xy = _as_xy(position)
+    xy = as_xy(position)
     moved, solved, _ = cv2.calcOpticalFlowPyrLK(
         source.gray, target.gray, xy, xy.copy(), winSize=(window, window), maxLevel=_LEVELS
     )
@@ -156,5 +175,5 @@ def _as_complex(xy: np.ndarray) -> np.ndarray:
     return np.array(xy, np.float32, order="C").view(np.complex64)[:, 0]
 
 
-def _as_xy(position: np.ndarray) -> np.ndarray:
+def as_xy(position: np.ndarray) -> np.ndarray:
     return np.column_stack([position.real, position.imag])

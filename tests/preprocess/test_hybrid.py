@@ -1,7 +1,9 @@
 import cv2
 import numpy as np
+import pytest
 
 from trackpolicy.preprocess.trackers.hybrid import HybridTracker
+from trackpolicy.preprocess.trackers.regions import RegionFlow
 
 
 def test_it_follows_a_patch_and_keeps_what_that_passes_over_in_place():
@@ -19,3 +21,31 @@ def test_it_follows_a_patch_and_keeps_what_that_passes_over_in_place():
     assert tracks.visible[[0, 18, 29], 1].tolist() == [True, False, True]
     assert tracks.xy[-1, 1].tolist() == [50, 24]
     assert tracks.visible[:, 2].tolist() == [False] * 5 + [True] * 25
+
+
+def test_the_middle_of_a_blank_object_is_not_taken_for_background():
+    noise = np.random.default_rng(0).integers(0, 90, (16, 32, 3), np.uint8)
+    frames = np.stack([cv2.resize(noise, (128, 64), interpolation=cv2.INTER_CUBIC)] * 16)
+    for step, frame in enumerate(frames):
+        frame[16 + step :][:16, 32 + step :][:, :16] = 220, 40, 30
+
+    tracks = HybridTracker().track(frames, [[0, 40, 24]])
+
+    np.testing.assert_allclose(tracks.xy[-1, 0], [55, 39], atol=1)
+
+
+@pytest.mark.parametrize("size", [(2, 3), (9, 200), (64, 48), (480, 640)])
+def test_frames_of_any_size_give_finite_tracks(size):
+    frames = np.random.default_rng(0).integers(0, 256, (3, *size, 3), np.uint8)
+    assert np.isfinite(HybridTracker().track(frames, [[0, 1, 1]]).xy).all()
+
+
+@pytest.mark.parametrize("size", [(90, 120), (480, 640)])
+def test_a_regions_motion_is_in_pixels_of_the_given_frames(size):
+    noise = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+    before = cv2.resize(noise, size[::-1], interpolation=cv2.INTER_CUBIC)
+    flow = RegionFlow(before, np.roll(before, (-2, 3), (0, 1)))
+
+    shift, warp = flow.at(np.array([[60.0, 45.0]]), before[45, 60][None])
+
+    assert abs(shift[0] - (3 - 2j)) < size[0] / 1000 and abs(warp[0] - 1) < 0.01
