@@ -12,7 +12,7 @@ BLOCK = 16  # frames. It is part of the format
 
 _STEPS = 16  # to a pixel
 _FAR = 2.0**20  # pixels; a point that is further off, or NaN, is put there
-_ZSTD = Zstd(level=9)
+_ZSTD = Zstd(level=15)
 
 
 def rounded(segment: Segment) -> Segment:

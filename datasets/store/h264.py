@@ -14,11 +14,13 @@ GROUP = 4  # frames from one keyframe to the next. It is part of the format
 START = b"\0\0\0\1"
 
 _PARAMETER_SET = 7  # the kind of unit that each keyframe begins with
+_KEYFRAMES = f"keyint={GROUP}:min-keyint={GROUP}:scenecut=0:repeat-headers=1"
 _OPTIONS = {
-    "preset": "veryfast",
-    "tune": "zerolatency,fastdecode",
-    "crf": "20",
-    "x264-params": f"keyint={GROUP}:min-keyint={GROUP}:scenecut=0:repeat-headers=1:psy=0:cabac=1",
+    "preset": "faster",
+    "tune": "zerolatency",
+    "crf": "22",
+    # A network sees the error, so no bits go to what only looks better to people.
+    "x264-params": f"{_KEYFRAMES}:psy=0:aq-mode=0:weightp=0",
 }
 _decoders = threading.local()
 

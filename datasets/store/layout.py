@@ -95,8 +95,8 @@ def finish_array(path: Path, dtype: np.dtype, shape: tuple[int, ...]) -> None:
     if shape[0] * row_bytes <= CHUNK_BYTES:
         declare_array(path, dtype.name, shape, RAW)
         return
-    chunk_rows = max(1, CHUNK_BYTES // row_bytes)
-    chunks = math.ceil(shape[0] / chunk_rows)
+    chunks = math.ceil(shape[0] / max(1, CHUNK_BYTES // row_bytes))
+    chunk_rows = math.ceil(shape[0] / chunks)  # even, so that the last needs next to no padding
     with data_file(path, len(shape)).open("ab") as file:
         file.write(bytes((chunks * chunk_rows - shape[0]) * row_bytes))
         file.write(shard_index(np.arange(chunks + 1) * chunk_rows * row_bytes))
