@@ -1,4 +1,4 @@
-"""The largest sizes that a source or a store may declare. docs/limits.md lists them."""
+"""The largest sizes that a source or a store may declare. docs/your-data.md lists them."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The stages as functions, for a script or a notebook. See docs/pipeline.md."""
+"""The stages as functions, for a script or a notebook. See docs/configuration.md."""
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.pipeline.config import configure

@@ -62,8 +62,7 @@ def prepare_store(cfg: DictConfig, ingester: Ingester | None, adds_tracks: bool 
         failed = _complete(cfg, preparation, partial(_reopened, cfg), _ranks_to_start(cfg))
     if cfg.points:
         make = partial(_point_finding, cfg, join_ranks().finish_with(partial(learn_points, cfg)))
-        ranks = cfg.preprocess.devices or 1  # only TAPNext uses a GPU
-        ranks = _ranks_to_start(cfg) if tapnext_tracker(cfg) else ranks * (ranks > 1)
+        ranks = _ranks_to_start(cfg, uses_gpu=tapnext_tracker(cfg) is not None)
         failed = max(failed, _complete(cfg, make(), make, ranks))
     return Prepared(preparation.store, preparation.track_set, failed)
 
@@ -151,14 +150,15 @@ def _keep_precision(cfg: DictConfig) -> None:
         cfg.tracker.precision = read_attributes(group).get("tracker", {}).get("precision", "auto")
 
 
-def _ranks_to_start(cfg: DictConfig) -> int:
+def _ranks_to_start(cfg: DictConfig, uses_gpu: bool = True) -> int:
     """Zero to work in this process. One GPU still gets a rank, which then frees its memory."""
     ranks = cfg.preprocess.devices
     if ranks is not None and ranks < 1:
         raise InputError(f"preprocess.devices={ranks} is not a number of ranks. Use 1 or more.")
     if ranks is not None and ranks > 1:
         return ranks
-    if current_ranks().launcher or not any(Path("/dev", name).exists() for name in _GPU_DEVICES):
+    has_gpu = any(Path("/dev", name).exists() for name in _GPU_DEVICES)
+    if current_ranks().launcher or not (uses_gpu and has_gpu):
         return 0  # spares the seconds that importing torch takes
     import torch
 

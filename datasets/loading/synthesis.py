@@ -185,12 +185,12 @@ class Synthesizer:
                 strong = np.abs(fit[:-1]) > 0.3 * np.abs(fit[:-1]).max()
                 effects[:, column], drifts[column] = fit[:-1] * strong, fit[-1]
         correction = -(1 + drifts)[:, None].clip(0, 1) * np.linalg.pinv(effects, rcond=0.05)
-        added_up = np.abs(effects) * (drifts > -_SETTLES)
+        added_up = (effects != 0) & (drifts > -_SETTLES)
         return Dynamics(
             state_scale * effects.any(axis=0),
             correction / state_scale[:, None] * action_scale,
-            added_up.sum(axis=0) > 0,
-            added_up.sum(axis=1) > 0,
+            np.any(added_up, axis=0),
+            np.any(added_up, axis=1),
         )
 
 

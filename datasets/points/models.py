@@ -50,6 +50,8 @@ def load_models(path: Path) -> dict[str, PointModel]:
                 )
                 for n, camera in enumerate(saved["cameras"].tolist())
             }
+    except InputError:  # about the weights beside it
+        raise
     except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged or missing ({error}). Restore a copy.") from error
 
@@ -63,6 +65,7 @@ def _model(arrays: dict[str, np.ndarray], path: Path) -> PointModel:
     if "sha256" in arrays:
         sha256, options = str(arrays["sha256"]), str(arrays["options"])
         weights = Weights(_weights_path(path, sha256), sha256, options)
+        weights.verify()
         return TapNextModel(names, arrays["frames"], arrays["queries"], weights)
     if "offsets" in arrays:
         return RigidModel(names, **arrays)

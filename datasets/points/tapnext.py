@@ -1,7 +1,7 @@
 """TAPNext++ (Apache-2.0), run frame by frame through the `tapnet` package of its authors."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,24 @@ _INSTALL = (
 
 @dataclass(frozen=True)
 class Weights:
-    file: Path
+    file: Path = field(compare=False)  # so that copies share one network
     sha256: str
     options: str  # JSON, for upstream's TAPNext
     device: str | None = None  # by default the rank's GPU, if there is one
+
+    def verify(self) -> None:
+        if not self.file.is_file() or digest(self.file) != self.sha256:
+            raise InputError(f"{self.file} is damaged or missing. Restore a copy.")
+
+
+def digest(file: Path) -> str:
+    """A gigabyte takes seconds, so it is read again only when it has changed."""
+    return _digest(file.resolve(), file.stat().st_ctime_ns)
+
+
+@lru_cache
+def _digest(file: Path, changed_ns: int) -> str:
+    return file_sha256(file)
 
 
 @lru_cache(maxsize=1)  # cameras and episodes share it
@@ -39,8 +53,6 @@ def load_network(weights: Weights) -> Any:
         from tapnet.tapnext.tapnext_torch import TAPNext
     except ImportError as error:
         raise InputError(f"tracker=tapnext needs tapnet ({error}). Run `{_INSTALL}`.") from error
-    if not weights.file.is_file() or file_sha256(weights.file) != weights.sha256:
-        raise InputError(f"{weights.file} is damaged or missing. Restore a copy.")
     with torch.random.fork_rng(devices=[]):  # building a model draws its first weights
         network = TAPNext(image_size=SIZE, **json.loads(weights.options))
     try:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.hashing import file_sha256
 from trackpolicy.datasets.images import resize, resize_points
 from trackpolicy.datasets.points import tapnext
 from trackpolicy.datasets.tracks import Tracks
@@ -66,4 +65,4 @@ class TapNext(Tracker):
                 f"Download {tapnext.WEIGHTS_URL}, and give its path as tracker.checkpoint=FILE."
             )
         options = json.dumps(dict(self.options or {}), sort_keys=True)
-        return tapnext.Weights(file, file_sha256(file), options, self.device)
+        return tapnext.Weights(file, tapnext.digest(file), options, self.device)

@@ -1,4 +1,4 @@
-"""Never regenerate the folder that these read."""
+"""Never regenerate the folders that these read."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support import fixtures, fixtures_2
+from support.tapnext import use_stand_in
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
 
@@ -32,3 +33,10 @@ def test_video_and_compact_tracks_hold_the_same_values_and_can_be_extended():
 def test_a_policy_gives_the_same_actions(name):
     found = fixtures_2.actions(f"policies/{name}", np.load("seen.npz"))
     np.testing.assert_allclose(found, np.load("actions.npz")[name], atol=1e-3)
+
+
+def test_a_policy_with_tapnexts_points_gives_the_same_actions(monkeypatch):
+    use_stand_in(monkeypatch)
+    folder = Path(__file__).with_name("policy-2-tapnext")
+    found = fixtures_2.actions(folder / "policy", np.load(folder / "seen.npz"))
+    np.testing.assert_allclose(found, np.load(folder / "actions.npy"), atol=1e-3)

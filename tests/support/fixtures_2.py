@@ -28,7 +28,7 @@ POLICIES = {
 
 def actions(path, seen):
     policy = load_policy(path)
-    steps = range(len(seen["image"]))
+    steps = range(len(seen[next(iter(seen))]))
     return np.concatenate([policy.act({key: seen[key][[step]] for key in seen}) for step in steps])
 
 

@@ -1,6 +1,5 @@
 """Finding a checkpoint, and loading it into upstream's model."""
 
-import hashlib
 import logging
 import pickle
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from unittest import mock
 import torch
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.hashing import file_sha256
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,7 @@ def load(kind: str, checkpoint: Path | None) -> tuple[Any, str]:
         ) from error
     if not all(weight.isfinite().all() for weight in state.values()):
         raise InputError(f"{path} holds weights that are NaN or infinite. Give another checkpoint.")
-    with path.open("rb") as file:
-        return model.eval(), hashlib.file_digest(file, "sha256").hexdigest()
+    return model.eval(), file_sha256(path)
 
 
 def _import_builder() -> Callable[..., Any]:
