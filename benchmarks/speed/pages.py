@@ -32,8 +32,7 @@ def hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return (
         f"Hardware: {model[1] if model else platform.machine()}, {cores} cores "
-        f"{'with' if has_bfloat16() else 'without'} AVX-512 bfloat16. {platform.system()}, "
-        f"Python {platform.python_version()}, PyTorch {version('torch')}."
+        f"{'with' if has_bfloat16() else 'without'} bfloat16, PyTorch {version('torch')}."
     )
 
 
