@@ -17,10 +17,10 @@ _PARAMETER_SET = 7  # the kind of unit that each keyframe begins with
 _KEYFRAMES = f"keyint={GROUP}:min-keyint={GROUP}:scenecut=0:repeat-headers=1"
 _OPTIONS = {
     "preset": "faster",
-    "tune": "zerolatency",
-    "crf": "22",
+    "tune": "zerolatency,fastdecode",  # CABAC and deblocking save a tenth, and double the reading
+    "crf": "25",
     # A network sees the error, so no bits go to what only looks better to people.
-    "x264-params": f"{_KEYFRAMES}:psy=0:aq-mode=0:weightp=0",
+    "x264-params": f"{_KEYFRAMES}:psy=0:aq-mode=0:qcomp=1",
 }
 _decoders = threading.local()
 
