@@ -126,7 +126,10 @@ class Player {
       if (stopped) this.seek(Math.floor(video.currentTime * this.episode.rate));
     };
     video.onloadedmetadata = () => this.seek(this.step);
-    video.onseeked = () => video.paused && this.drawTracks(this.step);
+    video.onseeked = () => {
+      if (this.seekWaits) this.seekVideo();
+      else if (video.paused) this.drawTracks(this.step);
+    };
     video.onerror = () => ($("#clock").textContent = "This browser cannot play H.264 video.");
     $("#copy").onclick = () => this.copyLink();
     this.takeKeys(toggle);
@@ -313,9 +316,15 @@ class Player {
   seek(step) {
     this.video.pause();
     this.show(step);
-    // The middle of the frame, where rounding cannot land on a neighbour.
-    if (this.video.readyState) this.video.currentTime = (this.step + 0.5) / this.episode.rate;
+    if (this.video.readyState) this.seekVideo();
     this.updateAddress();
+  }
+
+  /** One seek at a time, since Chromium can stall for good on seeks that overlap. */
+  seekVideo() {
+    this.seekWaits = this.video.seeking;
+    // The middle of the frame, where rounding cannot land on a neighbour.
+    if (!this.seekWaits) this.video.currentTime = (this.step + 0.5) / this.episode.rate;
   }
 
   updateAddress() {
