@@ -1,5 +1,7 @@
 """What a command's exit code means, and how its errors are shown."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -17,6 +19,7 @@ EPISODES_FAILED = 3
 
 def guarded(command: Callable[[], int]) -> int:
     """Run a command, and turn what the user caused into a message and an exit code."""
+    atexit.register(gc.freeze)  # or Python spends seconds on torch's objects as it exits
     log_to_terminal()
     end_with_torchrun(INTERRUPTED)
     with signals(STOPS, signal.default_int_handler):  # they then work in a shell's background too

@@ -26,10 +26,8 @@ def run_stage(stage: Callable[[DictConfig], object], verb: str, argv: list[str])
     if {"-h", "--help"} & {*argv}:
         print(help_text(verb))
         return 0
-    if {"-sc", "--shell-completion"} & {
-        *argv
-    }:  # Hydra's own hook would call a file that is not there
-        print(HOOK)
+    if {"-sc", "--shell-completion"} & {*argv}:
+        print(HOOK)  # Hydra's own would call a file that is not there
         return 0
     return guarded(lambda: _run(stage, verb, _with_named_path(verb, argv)))
 
