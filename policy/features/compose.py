@@ -38,6 +38,10 @@ def build_features(
             f"policy.tokens names {min(unknown)!r}. It must be an input or a detected array, "
             "and listed in data.image_points."
         )
+    if origin and spec.point_cameras and not spec.image_points:
+        raise InputError(
+            "policy.origin measures only points that data.image_points lists. Set it to null."
+        )
     if (tokens or predictor) and not point_encoder:
         raise InputError("policy.tokens and policy.tracks=guided need a policy.point_encoder.")
     detected = [DetectedPoints(spec, k, detector) for k in fields.arrays if k not in spec.inputs]

@@ -174,6 +174,12 @@ def test_an_extent_gives_the_points_other_units(store, tmp_path):
     assert statistics["points of top"]["mean"] == pytest.approx((mean + 0.5) / [64, 32], abs=0.005)
 
 
+def test_an_origin_that_would_measure_nothing_is_refused(fitted, tmp_path):
+    words = [*QUICK, f"store={fitted[0].path}", f"points={clicked(tmp_path / 'points.json')}"]
+    with pytest.raises(InputError, match=r"policy\.origin measures only"):
+        train(configure(*words, f"run_dir={tmp_path}/run", "policy.origin=state"))
+
+
 def test_rollout_videos_draw_the_points(tmp_path):
     words = [*QUICK, "task=demo", "reader.episodes=6", "trainer.max_steps=1", "eval.episodes=1"]
 
