@@ -25,7 +25,7 @@ class Robot:
         self._done = terminated or truncated
 
     def stop(self) -> None:
-        print("Stopped, with success" if self._info.get("is_success") else "Stopped")
+        print("Stopped,", "with" if self._info.get("is_success") else "without", "success")
 
 
 if __name__ == "__main__":
