@@ -8,7 +8,7 @@ import numpy as np
 from trackpolicy.datasets.tracks import Tracks
 from trackpolicy.preprocess.trackers.anchors import Pose
 from trackpolicy.preprocess.trackers.base import Frames, checked_queries
-from trackpolicy.preprocess.trackers.klt import FITS, KltTracker, Picture, Points, as_xy, flow
+from trackpolicy.preprocess.trackers.klt import KltTracker, Picture, Points, as_xy
 from trackpolicy.preprocess.trackers.regions import RegionFlow
 
 _VERSION = 2  # raise it when results change, so that old and new tracks never share a set
@@ -67,7 +67,7 @@ class _RegionPoints(Points):
         colors = anchors.patches[points, anchors.patches.shape[1] // 2]  # at their centres
         shift, warp = RegionFlow(before.frame, now.frame).at(as_xy(pose.position), colors)
         guess = Pose(pose.position + shift, pose.warp * warp, pose.gain)
-        narrow, _ = flow(before, now, pose.position, max(3, self._options.window // 2 - 1))
+        narrow = self._narrow_flow(before, now, pose.position)
 
         guessed, flowed = (
             anchors.score(points, anchors.sample(now.color, guess._replace(position=position)))
@@ -77,8 +77,7 @@ class _RegionPoints(Points):
         best = np.choose(np.argmax(scores, axis=0), [guess.position, pose.position, narrow])
         aligned = anchors.align(now.color, points, guess._replace(position=best))
         samples = anchors.sample(now.color, aligned)
-        overall, centre = anchors.match(points, samples)
-        found = (overall >= FITS) & aligned.is_plausible()
+        found, centre = self._found(points, aligned, samples)
         sure = anchors.score(points, samples) > guessed + _BETTER
         sure |= np.abs(aligned.position - guess.position) > _FAR_PX
         sure |= anchors.exactness(points, samples) > _EXACT

@@ -19,7 +19,7 @@ _BATCH = 2048  # points at a time; OpenCV cannot sample 32,767
 _LEVELS = 4
 _BLUR = 0.7  # pixels
 _STILL = 1.5  # grey levels, root mean square, by which a patch may change and be left alone
-FITS = 0.4  # the least agreement with its anchor at which a point counts as found
+_FITS = 0.4  # the least agreement with its anchor at which a point counts as found
 _UNCOVERED = 0.3  # likewise for the centre alone, below which something is in front of the point
 _STAY_BONUS = 0.01  # so that points on blank surfaces are not swept along by passing things
 # Flow follows the strongest edges. A square root gives those of dark objects, like grippers, a say.
@@ -115,9 +115,8 @@ class Points:
         anchors, pose = self._anchors, self.pose.take(points)
 
         # A wide window catches fast motion, and a narrow one small objects.
-        window = self._options.window
-        wide, _ = flow(before, now, pose.position, window)
-        narrow, _ = flow(before, now, pose.position, max(3, window // 2 - 1))
+        wide, _ = _flow(before, now, pose.position, self._options.window)
+        narrow = self._narrow_flow(before, now, pose.position)
 
         scores = [anchors.score(points, in_place) + _STAY_BONUS]
         for guess in (wide, narrow):
@@ -125,12 +124,21 @@ class Points:
             scores.append(anchors.score(points, samples))
         best = np.choose(np.argmax(scores, axis=0), [pose.position, wide, narrow])
         aligned = anchors.align(now.color, points, pose._replace(position=best))
-        overall, centre = anchors.match(points, anchors.sample(now.color, aligned))
-        found = (overall >= FITS) & aligned.is_plausible()
+        found, centre = self._found(points, aligned, anchors.sample(now.color, aligned))
 
         self.pose.position[points] = wide
         self.pose.put(points[found], aligned.take(found))
         self._settle(points, pose.position, found, centre, before, now)
+
+    def _narrow_flow(self, before: Picture, now: Picture, position: np.ndarray) -> np.ndarray:
+        return _flow(before, now, position, max(3, self._options.window // 2 - 1))[0]
+
+    def _found(
+        self, points: np.ndarray, pose: Pose, samples: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each anchor fits the `samples` under `pose`, and how well its centre does."""
+        overall, centre = self._anchors.match(points, samples)
+        return (overall >= _FITS) & pose.is_plausible(), centre
 
     def _settle(
         self,
@@ -147,7 +155,7 @@ class Points:
         position = self.pose.position[points]
         carried = ~found & self.held[points] & inside(as_xy(position), now.gray.shape[:2])
         if carried.any():
-            back, solved = flow(now, before, position[carried], self._options.window)
+            back, solved = _flow(now, before, position[carried], self._options.window)
             carried[carried] = solved & (np.abs(back - origin[carried]) <= self._options.max_error)
         self.held[points] = found & (centre >= _UNCOVERED) | carried
         self._last_seen[points] = self._anchors.sample(now.color, self.pose.take(points))
@@ -155,7 +163,7 @@ class Points:
             self.anchor(points[carried], now)
 
 
-def flow(
+def _flow(
     source: Picture, target: Picture, position: np.ndarray, window: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the points go, and whether there was texture enough to tell."""
