@@ -91,3 +91,16 @@ def level_figures(counts: np.ndarray, quantiles: Mapping[str, float] = {}) -> Fi
         part, rank = np.modf(share * (totals - 1))
         figures[name] = (1 - part) * ranked(rank) + part * ranked(rank + 1)
     return figures
+
+
+def unexplained(causes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """What is left of each row of `values` (N, D) by a ridge fit to the other rows' `causes`."""
+    causes, values = causes - causes.mean(axis=0), values - values.mean(axis=0)
+    axes, sizes, _ = np.linalg.svd(causes, full_matrices=False)
+    tries = []
+    for ridge in 10.0 ** np.arange(-4, 4) * max(sizes.max(initial=0) ** 2, 1e-12):
+        kept = sizes**2 / (sizes**2 + ridge)
+        leverages = axes**2 @ kept + 1 / len(values)
+        left = values - (axes * kept) @ (axes.T @ values)
+        tries.append(left / np.maximum(1 - leverages, 1e-9)[:, None])
+    return min(tries, key=lambda left: float(np.square(left).sum()))

@@ -1,7 +1,7 @@
 """Every key of the config, with its type and its default.
 
-A section that one class consumes is that class. A new key's default must be what runs did before
-it existed, because that is what a checkpoint without the key is taken to mean.
+A section that one class consumes is that class. Whoever adds a key or changes a default also
+tells migrations/ what older files meant.
 """
 
 from dataclasses import dataclass, field
@@ -67,7 +67,9 @@ class Policy:
     tracks: str = "auto"  # none, auxiliary, guided, or auto: auxiliary if the store has tracks
     track_weight: float = 1.0
     predictor: str | None = None  # the exported track predictor that tracks=guided reads
-    language: str | None = None  # a text encoder, such as sentence-transformers/all-MiniLM-L6-v2
+    language: str | None = (
+        "auto"  # words, a text model's name, or auto: words if instructions differ
+    )
     detect: list[str] = field(default_factory=list)  # image points that are only training labels
     init: str | None = None  # an exported policy or track predictor to start from
     freeze: list[str] = field(default_factory=list)  # parts that do not train, such as encoder

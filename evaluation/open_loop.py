@@ -4,74 +4,95 @@ The policy sees the recorded observations, so its errors never compound. A low e
 for success, and not enough.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.spec.envelope import STILL, Envelope
-from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION
-from trackpolicy.datasets.spec.rotations import Rotations
-from trackpolicy.datasets.store import Episode
+from trackpolicy.datasets.spec.envelope import STILL
+from trackpolicy.datasets.spec.fields import ACTION
+from trackpolicy.evaluation.kinds import GRIPPER, Kind, kinds_of
 from trackpolicy.evaluation.plots import plot_actions
+from trackpolicy.evaluation.probes import Probes
+from trackpolicy.evaluation.recorded import Recorded
 from trackpolicy.policy import Policy
+from trackpolicy.policy.deploy.limits import ObservationWarning
 
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Episodes, and how they are shown to a policy."""
-
-    episodes: Sequence[Episode]
-    aliases: Mapping[str, str]  # stored names by the policy's
-    stride: int = 1  # stored steps to one of the policy's
-    angles: Sequence[int] = ()  # action dimensions that wrap at ±π
-
-    def stored(self, key: str) -> str:
-        return self.aliases.get(key, key)
+_PROBED = 10  # episodes
+_SLIGHT = 0.1  # of the largest step of its kind: a dimension that hardly moved is allowed this
 
 
 class _Followed(NamedTuple):
     """Actions (T, A) for one episode."""
 
     recorded: np.ndarray
-    acted: np.ndarray
-    baselines: dict[str, np.ndarray]
+    guesses: dict[str, np.ndarray]  # the policy's and the baselines', by the name of their error
     blanked: dict[str, np.ndarray]  # by the camera that was black
+    fault: str | None  # the first
+
+    @property
+    def acted(self) -> np.ndarray:
+        return self.guesses["action_error"]
 
 
-def evaluate_open_loop(policy: Policy, data: HeldOut, plots: int, plot_dir: Path) -> dict[str, Any]:
-    """What `act` gives, as mean absolute errors in the action's own units, in JSON values."""
-    envelope = policy.limits.envelope
-    rotations = envelope.rotations if envelope else Rotations(data.angles)
-    followed = [_follow(policy.for_stored_frames(), episode, data) for episode in data.episodes]
-    recorded = np.vstack([each.recorded for each in followed])
+def evaluate_open_loop(
+    policy: Policy,
+    episodes: Sequence[Recorded],
+    demonstrations: Sequence[Recorded],
+    plots: int,
+    plot_dir: Path,
+) -> dict[str, Any]:
+    """What `act` gives in `episodes`, in JSON values. `demonstrations` were trained on."""
+    policy = policy.for_stored_frames()
+    envelope, rotations = policy.limits.envelope, policy.rotations
+    followed = [_follow(policy.another(), episode) for episode in episodes]
+    recorded, acted = np.vstack([each.recorded for each in followed]), [f.acted for f in followed]
     names = policy.columns.get(ACTION) or [str(n) for n in range(recorded.shape[1])]
     idle = envelope.idle if envelope else np.ptp(recorded, axis=0) == 0
+    kinds = kinds_of(names, envelope) if envelope else {}
 
     def errors(guesses: list[np.ndarray]) -> np.ndarray:
         return np.abs(rotations.nearest(np.vstack(guesses), recorded) - recorded).mean(axis=0)
 
-    def jumps(episodes: list[np.ndarray]) -> np.ndarray:
-        steps = np.vstack([rotations.nearest(a[1:], a[:-1]) - a[:-1] for a in episodes])
-        return np.abs(steps) if len(steps) else np.zeros((1, len(names)))
+    def jumps(paths: list[np.ndarray]) -> np.ndarray:
+        return np.abs(
+            np.vstack([*map(rotations.steps, paths)]) if max(map(len, paths)) > 1 else 0 * paths[0]
+        )
 
     def named(values: np.ndarray) -> dict[str, float]:
         return dict(zip(names, values.tolist(), strict=True))
 
-    acted = [each.acted for each in followed]
     error, result = errors(acted), dict[str, Any]()
-    baselines = {k: errors([f.baselines[k] for f in followed]) for k in followed[0].baselines}
-    for name, values in {"action_error": error, **baselines}.items():
+    for name in followed[0].guesses:
+        values = errors([each.guesses[name] for each in followed])
         result |= {name: float(values.mean()), f"{name}_by_dimension": named(values)}
     paths = [plot_dir / f"episode_{number}.png" for number in range(min(plots, len(followed)))]
     shown = np.flatnonzero(~idle | (error > STILL) | idle.all())
-    for path, episode, each in zip(paths, data.episodes, followed, strict=False):
-        lines = each.recorded[:, shown], rotations.nearest(each.acted, each.recorded)[:, shown]
-        plot_actions(path, episode.id, [names[n] for n in shown], *lines, policy.n_action_steps)
+    for path, episode, each in zip(paths, episodes, followed, strict=False):
+        truth = rotations.nearest(each.recorded, rotations.centre(each.recorded))
+        lines = truth[:, shown], rotations.nearest(each.acted, truth)[:, shown]
+        plot_actions(
+            path, episode.episode.id, [names[n] for n in shown], *lines, policy.n_action_steps
+        )
+    steps = {"policy": jumps(acted), "recorded": jumps([each.recorded for each in followed])}
+    if kinds:
+        shown_steps = jumps([each.actions for each in (*episodes, *demonstrations)])
+        result["largest_jump"] = _largest_jump(steps["policy"], shown_steps, kinds, names)
+        probes = Probes(policy, kinds, demonstrations or episodes)
+        result |= probes(episodes[:_PROBED], acted[:_PROBED])
+    pairs = list(zip(episodes, followed, strict=True))
     return result | {
+        "by_kind": _by_kind(followed, kinds),
+        "by_instruction": {
+            text: {
+                "episodes": [e.episode.id for e, _ in pairs if e.instruction == text],
+                "by_kind": _by_kind([f for e, f in pairs if e.instruction == text], kinds),
+            }
+            for text in sorted({episode.instruction for episode in episodes})
+        },
         "moving_error": float(error[~idle].mean()) if not idle.all() else None,
         "idle_error": float(error[idle].mean()) if idle.any() else None,
         "idle_dimensions": [names[number] for number in np.flatnonzero(idle)],
@@ -81,70 +102,81 @@ def evaluate_open_loop(policy: Policy, data: HeldOut, plots: int, plot_dir: Path
         },
         "jumps": {
             whose: {"largest": named(s.max(axis=0)), "p95": named(np.quantile(s, 0.95, axis=0))}
-            for whose, s in (
-                ("policy", jumps(acted)),
-                ("recorded", jumps([each.recorded for each in followed])),
-            )
+            for whose, s in steps.items()
         },
-        "episodes": [episode.id for episode in data.episodes],
+        "faults": {episode.episode.id: each.fault for episode, each in pairs if each.fault},
+        "episodes": [episode.episode.id for episode in episodes],
         "steps": len(recorded),
         "plots": [str(path) for path in paths],
     }
 
 
-def _follow(policy: Policy, episode: Episode, data: HeldOut) -> _Followed:
-    _check_columns(policy, episode, data)
-    steps = np.arange(0, len(episode), data.stride)
-    actions = episode.array(data.stored(ACTION)).reshape(len(episode), -1)[steps].astype(float)
-    if (count := len(steps) - policy.n_latency_steps) <= 0:
-        raise InputError(f"Episode {episode.id} is shorter than the policy's latency. Exclude it.")
-    steps = steps[:count]
-    cameras = [key for key in policy.inputs if data.stored(key) in episode.cameras]
-    arrays = {k: _read(episode, data.stored(k), steps) for k in policy.inputs if k not in cameras}
-    streams = [episode.stream(data.stored(camera), steps.tolist()) for camera in cameras]
-    actors = {None: policy} | {camera: policy.another() for camera in cameras}
-    for camera, actor in actors.items():
-        watches = camera is None and policy.limits.observations != "ignore"
-        actor.limits.observations = "warn" if watches else "ignore"
-    acted: dict[str | None, Any] = {camera: [] for camera in actors}
-    for number, *frames in zip(range(count), *streams, strict=True):
-        seen = {key: values[number, None] for key, values in arrays.items()}
-        seen |= {camera: frame[None] for camera, frame in zip(cameras, frames, strict=True)}
-        for camera, actor in actors.items():
-            black = {camera: np.zeros_like(seen[camera])} if camera else {}
-            acted[camera].append(actor.act(seen | black)[0])
+def _by_kind(followed: list[_Followed], kinds: Mapping[str, Kind]) -> dict[str, Any]:
+    """Mean distances, of the policy and of each baseline."""
+    recorded = np.vstack([each.recorded for each in followed])
+    guesses = {name: np.vstack([f.guesses[name] for f in followed]) for name in followed[0].guesses}
+    return {
+        name: {"unit": kind.unit}
+        | {whose: float(kind.distances(own, recorded).mean()) for whose, own in guesses.items()}
+        for name, kind in kinds.items()
+    }
+
+
+def _largest_jump(
+    ours: np.ndarray, theirs: np.ndarray, kinds: Mapping[str, Kind], names: list[str]
+) -> dict[str, Any]:
+    """The one that is furthest beyond the demonstrations' steps. Both are (T, A)."""
+    ours, theirs, ratios = ours.max(axis=0), theirs.max(axis=0), np.zeros(len(names))
+    for name, (own, *_) in kinds.items():
+        if name != GRIPPER or len(kinds) == 1:  # it may well close at once
+            ratios[own] = ours[own] / np.maximum(theirs[own], _SLIGHT * theirs[own].max() + 1e-9)
+    worst = int(ratios.argmax())
+    figures = {"policy": ours[worst], "recorded": theirs[worst], "ratio": ratios[worst]}
+    return {"dimension": names[worst]} | {name: float(value) for name, value in figures.items()}
+
+
+def _follow(policy: Policy, episode: Recorded) -> _Followed:
+    _check_columns(policy, episode)
+    actions, keys = episode.actions, list(policy.inputs)
+    if (count := len(episode) - policy.n_latency_steps) <= 0:
+        raise InputError(
+            f"Episode {episode.episode.id} is shorter than the policy's latency. Exclude it."
+        )
+    blind = {camera: policy.another() for camera in keys if episode.is_camera(camera)}
+    for actor in blind.values():
+        actor.limits.observations = "ignore"
+    policy.limits.observations = "ignore" if policy.limits.observations == "ignore" else "warn"
+    acted, faults, blanked = [], [], {camera: list[np.ndarray]() for camera in blind}
+    with warnings.catch_warnings(action="ignore", category=ObservationWarning):
+        for seen in episode.observations(keys, count):
+            acted.append(policy.act(seen))
+            faults += policy.faults.values()
+            for camera, actor in blind.items():
+                blanked[camera].append(actor.act(seen | {camera: np.zeros_like(seen[camera])}))
     planned_at = np.arange(count) // policy.n_action_steps * policy.n_action_steps
-    baselines = {"holding_error": actions[np.maximum(planned_at + policy.n_latency_steps - 1, 0)]}
-    if envelope := policy.limits.envelope:
-        baselines |= _fair_baselines(envelope, {k: v[planned_at] for k, v in arrays.items()}, count)
-    blanked = {camera: np.array(acted[camera], float) for camera in cameras}
-    return _Followed(actions[-count:], np.array(acted[None], float), baselines, blanked)
+    guesses = {
+        "action_error": np.vstack(acted).astype(float),
+        "holding_error": actions[np.maximum(planned_at + policy.n_latency_steps - 1, 0)],
+    }
+    if envelope := policy.limits.envelope:  # unlike the last, these know no more than the policy
+        mean = guesses["mean_action_error"] = np.tile(envelope.mean, (count, 1))
+        if envelope.followed.any() or envelope.velocities:
+            inputs = {key: episode.array(key)[planned_at] for key in keys if key not in blind}
+            resting = np.where(np.isin(range(mean.shape[1]), envelope.velocities), 0, mean)
+            guesses["state_error"] = envelope.pose(inputs, resting)
+    black = {camera: np.vstack(some).astype(float) for camera, some in blanked.items()}
+    return _Followed(actions[-count:], guesses, black, next(iter(faults), None))
 
 
-def _fair_baselines(
-    envelope: Envelope, inputs: dict[str, np.ndarray], count: int
-) -> dict[str, np.ndarray]:
-    """Unlike holding the last recorded action, they know no more than the policy does."""
-    mean = np.tile(envelope.mean, (count, 1))
-    state = {"state_error": envelope.pose(inputs, mean)} if envelope.followed.any() else {}
-    return {"mean_action_error": mean, **state}
-
-
-def _read(episode: Episode, key: str, steps: np.ndarray) -> np.ndarray:
-    if key == INSTRUCTION and key not in episode.keys:
-        return np.full(steps.shape, episode.instruction or "")
-    return episode.array(key)[steps]
-
-
-def _check_columns(policy: Policy, episode: Episode, data: HeldOut) -> None:
+def _check_columns(policy: Policy, recorded: Recorded) -> None:
+    episode = recorded.episode
     for key, columns in policy.columns.items():
-        if (theirs := list(episode.columns.get(data.stored(key)) or columns)) != columns:
+        if (theirs := list(episode.columns.get(recorded.stored(key)) or columns)) != columns:
             raise InputError(
                 f"In episode {episode.id}, {key!r} has the columns {theirs}, but the policy has "
                 f"{columns}. Evaluate it on a store of its own robot."
             )
-    width, own = episode.array(data.stored(ACTION))[0].size, len(policy.limits.low)
-    if width != own:
+    if (width := recorded.actions.shape[1]) != (own := len(policy.limits.low)):
         raise InputError(
             f"Episode {episode.id} has actions of {width} numbers, but the policy gives {own}. "
             "Evaluate it on a store of its own robot."

@@ -2,6 +2,7 @@
 
 import hashlib
 import multiprocessing
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
@@ -18,6 +19,7 @@ from tqdm import tqdm
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.evaluation.metrics import mean_interval, wilson_interval
+from trackpolicy.policy.deploy.limits import ObservationWarning
 
 _VIDEO_SIDE = 384  # smaller frames are enlarged to about this
 
@@ -43,11 +45,13 @@ def evaluate(
     video_dir: Path | None = None,
     stop_at_success: bool = False,
     workers: int = 0,
+    stop_at_fault: bool = False,
 ) -> dict[str, Any]:
     """Run one episode from each seed, counting up from `first_seed`, and return JSON values.
 
     The score is the mean of each episode's highest reward. An episode succeeds if its environment
     ever reports `is_success`. Given a `video_dir`, the first `videos` episodes are filmed.
+    `stop_at_fault` ends an episode where the policy warns of its observation, as a robot would.
     """
     if episodes < 1 or batch_size < 1:
         raise InputError(
@@ -57,7 +61,7 @@ def evaluate(
     seeds = list(range(first_seed, first_seed + episodes))
     filmed = seeds[: max(videos, 0)] if video_dir else []
     batches = [seeds[first : first + batch_size] for first in range(0, episodes, batch_size)]
-    work = partial(_roll_out, policy, make_env, filmed, video_dir, stop_at_success)
+    work = partial(_roll_out, policy, make_env, filmed, video_dir, stop_at_success, stop_at_fault)
     with tqdm(total=episodes, desc="Evaluating", unit="episode", disable=None, miniters=0) as bar:
         if workers:  # a batch is the same wherever it runs, so the result is too
             shares = np.array_split(np.arange(len(batches)), min(workers, len(batches)))
@@ -70,19 +74,19 @@ def evaluate(
         else:
             rollouts = work(batches, bar.update)
 
-    scores, successes, steps, paths, starts = map(list, zip(*rollouts, strict=True))
+    scores, successes, steps, paths, starts, faults = map(list, zip(*rollouts, strict=True))
     if episodes > 1 and len({*starts}) == 1:
         raise InputError(
             f"All {episodes} episodes began alike, so the environment ignores reset(seed=), and an "
             "interval would mean nothing. Seed it in a wrapper, or give eval.episodes=1."
         )
     lists = {"seeds": seeds, "scores": scores, "successes": successes, "steps": steps}
-    return pooled([lists | {"videos": [str(path) for path in paths if path]}])
+    return pooled([lists | {"faults": faults, "videos": [str(path) for path in paths if path]}])
 
 
 def pooled(results: Collection[dict[str, Any]]) -> dict[str, Any]:
     """The figures of all the episodes of `results` together."""
-    names = ("seeds", "scores", "successes", "steps", "videos")
+    names = ("seeds", "scores", "successes", "steps", "faults", "videos")
     lists = {name: [value for result in results for value in result[name]] for name in names}
     scores, successes = lists["scores"], lists["successes"]
     return {
@@ -101,6 +105,7 @@ class _Outcome(NamedTuple):
     steps: int
     video: Path | None
     start: str  # identifies the first observation
+    fault: str | None  # the first that the policy found in an observation
 
 
 def _roll_out(
@@ -109,21 +114,27 @@ def _roll_out(
     filmed: Collection[int],
     video_dir: Path | None,
     stop_at_success: bool,
+    stop_at_fault: bool,
     batches: list[list[int]],
     on_finished: Callable[[int], object] = int,
 ) -> list[_Outcome]:
     """`batches` hold seeds."""
     outcomes = []
-    with ExitStack() as stack:
+    with (
+        ExitStack() as stack,
+        warnings.catch_warnings(action="ignore", category=ObservationWarning),
+    ):
         envs = [stack.enter_context(closing(make_env())) for _ in batches[0]]
         for seeds in batches:
             pairs = zip(envs, seeds, strict=False)
             batch = [_Rollout(env, seed, seed in filmed, stop_at_success) for env, seed in pairs]
-            for finished in _run(policy, batch):
+            for finished in _run(policy, batch, stop_at_fault):
                 on_finished(finished)
             for one in batch:
                 video = one.save_video(Path(video_dir)) if video_dir and one.filmed else None
-                outcomes.append(_Outcome(one.score, one.success, one.steps, video, one.start))
+                outcomes.append(
+                    _Outcome(one.score, one.success, one.steps, video, one.start, one.fault)
+                )
     return outcomes
 
 
@@ -143,9 +154,10 @@ class _Rollout:
     filmed: bool
     stop_at_success: bool
     steps: int = 0
-    score: float = -np.inf
+    score: float = 0.0
     success: bool = False
     done: bool = False
+    fault: str | None = None
     frames: list[np.ndarray] = field(default_factory=list)
     overlays: list[np.ndarray] = field(default_factory=list)  # with the policy's points, if any
 
@@ -162,7 +174,7 @@ class _Rollout:
             )
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.steps += 1
-        self.score = max(self.score, float(reward))
+        self.score = float(reward) if self.steps == 1 else max(self.score, float(reward))
         self.success |= bool(info.get("is_success", False))
         self.done = terminated or truncated or (self.success and self.stop_at_success)
         self._see(observation)
@@ -200,7 +212,7 @@ class _Rollout:
         return picture
 
 
-def _run(policy: Actor, batch: list[_Rollout]) -> Iterator[int]:
+def _run(policy: Actor, batch: list[_Rollout], stop_at_fault: bool) -> Iterator[int]:
     """Step the batch to its end, yielding how many episodes each step finishes.
 
     Finished episodes keep their row, since the policy holds a history for each.
@@ -224,5 +236,10 @@ def _run(policy: Actor, batch: list[_Rollout]) -> Iterator[int]:
         for row in running:
             if batch[row].filmed and getattr(policy, "points", None):
                 batch[row].overlays.append(policy.live_points.picture(row))  # type: ignore
-            batch[row].step(actions[row])
+            faults = policy.faults_of(row) if hasattr(policy, "faults_of") else []
+            batch[row].fault = batch[row].fault or next(iter(faults), None)
+            if faults and stop_at_fault:
+                batch[row].done = True
+            else:
+                batch[row].step(actions[row])
         yield sum(batch[row].done for row in running)

@@ -3,7 +3,7 @@
 import math
 import zipfile
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,9 @@ from trackpolicy.common.files import atomic_file
 from trackpolicy.common.formats import check_version
 from trackpolicy.common.process import STOPS, signals
 from trackpolicy.datasets.loading.splits import Split
-from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
-from trackpolicy.policy.deploy.export import first_network
-
-FORMAT_VERSION = 2
+from trackpolicy.datasets.spec.data_spec import DataSpec
+from trackpolicy.migrations import CHECKPOINT_VERSION, upgrade_checkpoint
+from trackpolicy.pipeline.config import read_run_config
 
 _STEPS_BETWEEN_VOTES = 10  # ranks must agree on when to stop, and asking stalls a GPU
 
@@ -33,23 +32,15 @@ class RunRecord:
     splits: list[Split]  # these two have an entry for each store
     track_sets: list[str | None]
     content: str  # identifies the episodes' frames and arrays
-    trained_on: list[str] | None = None  # the digests of the first store's training episodes
+    trained_on: list[str] | None  # the digests of the first store's training episodes, if known
+    reads_words: bool  # what policy.language=auto decided
+    kept: dict[str, Any]  # by dotted key, the defaults that it began with, if they have changed
 
     @classmethod
     def of(cls, checkpoint: dict[str, Any]) -> "RunRecord":
-        run = upgrade(checkpoint["trackpolicy"])
+        run = {each.name: checkpoint["trackpolicy"][each.name] for each in fields(cls)}
         spec, splits = DataSpec.from_json(run["spec"]), [Split(**each) for each in run["splits"]]
-        return cls(
-            run["settings"], spec, splits, run["track_sets"], run["content"], run.get("trained_on")
-        )
-
-
-def upgrade(run: dict[str, Any]) -> dict[str, Any]:
-    """The record of any released version, as this one would write it. New keys need no entry."""
-    if run["format_version"] == 1:
-        settings = run["settings"] | {"network": {"_target_": first_network(run["spec"])}}
-        run = run | {"settings": settings, "spec": upgrade_spec(run["spec"])}
-    return run
+        return cls(**run | {"spec": spec, "splits": splits})
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -67,8 +58,21 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"Cannot read {path}: it is damaged or not trackpolicy's "
             f"({type(error).__name__}). {good}, or give a new run_dir."
         ) from error
-    check_version(f"The checkpoint {path}", version, FORMAT_VERSION)
+    check_version(f"The checkpoint {path}", version, CHECKPOINT_VERSION)
+    config = path.with_name("config.yaml")
+    checkpoint["trackpolicy"] = upgrade_checkpoint(
+        checkpoint["trackpolicy"], lambda: read_run_config(config) if config.exists() else None
+    )
     return checkpoint
+
+
+def _plain(tree: Any) -> Any:
+    """With tuples for named ones, whose classes a checkpoint may not name."""
+    if isinstance(tree, dict):
+        return {key: _plain(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
+    return tree
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -135,7 +139,7 @@ class Checkpoints(Callback):
                 f"The weights are NaN or infinite at step {trainer.global_step}, and were not "
                 "saved. Lower optimizer.lr, or set trainer.gradient_clip_val, in a new run_dir."
             )
-        state["trackpolicy"] = {"format_version": FORMAT_VERSION, **asdict(self._run)}
+        state["trackpolicy"] = {"format_version": CHECKPOINT_VERSION, **_plain(asdict(self._run))}
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_loss": self._best_loss}

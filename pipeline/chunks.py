@@ -25,11 +25,11 @@ def settle_chunks(cfg: DictConfig) -> None:
             cfg.data.horizon = past + max(1, round(horizon * fps))
         if executed:
             cfg.policy.n_action_steps = min(max(1, round(executed * fps)), cfg.data.horizon - past)
-    else:
-        log.warning("The data states no rate, so chunks are not set in seconds. Give mapping.fps.")
+    elif is_overridden(cfg, "data.horizon_seconds", "policy.action_seconds"):
+        raise InputError("The data states no rate to turn seconds into steps. Give mapping.fps.")
     ahead, steps = cfg.data.horizon - past, cfg.policy.n_action_steps
     check_chunks(cfg)
-    rate = f", at {fps:g} a second" if fps else ""
+    rate = f", at {fps:g} a second" if fps else ", as the data states no rate"
     log.info(f"Chunks: {ahead} steps predicted and {steps} executed{rate}")
 
 

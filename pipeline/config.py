@@ -25,6 +25,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.formats import leaves, with_defaults
 from trackpolicy.configs.schema import Config
 from trackpolicy.datasets.store.format import recorded_ingest
+from trackpolicy.migrations import CHECKPOINT_VERSION, upgrade_config
 
 T = TypeVar("T")
 
@@ -102,6 +103,7 @@ def complete(cfg: DictConfig) -> DictConfig:
     sweep = Path(job.runtime.output_dir).parent.name if job.mode == RunMode.MULTIRUN else None
     with open_dict(cfg):
         cfg.command = {
+            "format_version": CHECKPOINT_VERSION,
             "overrides": [word.replace("${", r"\${") for word in job.overrides.task],
             "tracker": job.runtime.choices.get("tracker"),
             "sweep": sweep,
@@ -114,10 +116,20 @@ def complete(cfg: DictConfig) -> DictConfig:
 
 
 def whole_config(file: Any) -> DictConfig:
-    """A run's config.yaml of any release, with the keys that came later."""
-    network = yaml.safe_load((files(CONFIGS) / "network/mlp.yaml").read_bytes())
-    whole = {"network": network} | _unresolved(file)
-    return OmegaConf.create(with_defaults(whole, default_config()))
+    """A run's config.yaml of any release, or a user's own file, with the keys that it lacks."""
+    values = _unresolved(file) if OmegaConf.is_config(file) else file
+    return OmegaConf.create(with_defaults(upgrade_config(values), default_config()))
+
+
+def read_run_config(file: Path) -> dict[str, Any]:
+    """It was written with nothing left to resolve, and somebody else may have edited it."""
+    values = yaml.safe_load(file.read_bytes())
+    if not isinstance(values, dict):
+        raise InputError(f"{file} is not a run's config. Restore it.")
+    for key, value in leaves(values):
+        if not key.startswith("command.") and re.search(r"\$\{[\w.]+:", str(value)):
+            raise InputError(f"{file} would have {key} computed by {value}. Write the value there.")
+    return values
 
 
 def default_config() -> dict[str, Any]:

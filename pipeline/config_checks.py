@@ -80,7 +80,7 @@ def _check_acting(cfg: DictConfig) -> None:
     if not (cfg.data.horizon_seconds or cfg.policy.action_seconds):
         check_chunks(cfg)
     if not cfg.policy.limits.enabled and is_overridden(cfg, *_LIMITS):
-        raise InputError("The limits are off. Add policy.limits.enabled=true to set one.")
+        raise InputError("The limits are off. Give policy.limits.enabled=true to set one.")
     if cfg.task.env and cfg.eval.episodes and not cfg.dry_run:
         for env in environments(cfg).values():
             build(env).close()  # a missing simulator should not wait for the end of training

@@ -2,23 +2,24 @@
 
 import logging
 from collections import defaultdict
+from typing import Any
 
 from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.loading.future_tracks import FutureTracks
-from trackpolicy.datasets.loading.inputs import UNREAD_PICTURES
 from trackpolicy.datasets.loading.settings import DataConfig, DataSettings
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.recording import only_track_set
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.data_spec import FoundPoints
-from trackpolicy.datasets.spec.fields import INSTRUCTION
+from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.pipeline.checkpoints import RunRecord
 from trackpolicy.pipeline.config import as_path, plain, section
 from trackpolicy.pipeline.source import excluded_by_config, has_source
+from trackpolicy.preprocess.manifest import departed
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +54,8 @@ def training_data(
             f"{cfg.run_dir} was trained on other points. Restore points= and its file to resume, "
             "or give a new run_dir."
         )
-    own = {"store": cfg.store, "aliases": data["aliases"], "tracks": cfg.tracks.name}
     mix = []
-    for number, entry in enumerate([own, *data["mix"]]):
-        if "store" not in entry or entry.keys() - {"store", "weight", "aliases", "tracks"}:
-            raise InputError(f"data.mix takes store, weight, aliases and tracks, not {entry}.")
+    for number, entry in enumerate(_entries(cfg)):
         store = EpisodeStore(as_path(entry["store"]))
         wanted = entry.get("tracks")
         name = run.track_sets[number] if run else _track_set(cfg, store, wanted, learns_tracks)
@@ -67,7 +65,8 @@ def training_data(
                 "Restore tracks.name to resume, or give a new run_dir."
             )
         tracks = FutureTracks(name=name, **vars(settings.tracks)) if name else None
-        mix.append(WeightedStore(store, entry.get("weight", 1.0), entry.get("aliases", {}), tracks))
+        weight, aliases = entry.get("weight", 1.0), entry.get("aliases", {})
+        mix.append(WeightedStore(store, weight, aliases, tracks, departed(store.path)))
     excluded = excluded_by_config(cfg)
     if run:
         _compare_episodes(cfg, run, mix[0].store, excluded)
@@ -79,6 +78,30 @@ def training_data(
         )
     _describe(result, read_only=not has_source(cfg))
     return result
+
+
+def instructions(cfg: DictConfig) -> set[str]:
+    """Of the episodes with actions, whatever their case and their final stop."""
+    texts, excluded = set(), excluded_by_config(cfg)
+    for entry in _entries(cfg):
+        store, action = EpisodeStore(as_path(entry["store"])), entry.get("aliases", {}).get(ACTION)
+        unused = {*excluded, *departed(store.path)}
+        texts |= {
+            (record.instruction or "").casefold().strip(" .")
+            for record in store.records
+            if record.id not in unused
+            and (action or ACTION) in store.part(record.part).schema.arrays
+        }
+    return texts - {""}
+
+
+def _entries(cfg: DictConfig) -> list[dict[str, Any]]:
+    """The run's own store, and those of its mix."""
+    own = {"store": cfg.store, "aliases": plain(cfg.data.aliases), "tracks": cfg.tracks.name}
+    for entry in (mix := plain(cfg.data.mix)):
+        if "store" not in entry or entry.keys() - {"store", "weight", "aliases", "tracks"}:
+            raise InputError(f"data.mix takes store, weight, aliases and tracks, not {entry}.")
+    return [own, *mix]
 
 
 def _compare_episodes(
@@ -130,6 +153,8 @@ def _describe(data: TrainingData, read_only: bool) -> None:
             f"Episodes: {len(split.train):,} for training{video}, {len(split.val):,} for "
             f"validation; {len(windows):,} windows"
         )
+    if held := data.splits[0].val:
+        log.info(f"Held out: {', '.join(held[:6])}{', ...' * (len(held) > 6)}")
     sizes = {name: f" {h}x{w}" for name, (h, w) in data.spec.fields.cameras.items()}
     inputs = data.spec.inputs + [INSTRUCTION] * data.spec.uses_language
     log.info("Inputs: %s", ", ".join(key + sizes.get(key, "") for key in inputs))
@@ -147,9 +172,10 @@ def _describe_left_out(data: TrainingData) -> None:
     by_reason = defaultdict(list)
     for key, reason in data.left_out.items():
         by_reason[reason].append(key)
-    for reason, keys in sorted(by_reason.items(), key=lambda pair: pair[0] != UNREAD_PICTURES):
-        say = log.warning if reason == UNREAD_PICTURES else log.info
-        say(f"Left out of the inputs: {', '.join(keys[:8])}{', ...' * (len(keys) > 8)} ({reason})")
+    for reason, keys in by_reason.items():
+        log.info(
+            f"Left out of the inputs: {', '.join(keys[:8])}{', ...' * (len(keys) > 8)} ({reason})"
+        )
     if not (spec.fields.cameras or spec.found_points or any("object" in k for k in spec.inputs)):
         log.warning(
             "The policy reads no camera. Unless its state shows the objects too, it sees nothing "

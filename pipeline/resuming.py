@@ -4,13 +4,14 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.formats import differences, with_defaults
 from trackpolicy.common.ranks import current_ranks
+from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
-from trackpolicy.pipeline.config import default_config, network_config, plain
+from trackpolicy.pipeline.config import default_config, is_overridden, network_config, plain
 from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import ACTING_KEYS
 
@@ -19,20 +20,44 @@ _FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches", 
 SAMPLING_KEYS = ("steps", "temperature")  # of a head
 
 
+def keep_defaults(cfg: DictConfig) -> None:
+    """A run goes on with the defaults that it began with, where the user has set nothing else."""
+    today = OmegaConf.create(default_config())
+    record = read_checkpoint(Path(cfg.run_dir) / "last.ckpt")["trackpolicy"]
+    for key, value in record["kept"].items():
+        if not is_overridden(cfg, key) and OmegaConf.select(cfg, key) == OmegaConf.select(
+            today, key
+        ):
+            OmegaConf.update(cfg, key, value)
+
+
 def checkpoint_to_resume(cfg: DictConfig) -> dict[str, Any] | None:
-    """A setting that the checkpoint has never heard of counts as having been at its default."""
     path = Path(cfg.run_dir) / "last.ckpt"
     if not path.exists():
         return None
     checkpoint = read_checkpoint(path)
     both = RunRecord.of(checkpoint).settings, fixed_settings(cfg)
-    defaults = with_defaults(_option_defaults(both[1]), default_config())
+    defaults = _option_defaults(both[1])
     if changes := differences(*(with_defaults(settings, defaults) for settings in both)):
         raise InputError(
             f"{path} was trained with other settings ({changes}). "
             "Restore them to resume, or give a new run_dir."
         )
     return checkpoint
+
+
+def require_same_episodes(cfg: DictConfig, data: TrainingData) -> None:
+    """For a run that has ended. It would otherwise seem to have learned from today's episodes."""
+    then = {(n, name) for n, s in enumerate(data.splits) for name in (*s.train, *s.val)}
+    now = {(n, name) for n, s in enumerate(data.fresh_splits()) for name in (*s.train, *s.val)}
+    gone = {(n, name) for n, item in enumerate(data.mix) for name in item.departed} & then
+    for changed, how in ((gone, "have left the source"), (now - then, "are new")):
+        if changed:
+            raise InputError(
+                f"{cfg.run_dir} has finished, but {len(changed):,} episodes {how} since it began, "
+                f"such as {max(changed)[1]}. To train on today's episodes, give a new run_dir, and "
+                f"add policy.init={cfg.run_dir}/policy to start from these weights."
+            )
 
 
 def fixed_settings(cfg: DictConfig) -> dict[str, Any]:

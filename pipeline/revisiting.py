@@ -10,10 +10,18 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.pipeline.assembly import assemble
 from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
 from trackpolicy.pipeline.chunks import check_chunks, settle_chunks
-from trackpolicy.pipeline.config import as_path, is_within, overridden, plain, whole_config
+from trackpolicy.pipeline.config import (
+    as_path,
+    is_within,
+    overridden,
+    plain,
+    read_run_config,
+    whole_config,
+)
 from trackpolicy.pipeline.config_checks import check_training_config
+from trackpolicy.pipeline.exporting import export_policy
 from trackpolicy.pipeline.resuming import SAMPLING_KEYS
-from trackpolicy.policy.deploy.export import ACTING_KEYS, require_allowed, write_export
+from trackpolicy.policy.deploy.export import ACTING_KEYS, require_allowed, targets_in
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +29,13 @@ _EVALUATION = ("run_dir", "store", "eval", "task", "experiment", "trainer.accele
 _ACTING = (
     *(f"policy.{key}" for key in (*ACTING_KEYS, "action_seconds")),
     *(f"policy.head.{key}" for key in SAMPLING_KEYS),
+)
+_OWN_ENVIRONMENTS = (
+    "trackpolicy.demo.scene.DemoScene",
+    *(
+        f"trackpolicy.evaluation.{name}"
+        for name in ("mapped.MappedEnv", "pusht.PushT", "metaworld.MetaWorld")
+    ),
 )
 _GROUPS = {  # and the key that shows which choice a run made
     "policy": "policy.head._target_",
@@ -40,7 +55,7 @@ class Revisited:
             raise InputError(
                 f"run_dir={self.folder} is not a training run. Give the folder of one."
             )
-        self.trained = trained = whole_config(OmegaConf.load(self.folder / "config.yaml"))
+        self.trained = trained = whole_config(read_run_config(self.folder / "config.yaml"))
         self.changes: dict[str, Any] = {}
         words, own_words = overridden(cfg), OmegaConf.select(trained, "command.overrides") or ()
         for key, word in words.items():
@@ -61,6 +76,21 @@ class Revisited:
                 OmegaConf.update(cfg, key, self.changes[key], merge=False, force_add=True)
             if "eval.stop_at_success" not in words:
                 cfg.eval.stop_at_success = trained.eval.stop_at_success
+            if cfg.eval.episodes:
+                self._require_allowed_environment([*words])
+
+    def _require_allowed_environment(self, given: list[str]) -> None:
+        """The run's config names it, and Gymnasium imports the module in an id."""
+        env = plain(self.cfg.task.env)
+        if isinstance(env, dict):
+            env = {k: v for k, v in env.items() if f"task.env.{k}" not in given}
+        modules = [name.partition(":")[0] for name in [str((env or {}).get("id"))] if ":" in name]
+        allowed = [*_OWN_ENVIRONMENTS, *plain(self.cfg.eval.allow_targets)]
+        for target in (each for each in (*targets_in(env), *modules) if each not in allowed):
+            raise InputError(
+                f"The run {self.folder} would import {target}, which is not one of trackpolicy's "
+                f"environments. If you trust it, add 'eval.allow_targets=[{target}]'."
+            )
 
     @property
     def checkpoint(self) -> Path:
@@ -79,9 +109,11 @@ class Revisited:
                 "Only a run with validation episodes has a best one."
             )
         cfg = self._acting_config(acting)
-        require_allowed(self.folder, plain(cfg.network), plain(self.cfg.eval.allow_targets))
+        require_allowed(
+            self.folder, [plain(cfg.network), plain(cfg.policy)], plain(self.cfg.eval.allow_targets)
+        )
         checkpoint = read_checkpoint(self.checkpoint)
-        _, export = assemble(cfg, RunRecord.of(checkpoint))
+        data, export = assemble(cfg, RunRecord.of(checkpoint))
         weights = {n[4:]: w for n, w in checkpoint["state_dict"].items() if n.startswith("ema.")}
         try:
             export.network.load_state_dict(weights)
@@ -89,14 +121,15 @@ class Revisited:
             raise InputError(
                 f"{self.checkpoint} is not of the run {self.folder}. Give its own run_dir."
             ) from error
-        write_export(folder := self.folder / "evaluated_policy", export)
+        export_policy(folder := self.folder / "evaluated_policy", export, data)
         log.info(f"Exported step {checkpoint['global_step']} of {self.checkpoint} to {folder}")
         return folder
 
     def _acting_config(self, acting: dict[str, Any]) -> DictConfig:
         cfg = self.trained.copy()
         cfg.command = {"overrides": [overridden(self.cfg)[key] for key in acting]}
-        cfg.eval.episodes, cfg.source = 0, None
+        # Only the store is read, so no reader is built and no list of exclusions is written.
+        cfg.eval.episodes, cfg.source, cfg.exclude, cfg.task.embedded = 0, None, None, False
         if not Path(cfg.store).exists() and self.cfg.store:  # it has moved
             cfg.store = str(as_path(self.cfg.store))
         for key, value in acting.items():

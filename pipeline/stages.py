@@ -53,8 +53,12 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
     wants_tracks = cfg.policy.predicts == "tracks" or cfg.policy.tracks != "none"
     if not (wants_tracks or is_overridden(cfg, "tracker", "tracks", "queries")):
         cfg.tracker = {"_target_": None}
-    ingester = settle_data(cfg, adds_tracks=False)
     settle_run(cfg)
+    if (Path(cfg.run_dir) / "last.ckpt").exists():
+        from trackpolicy.pipeline.resuming import keep_defaults
+
+        keep_defaults(cfg)
+    ingester = settle_data(cfg, adds_tracks=False)
     check_run_folder(cfg)
     swept = [word for key, word in overridden(cfg).items() if key in cfg.command.get("swept", ())]
     log.info("Task: %s", " ".join([cfg.task.name, *swept]))

@@ -19,14 +19,18 @@ from trackpolicy.pipeline.checkpoints import Checkpoints, RunRecord
 from trackpolicy.pipeline.config import plain
 from trackpolicy.pipeline.data import tracker_sets
 from trackpolicy.pipeline.evaluation import evaluate_trained
+from trackpolicy.pipeline.exporting import export_policy
 from trackpolicy.pipeline.guidance import judge_predictor
 from trackpolicy.pipeline.loggers import RunLog, open_log
 from trackpolicy.pipeline.monitor import Monitor
-from trackpolicy.pipeline.resuming import checkpoint_to_resume, fixed_settings
-from trackpolicy.pipeline.trainer import build_trainer, local_ranks, on_gpu
-from trackpolicy.policy.deploy.export import (
-    write_export,
+from trackpolicy.pipeline.results import keep_result
+from trackpolicy.pipeline.resuming import (
+    checkpoint_to_resume,
+    fixed_settings,
+    require_same_episodes,
 )
+from trackpolicy.pipeline.trainer import build_trainer, local_ranks, on_gpu
+from trackpolicy.policy.features.language import WordEncoder
 from trackpolicy.policy.module import Optimization, PolicyModule
 
 log = logging.getLogger(__name__)
@@ -39,11 +43,21 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
     run_dir, ranks = Path(cfg.run_dir), join_ranks()
     checkpoint = checkpoint_to_resume(cfg)
     step = checkpoint["global_step"] if checkpoint else 0
-    data, untrained = assemble(cfg, RunRecord.of(checkpoint) if checkpoint else None)
+    begun = RunRecord.of(checkpoint) if checkpoint else None
+    data, untrained = assemble(cfg, begun)
+    if begun and step >= cfg.trainer.max_steps:
+        require_same_episodes(cfg, data)
     track_sets = [item.tracks.name if item.tracks else None for item in data.mix]
     digests = [each.digest for each in data.train[0].records]
     record = RunRecord(
-        fixed_settings(cfg), data.spec, data.splits, track_sets, data.content(), digests
+        settings=fixed_settings(cfg),
+        spec=data.spec,
+        splits=data.splits,
+        track_sets=track_sets,
+        content=data.content(),
+        trained_on=digests,
+        reads_words=isinstance(untrained.text, WordEncoder),
+        kept=begun.kept if begun else {},
     )
     weights = {"tracks": cfg.policy.track_weight}
     module = PolicyModule(untrained.network, Optimization(**plain(cfg.optimizer)), weights)
@@ -63,7 +77,7 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
             judge_predictor(untrained.predictor.network, data, name, run_dir / "predictions.png")
 
     def export_and_evaluate() -> dict[str, Any]:
-        write_export(run_dir / "policy", untrained._replace(network=module.ema))
+        export_policy(run_dir / "policy", untrained._replace(network=module.ema), data)
         if data.spec.has_actions:
             return evaluate_trained(cfg, record, data.mix[0].store, run_log, step)
         judge_predictor(module.ema, data, track_sets[0], run_dir / "predictions.png")
@@ -73,7 +87,8 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
     metrics = None
     try:
         if step < cfg.trainer.max_steps:
-            (run_dir / "eval.json").unlink(missing_ok=True)  # it describes older weights
+            if ranks.rank == 0 and keep_result(run_dir):  # it describes older weights
+                (run_dir / "eval.json").unlink()
             with _process_group(cfg, ranks):
                 step = _train(cfg, module, data, record, run_log, resume=checkpoint is not None)
         if all_ranks_wait:

@@ -11,9 +11,10 @@ import cv2
 
 from trackpolicy.datasets.sources.base import EpisodeRef
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.store.format import FORMAT_VERSION, recorded_ingest
+from trackpolicy.datasets.store.format import recorded_ingest
 from trackpolicy.datasets.store.index import FAILED, FORGOTTEN, SKIPPED, STORED, Record
 from trackpolicy.datasets.track_quality import quality_lines
+from trackpolicy.migrations import STORE_VERSION
 
 _LIBRARIES = ("trackpolicy", "numpy", "torch", "av", "simplejpeg")
 _FAILURES_SHOWN = 10
@@ -22,6 +23,14 @@ PENDING = "pending"
 
 def manifest_path(store: Path) -> Path:
     return store / "reports" / "manifest.json"
+
+
+def departed(store: Path) -> list[str]:
+    """The stored episodes that the source lacked when it was last read."""
+    try:
+        return list(json.loads(manifest_path(store).read_bytes())["gone_from_source"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return []
 
 
 def build_manifest(
@@ -43,14 +52,14 @@ def build_manifest(
             outcome = {"outcome": SKIPPED, "reason": "excluded"} if ref.id in ignored else {}
             episodes.append({"id": ref.id, "outcome": PENDING} | outcome)
     reasons = Counter(f"{e['outcome']}: {e['reason']}" for e in episodes if "reason" in e)
-    listed = {ref.id for ref in listing}
+    listed = {ref.id for ref in listing} or records.keys() - {*departed(store.path)}
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": STORE_VERSION,
         "counts": Counter(episode["outcome"] for episode in episodes),
         "counts_by_reason": reasons,
         "counts_by_rank": _with_earlier_work(store.path, work),
         "frames": sum(e["length"] for e in episodes if e["outcome"] == STORED),
-        "gone_from_source": [r.id for r in store.records if listed and r.id not in listed],
+        "gone_from_source": [r.id for r in store.records if r.id not in listed],
         "ingest": recorded_ingest(store.path),
         "track_set": track_set,
         "track_sets": store.track_sets,
@@ -96,7 +105,7 @@ def summary(store: Path, manifest: dict[str, Any]) -> str:
     if counts[PENDING]:
         lines.append(f"  {counts[PENDING]:,} wait for another shard")
     if gone := manifest["gone_from_source"]:
-        lines.append(f"  {len(gone):,} kept though the source lacks them, such as {gone[0]}")
+        lines.append(f"  {len(gone):,} have left the source, such as {gone[0]}, and train no more")
     lines += _track_quality(manifest)
     failures = [episode for episode in manifest["episodes"] if episode["outcome"] == FAILED]
     lines += [f"  {e['id']} failed: {e['detail']}" for e in failures[:_FAILURES_SHOWN]]

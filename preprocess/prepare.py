@@ -28,10 +28,17 @@ from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.index import FAILED, STORED, Index, Record
 from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.datasets.store.serials import record_serials
 from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.store.writer import StoreWriter
 from trackpolicy.preprocess.ingest import Ingester
-from trackpolicy.preprocess.manifest import PENDING, build_manifest, manifest_path, summary
+from trackpolicy.preprocess.manifest import (
+    PENDING,
+    build_manifest,
+    departed,
+    manifest_path,
+    summary,
+)
 from trackpolicy.preprocess.plan import Plan, Shard, departures, make_plan, untracked
 from trackpolicy.preprocess.previews import write_previews
 from trackpolicy.preprocess.progress import forecast, show_progress
@@ -109,6 +116,8 @@ class Preparation:
         Index.load(self.store, accept_lost_parts=bool(self.ingester)).save(self.store)
         store = EpisodeStore(self.store)
         if ingester := self.ingester:
+            if self.shard.count == 1:
+                record_serials(store)  # before the source can renumber what the store has
             first_location = writer.fix_ingest_settings(ingester.settings(), ingester.location)
             ingester.check_same_source(store, writer, listing, first_location)
             self._require_exclusions(first_location)
@@ -136,11 +145,14 @@ class Preparation:
         by_rank = {f"{shard}rank {rank}": counts for rank, counts in enumerate(work)}
         ignored = self.ignored() | store.excluded.keys()
         self.manifest = build_manifest(store, plan.listing, self.track_set, ignored, by_rank)
+        changed |= self.manifest["gone_from_source"] != departed(self.store)
         if changed or not manifest_path(self.store).exists():
             write_json(manifest_path(self.store), self.manifest, indent=1)
         log.info(summary(self.store, self.manifest))
         _warn_of_shapes(store)
         counts = self.manifest["counts"]
+        if self.ingester and not counts[PENDING]:
+            record_serials(store)
         if self.track_set and not counts[PENDING]:
             writer = StoreWriter(self.store)
             missing = untracked(store, store.records, self.track_set)

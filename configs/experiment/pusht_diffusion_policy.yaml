@@ -15,7 +15,7 @@ data:
   horizon: 16
   pad_after: 7
   actions: {mode: absolute}
-  split: {max_train_episodes: 90}
+  split: {rule: diffusion_policy, max_train_episodes: 90}
 
 augment:
   crop_area: 0.766 # 84 of 96 pixels a side
@@ -25,6 +25,7 @@ normalize:
 
 policy:
   n_action_steps: 8
+  limits: {margin: null, step: null, blend: 0} # the paper has none
   tracks: none
   detect: []
   origin: null

@@ -19,7 +19,7 @@ data:
   image_size: 48
   image_points:
     agent_pos: {camera: image, extent: [512, 512]}
-  split: {action_episodes: 20}
+  split: {rule: diffusion_policy, action_episodes: 20}
   tracks: {points: 16, horizon: 12}
 
 augment:

@@ -19,12 +19,11 @@ data:
   auto_size: 224
   n_obs_steps: 1 # with a second, a policy learns to carry on its own motion
   horizon_seconds: 1.0
-  actions: {mode: auto}
   split: {val_ratio: 0.1}
 
 policy:
   action_seconds: 0.4
-  limits: {enabled: true, blend: 1.0}
+  limits: {blend: 1.0}
 
 optimizer:
   lr: 5.0e-4

@@ -18,13 +18,11 @@ data:
   batch_size: 256
   n_obs_steps: 1
   horizon: 8
-  actions: {mode: auto}
   synthesis: {blend: 1.0, perturb: 0.1}
 
 policy:
   n_action_steps: 4
   width: 128
-  limits: {enabled: true}
   tracks: none
   detect: []
   origin: null

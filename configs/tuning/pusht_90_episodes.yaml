@@ -2,7 +2,7 @@
 # What the pusht_*_90 experiments change.
 data:
   endings: {steps: 0}
-  split: {val_ratio: 0.02, max_train_episodes: 90}
+  split: {rule: diffusion_policy, val_ratio: 0.02, max_train_episodes: 90}
 
 policy:
   n_action_steps: 8

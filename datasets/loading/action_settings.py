@@ -1,7 +1,7 @@
 """From the config's `data.actions` and the demonstrations to a run's action space."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,8 @@ from trackpolicy.datasets.loading.survey import Survey
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.envelope import STILL
 from trackpolicy.datasets.spec.fields import ACTION, Fields
-from trackpolicy.datasets.spec.rotations import Rotations
+from trackpolicy.datasets.spec.find_rotations import declared_angle
+from trackpolicy.datasets.spec.rotations import Angle, Rotations
 from trackpolicy.datasets.spec.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -24,14 +25,15 @@ _MODES = ("absolute", "delta", "relative", "auto")
 class ActionSettings:
     """Dimensions go by number or by name."""
 
-    mode: str = "absolute"  # or delta, relative, or auto: relative where the data allows it
+    mode: str = "auto"  # relative where the data allows it; or absolute, delta, relative
     state: str | None = None  # the input that holds the robot's own value of each dimension
     state_columns: list[int] | None = (
         None  # one for each changed dimension; by default its namesake
     )
     absolute: list[Any] = field(default_factory=list)  # dimensions left alone, as a gripper's
-    angles: list[Any] = field(default_factory=list)  # dimensions in radians, which wrap at ±π
-    quaternions: list[Any] = field(default_factory=list)  # the first dimension of each
+    angles: list[Any] = field(default_factory=list)  # more that wrap than the data shows
+    quaternions: list[Any] = field(default_factory=list)  # likewise: the first dimension of each
+    rotation_vectors: list[Any] = field(default_factory=list)  # likewise
 
     def __post_init__(self) -> None:
         if self.mode not in _MODES:
@@ -47,29 +49,67 @@ class ActionSettings:
                 "give data.actions.mode=relative."
             )
 
-    def space(
-        self, schema: Schema, inputs: Fields, surveys: Callable[[], list[Survey]]
-    ) -> ActionSpace:
-        """`schema` is the first store's, and `surveys` gives one of each store with actions."""
+    def space(self, schema: Schema, inputs: Fields, surveys: list[Survey]) -> ActionSpace:
+        """`schema` is the first store's, and there is a survey of each store with actions."""
         size, names = inputs.action_size, list(schema.arrays[ACTION].columns or ())
-        absolute, angles = (_numbers(each, names, size) for each in (self.absolute, self.angles))
-        firsts = _numbers(self.quaternions, names, size - 3)
-        quaternions = [list(range(first, first + 4)) for first in firsts]
-        if self.state and self.mode != "absolute" and len(inputs.arrays.get(self.state, "..")) > 1:
+        vectors = [key for key, shape in inputs.arrays.items() if len(shape) < 2]
+        known = surveys[0].readings if self.mode == "auto" else vectors
+        if self.state and self.mode != "absolute" and self.state not in known:
             raise InputError(
-                f"data.actions.state={self.state} must be a vector among the inputs "
-                f"{[*inputs.arrays]}."
+                f"data.actions.state={self.state} must be a vector among the inputs {vectors}."
             )
-        absolute += [n for own in quaternions for n in own if n not in absolute]
-        space = ActionSpace(
-            self.mode, self.state, self.state_columns, absolute, angles, [], quaternions
-        )
+        rotations, absolute = self._rotations(surveys, size), _numbers(self.absolute, names, size)
+        absolute += [number for number in rotations.joint if number not in absolute]
+        space = ActionSpace(self.mode, self.state, self.state_columns, absolute, rotations)
         if self.mode == "auto":
-            space = _decided(space, inputs, surveys())
+            space = _decided(space, inputs, surveys)
         elif self.mode != "absolute":
             space = _paired(space, schema, inputs)
         stay = range(size) if space.mode == "absolute" else space.absolute
-        return replace(space, circular=[angle for angle in space.angles if angle in stay])
+        return replace(space, circular=[angle for angle in rotations.wrapping if angle in stay])
+
+    def require_positions(self, survey: Survey, setting: str) -> None:
+        """For steps that `setting` has thinned. A skipped velocity is motion that is lost."""
+        declared = _numbers(self.absolute, survey.names, len(survey.names)) if self.absolute else []
+        for kind, numbers in (("are", survey.velocities), ("may be", survey.doubtful)):
+            if names := [survey.names[n] or str(n) for n in numbers if n not in declared]:
+                listed = ",".join([*map(str, self.absolute), *names])
+                raise InputError(
+                    f"{setting} skips steps, but the action's dimensions {', '.join(names)} {kind} "
+                    "velocities or deltas, so the robot would go only part of the way. Train at "
+                    "the recorded rate. If they are positions, say so with "
+                    f"'data.actions.absolute=[{listed}]'."
+                )
+
+    def _rotations(self, surveys: list[Survey], size: int) -> Rotations:
+        """Those that the config lists, and those that any store shows."""
+        names, actions = surveys[0].names, surveys[0].actions
+        size = min(size, len(names))
+        angles = [declared_angle(actions[:, n], n) for n in _numbers(self.angles, names, size)]
+        groups = [
+            list(range(first, first + count))
+            for firsts, count in ((self.quaternions, 4), (self.rotation_vectors, 3))
+            for first in _numbers(firsts, names, size - count + 1)
+        ]
+        taken = {*(angle.dimension for angle in angles), *(n for own in groups for n in own)}
+        for found in (survey.rotations for survey in surveys):
+            angles += [a for a in found.angles if a.dimension not in taken and _fits(a, surveys)]
+            for own in (*found.quaternions, *found.vectors):
+                is_shared = all(
+                    own in (*s.rotations.quaternions, *s.rotations.vectors) for s in surveys
+                )
+                groups += [own] if is_shared and taken.isdisjoint(own) else []
+            taken |= {*found.wrapping, *found.joint}
+        return Rotations(
+            sorted(angles), *([own for own in groups if len(own) == n] for n in (4, 3))
+        )
+
+
+def _fits(angle: Angle, surveys: list[Survey]) -> bool:
+    """Whether the dimension stays within the angle's range in every store that has it."""
+    columns = (s.actions[:, angle.dimension : angle.dimension + 1] for s in surveys)
+    middle = angle.low + angle.turn / 2
+    return all((np.abs(column - middle) < 0.501 * angle.turn).all() for column in columns)
 
 
 def _numbers(dimensions: Sequence[int | str], names: list[str], size: int) -> list[int]:
@@ -79,7 +119,7 @@ def _numbers(dimensions: Sequence[int | str], names: list[str], size: int) -> li
     if beyond := [n for n in numbers if type(n) is not int or not -size <= n < size]:
         raise InputError(
             f"data.actions does not fit the action: it names dimension {beyond[0]}. "
-            "Check absolute, angles and quaternions."
+            "Check absolute, angles, quaternions and rotation_vectors."
         )
     return [number % size for number in numbers]
 
@@ -113,42 +153,44 @@ def _paired(space: ActionSpace, schema: Schema, inputs: Fields) -> ActionSpace:
 
 def _decided(given: ActionSpace, inputs: Fields, surveys: list[Survey]) -> ActionSpace:
     """What all stores agree on, and what the config lists."""
-    found, first = [survey.rotations() for survey in surveys], surveys[0]
-    angles = sorted({*given.angles, *set.intersection(*({*each.angles} for each in found))})
-    shared = [[*own] for own in found[0].quaternions if all(own in f.quaternions for f in found)]
-    quaternions = [*given.quaternions, *(own for own in shared if own not in given.quaternions)]
-    rotations, spans = Rotations(angles, quaternions), np.ptp(first.actions, axis=0)
-    if given.state:
-        surveys = [
-            replace(s, states={k: v for k, v in s.states.items() if k == given.state})
-            for s in surveys
-        ]
-    follows = [dict(enumerate(survey.follows(rotations))) for survey in surveys]
+    first, rotations = surveys[0], given.rotations
+    spans, keys = np.ptp(first.actions, axis=0), given.state_keys or list(inputs.arrays)
+    follows = [
+        dict(enumerate(s.follows(rotations.within(len(s.names)), {*keys} & {*s.inputs})))
+        for s in surveys
+    ]
+    # An episode without the state would have nothing to count from.
+    lacking = {
+        k for s in surveys for k, v in s.readings.items() if any(np.isnan(e).any() for e in v)
+    }
     relative, told = {}, dict[str, list[str]]()
     for number, column in follows[0].items():
-        if number in np.ravel(quaternions):
-            kind = "quaternions, learned as their products"
+        if number in rotations.joint:
+            kind = "rotations, learned as their quaternion's outer product"
         elif number in given.absolute:
             kind = "absolute, as data.actions.absolute says"
         elif spans[number] < STILL:
             kind = "constant"
-        elif number not in angles and first.is_gripper(number, column):
+        elif number in first.grippers:
             kind = "absolute, as grippers"
-        elif column and all(each.get(number) == column for each in follows):
+        elif column and column[0] not in lacking and all(f.get(number) == column for f in follows):
             kind, relative[number] = f"relative to {column[0]}", column
+        elif number in first.velocities:
+            kind = "velocities or deltas"
         else:
             kind = "absolute, as they follow no state"
         name = first.names[number] or str(number)
         if number in relative and first.label(column) != f"{column[0]}[{name}]":  # type: ignore
             name += f" from {first.label(relative[number]).removeprefix(relative[number][0])}"
-        told.setdefault(kind, []).append(name + " (an angle that wraps)" * (number in angles))
+        told.setdefault(kind, []).append(
+            name + " (an angle that wraps)" * (number in rotations.wrapping)
+        )
     for kind, names in told.items():
         log.info("Actions %s: %s", kind, ", ".join(names))
     if not relative:
-        return ActionSpace(angles=angles, quaternions=quaternions)
+        return ActionSpace(rotations=rotations)
     keys = list(dict.fromkeys(key for key, _ in relative.values()))
     starts = np.cumsum([0, *(int(np.prod(inputs.arrays[key])) for key in keys)]).tolist()
     columns = [starts[keys.index(key)] + number for key, number in relative.values()]
     absolute = [number for number in range(inputs.action_size) if number not in relative]
-    state = keys if len(keys) > 1 else keys[0]
-    return ActionSpace("relative", state, columns, absolute, angles, [], quaternions)
+    return ActionSpace("relative", keys if len(keys) > 1 else keys[0], columns, absolute, rotations)

@@ -53,7 +53,10 @@ class Batches:
         actions = self.spec.actions
         points = {*self.spec.point_cameras, *self.spec.image_points} - {*actions.state_keys}
         state = [key for key in self.spec.fields.arrays if key not in points]
-        return [Synthesizer(w, self.synthesis, state, actions.rotations) for w in self.windows]
+        return [
+            Synthesizer(windows, self.synthesis, state, actions.rotations, robot)
+            for windows, robot in zip(self.windows, self.spec.embodiments, strict=False)
+        ]
 
     def _piece(self, store: int, positions: np.ndarray, rng: np.random.Generator) -> Batch:
         spec, windows = self.spec, self.windows[store]

@@ -1,15 +1,25 @@
-"""Which episodes train, which validate, and which lend only their video."""
+"""Which episodes train, which validate, and which have video but no actions."""
 
+import logging
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
+from trackpolicy.datasets.store.serials import serials
+
+log = logging.getLogger(__name__)
 
 _TRAIN_NAMES = ("train", None)
 _VALIDATION_NAMES = ("val", "valid", "validation")
+_RULES = ("stable", "diffusion_policy")
+_FIRST, _FIRST_SHARE = 12, 0.2  # so that a small set holds out more than one episode
+_GOLDEN = (5**0.5 - 1) / 2
+_PHASE = 0.4345  # the default seed then holds out serial 1, and so one of any two episodes
 
 
 @dataclass(frozen=True)
@@ -23,23 +33,28 @@ class Split:
 
 @dataclass
 class SplitRule:
-    """With equal settings, this picks the episodes that Diffusion Policy does."""
-
+    rule: str = "stable"  # or diffusion_policy, which draws as that project does
     seed: int = 42
-    val_ratio: float = 0.02
+    val_ratio: float = 0.02  # `stable` holds out at least a fifth of the first twelve episodes
     max_train_episodes: int | None = None
     from_source: bool | None = None  # by default, if the source has validation episodes
     action_episodes: int | None = None  # how many keep their actions; by default all
     per_task: bool = False  # count `action_episodes` for each instruction
 
     def __post_init__(self) -> None:
+        if self.rule not in _RULES:
+            raise InputError(f"data.split.rule={self.rule} is unknown. Use: {', '.join(_RULES)}.")
         counts = (self.max_train_episodes, self.action_episodes)
         if not self.val_ratio < 1 or any(count is not None and count < 1 for count in counts):
             raise InputError(f"data.split needs val_ratio below 1 and counts of 1 or more: {self}.")
 
-    def split(self, records: list[Record]) -> Split:
-        train, val = self._hold_out(records)
+    def split(self, store: EpisodeStore, excluded: Collection[str] = ()) -> Split:
+        records = [record for record in store.records if record.id not in excluded]
+        if not records:
+            raise InputError(f"Every episode of {store.path} is excluded or has left its source.")
+        train, val = self._hold_out(store, records)
         train = self._at_most(train, self.max_train_episodes)
+        val = _unseen(store, val, train)
         tasks = defaultdict(list)
         for record in train:
             tasks[record.instruction if self.per_task else None].append(record)
@@ -49,7 +64,9 @@ class SplitRule:
         ids = [record.id for record in train]
         return Split(ids, [record.id for record in val], [i for i in ids if i not in acting])
 
-    def _hold_out(self, records: list[Record]) -> tuple[list[Record], list[Record]]:
+    def _hold_out(
+        self, store: EpisodeStore, records: list[Record]
+    ) -> tuple[list[Record], list[Record]]:
         marked = [record for record in records if record.split in _VALIDATION_NAMES]
         if self.from_source or (marked and self.from_source is None):
             train = [record for record in records if record.split in _TRAIN_NAMES]
@@ -61,10 +78,20 @@ class SplitRule:
             return train, marked
         if self.from_source is None:  # a test set is never trained on unasked
             records = [record for record in records if record.split != "test"] or records
-        count = min(max(1, round(len(records) * self.val_ratio)), len(records) - 1)
-        held = set(self._draw(len(records), count if self.val_ratio > 0 else 0))
+        held: set[int] = set()
+        if self.val_ratio > 0 and self.rule == "stable":
+            known = serials(store)
+            held = {n for n, record in enumerate(records) if self._is_held(known[record.id])}
+        elif self.val_ratio > 0:
+            count = min(max(1, round(len(records) * self.val_ratio)), len(records) - 1)
+            held = set(self._draw(len(records), count))
         train = [record for number, record in enumerate(records) if number not in held]
-        return train, [records[number] for number in sorted(held)]
+        return (train, [records[number] for number in sorted(held)]) if train else (records, [])
+
+    def _is_held(self, serial: int) -> bool:
+        """Multiples of the golden ratio spread evenly, so any stretch of serials has its share."""
+        share = max(self.val_ratio, _FIRST_SHARE) if serial < _FIRST else self.val_ratio
+        return ((serial + self.seed) * _GOLDEN + _PHASE) % 1 < share
 
     def _at_most(self, records: list[Record], count: int | None) -> list[Record]:
         if count is None or len(records) <= count:
@@ -73,3 +100,16 @@ class SplitRule:
 
     def _draw(self, population: int, count: int) -> list[int]:
         return np.random.default_rng(self.seed).choice(population, count, replace=False).tolist()
+
+
+def _unseen(store: EpisodeStore, val: list[Record], train: list[Record]) -> list[Record]:
+    """Without those that repeat a training episode, whose error would flatter the policy."""
+    lengths = {record.length for record in val}
+    trained = {store.key(record, True): record.id for record in train if record.length in lengths}
+    copies = {r.id: trained[key] for r in val if (key := store.key(r, True)) and key in trained}
+    for copy, original in list(copies.items())[:1]:
+        log.info(
+            f"{len(copies)} validation episodes repeat training ones, as {copy} repeats "
+            f"{original}, and are not scored"
+        )
+    return [record for record in val if record.id not in copies]

@@ -16,37 +16,43 @@ from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.statistics import Summary
 from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.actions import ActionSpace
+from trackpolicy.datasets.spec.data_spec import Embodiment
 from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.datasets.spec.normalization import Statistics
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part import Part
 
-_VERSION = 3  # raise it when results change, so that cached ones are not used
+_VERSION = 4  # raise it when results change, so that cached ones are not used
 _QUANTILES = {"median": 0.5, "q01": 0.01, "q99": 0.99}
 _WINDOWS_AT_ONCE = 20_000
 _VALUES_AT_ONCE = 2_000_000
 
 
-def cached_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistics:
+def cached_statistics(
+    windows: WindowDataset, actions: ActionSpace, robot: Embodiment
+) -> Statistics:
     """`compute_statistics`, remembered under the content of the episodes."""
     content = "".join(r.digest + "-+"[r.id in windows.action_free] for r in windows.records)
     steps = windows.locate(range(min(1, len(windows))))[1].tolist(), windows.n_obs_steps
     fields = windows.fields.arrays, windows.fields.action_size, windows.aliases
+    spaces = asdict(actions), {key: asdict(space) for key, space in robot.states.items()}
     key = stable_hash(
-        _VERSION, content, steps, windows.n_latency_steps, len(windows), fields, asdict(actions)
+        _VERSION, content, steps, windows.n_latency_steps, len(windows), fields, spaces
     )
     file = user_cache() / "statistics" / f"{key}.json"
     with suppress(OSError, ValueError):
         digest, cached = json.loads(file.read_bytes())
         if digest == stable_hash(cached):
             return cached
-    statistics = compute_statistics(windows, actions)
+    statistics = compute_statistics(windows, actions, robot)
     with suppress(OSError):  # a read-only home costs only the time to compute them again
         write_json(file, [stable_hash(statistics), statistics])
     return statistics
 
 
-def compute_statistics(windows: WindowDataset, actions: ActionSpace) -> Statistics:
+def compute_statistics(
+    windows: WindowDataset, actions: ActionSpace, robot: Embodiment
+) -> Statistics:
     """Each step counts once. A relative action counts once for each window that holds it."""
     summaries: dict[str, Summary] = {}
 
@@ -58,10 +64,11 @@ def compute_statistics(windows: WindowDataset, actions: ActionSpace) -> Statisti
         states = {}
         for key, shape in _stored(windows, run.part).items():
             for values, rows in _blocks(run, windows.stored_name(key), shape):
-                add(key, values[rows].reshape(-1, (1, *shape)[-1]))
+                seen = robot.without_parked(robot.unwrap({key: values[rows]}))[key]
+                add(key, seen.reshape(-1, (1, *shape)[-1]))
             if key in actions.state_keys:
                 states[key] = _read(run.part, windows.stored_name(key), shape, run.acting)
-        for encoded in _actions(windows, actions, run, actions.state_of(states)):
+        for encoded in _actions(windows, actions, run, actions.state_of(robot.unwrap(states))):
             add(ACTION, encoded)
     return {key: _figures(summary) for key, summary in summaries.items()}
 

@@ -1,4 +1,4 @@
-"""What each dimension of the action is, worked out from the demonstrations."""
+"""What each dimension of the action and of the state is, worked out from the demonstrations."""
 
 import math
 import re
@@ -8,46 +8,55 @@ from functools import cached_property
 
 import numpy as np
 
+from trackpolicy.datasets.loading.inputs import state_keys
 from trackpolicy.datasets.loading.windows import WindowDataset
-from trackpolicy.datasets.spec.envelope import STILL, Envelope
+from trackpolicy.datasets.spec.data_spec import Embodiment
+from trackpolicy.datasets.spec.envelope import GRIPPER_NAME, STILL, Envelope
 from trackpolicy.datasets.spec.fields import ACTION
-from trackpolicy.datasets.spec.rotations import Rotations, find_quaternions
-from trackpolicy.datasets.spec.schema import Schema
+from trackpolicy.datasets.spec.find_rotations import find_rotations
+from trackpolicy.datasets.spec.rotations import Rotations, as_quaternions
+from trackpolicy.datasets.spec.schema import ArraySchema
+from trackpolicy.datasets.spec.states import StateSpace
 
 _EPISODES = 1000  # a larger store is sampled evenly
 _COMPARED_STEPS = 5000
 _FOLLOWS = 0.5  # RMS of action minus state, over the action's deviation; 1 where names agree
 _STEP_QUANTILE = 0.99  # of the steps that move, so that one glitch does not set the limit
-_SEAM = 0.5  # radians from ±π
-_GRIPPER = re.compile(r"grip|finger|jaw|claw", re.IGNORECASE)
+_SLIGHT = 0.02  # of the widest column's range
+_JITTER = 12  # usual steps: noise spans no more within an episode
+_DRIVES = 0.4  # the share of a state's change that a velocity explains
+_VELOCITY_NAME = re.compile(
+    r"vel|delta|twist|speed|(^|[^a-z])(d_?([xyz]|r[xyz]|roll|pitch|yaw)|v_?[xyz])$", re.IGNORECASE
+)
 
-Column = tuple[str, int]  # of an input
+Column = tuple[str, int]  # of a state
 
 
 @dataclass(frozen=True)
 class Survey:
     episodes: list[np.ndarray]  # actions (T, A), at the policy's rate
-    states: dict[str, np.ndarray]  # (steps, S) over those episodes; NaN where one lacks it
-    schema: Schema
+    readings: dict[str, list[np.ndarray]]  # (T, S) for each episode; NaN where it lacks the state
+    arrays: dict[str, ArraySchema]
+    inputs: Collection[str]  # the policy may not read every state
 
     @classmethod
-    def of(cls, windows: WindowDataset, schema: Schema, inputs: Collection[str]) -> "Survey | None":
+    def of(
+        cls, windows: WindowDataset, arrays: dict[str, ArraySchema], inputs: Collection[str]
+    ) -> "Survey | None":
         """None for a store without actions."""
-        arrays = {key: array for key, array in schema.arrays.items() if len(array.shape) < 2}
-        keys = [key for key in inputs if key in arrays]
+        keys = [key for key in (*inputs, *state_keys(arrays)) if key in arrays]
+        keys = [key for key in dict.fromkeys(keys) if len(arrays[key].shape) < 2]
         acting = np.flatnonzero(~windows.withheld)
-        episodes, states = [], dict[str, list[np.ndarray]]()
+        read: dict[str, list[np.ndarray]] = {key: [] for key in (ACTION, *keys)}
         for number in acting[:: max(1, math.ceil(len(acting) / _EPISODES))].tolist():
-            if (actions := windows.episode_array(number, ACTION)) is None:
-                continue
-            episodes.append(_own(actions, schema, ACTION)[:: windows.stride])
-            for key in keys:
-                values = windows.episode_array(number, key)
-                if values is None:
-                    values = np.full((len(actions), *windows.fields.arrays[key]), np.nan)
-                states.setdefault(key, []).append(_own(values, schema, key)[:: windows.stride])
-        joined = {key: np.vstack(some) for key, some in states.items()}
-        return cls(episodes, joined, schema) if episodes else None
+            episode = windows.store.episode(windows.records[number])
+            for key in read if windows.stored_name(ACTION) in episode.keys else ():
+                values = np.full((len(episode), math.prod(arrays[key].shape)), np.nan, np.float32)
+                if (name := windows.stored_name(key)) in episode.keys:
+                    stored = episode.array(name).reshape(len(episode), -1)
+                    values = stored.astype(np.float32) if stored.shape == values.shape else values
+                read[key].append(values[:: windows.stride].astype(float))
+        return cls(episodes, read, arrays, inputs) if (episodes := read.pop(ACTION)) else None
 
     @cached_property
     def actions(self) -> np.ndarray:
@@ -56,49 +65,89 @@ class Survey:
     @cached_property
     def names(self) -> list[str]:
         """Empty strings where the data has none."""
-        return self._names(ACTION, self.actions.shape[1])
+        return self._names(ACTION)
 
     @cached_property
     def switches(self) -> list[int]:
         low, high = self.actions.min(axis=0), self.actions.max(axis=0)
         at_an_end = np.minimum(self.actions - low, high - self.actions) < STILL
-        return np.flatnonzero(at_an_end.all(axis=0) & (high - low >= 2 * STILL)).tolist()
+        two_valued = np.flatnonzero(at_an_end.all(axis=0) & (high - low >= 2 * STILL)).tolist()
+        return [n for n in two_valued if n not in (*self.rotations.wrapping, *self.rotations.joint)]
 
-    def is_gripper(self, dimension: int, state: Column | None) -> bool:
-        names = [self.names[dimension], self.label(state) if state else ""]
-        return dimension in self.switches or any(map(_GRIPPER.search, names))
+    @cached_property
+    def rotations(self) -> Rotations:
+        return find_rotations(self.episodes, self.names)
+
+    @cached_property
+    def state_spaces(self) -> dict[str, StateSpace]:
+        spaces, spans = {}, {}
+        whole = {k: [e for e in v if np.isfinite(e).all()] for k, v in self.readings.items()}
+        for key, episodes in ((key, some) for key, some in whole.items() if some):
+            names = [name or key for name in self._names(key)]
+            rotations = find_rotations(episodes, names, by_name=True)
+            spaces[key] = StateSpace(rotations.centre(np.vstack(episodes)).tolist(), rotations, [])
+            whole[key] = [*map(spaces[key].unwrap, episodes)]
+            spans[key] = np.ptp(np.vstack(whole[key]), axis=0)
+        slight = _SLIGHT * max((each.max(initial=0) for each in spans.values()), default=0)
+        for key, space in spaces.items():
+            for number, span in enumerate(spans[key]):
+                if span < STILL or (span < slight and _jitters([e[:, number] for e in whole[key]])):
+                    space.parked.append(number)
+        return spaces
+
+    @cached_property
+    def grippers(self) -> list[int]:
+        """Those that take two values, are named so, or run from 0 to 1 as a gripper does."""
+        low, high = self.actions.min(axis=0), self.actions.max(axis=0)
+        is_unit = (np.abs(low) < 0.02) & (high > 0.8) & (high < 1.001)
+        dwells = (np.minimum(self.actions - low, high - self.actions) < 0.1).mean(axis=0) > 0.6
+        dwells[-1] |= len(low) > 2
+        found = []
+        for number, column in enumerate(self._followed):
+            names = [self.names[number], self.label(column) if column else ""]
+            looks_so = is_unit[number] and dwells[number] and number not in self._integrated
+            if number in self.switches or looks_so or any(map(GRIPPER_NAME.search, names)):
+                found.append(number)
+        return [number for number in found if number not in self._turning]
+
+    @cached_property
+    def velocities(self) -> list[int]:
+        """Or deltas. The state adds them up, or their names say so."""
+        named = [n for n, name in enumerate(self.names) if _VELOCITY_NAME.search(name)]
+        return sorted({*named, *self._integrated} - {*self.grippers, *self._turning})
+
+    @cached_property
+    def doubtful(self) -> list[int]:
+        """Dimensions that may be velocities too: they pass through 0, and no state follows them."""
+        low, high = self.actions.min(axis=0), self.actions.max(axis=0)
+        moves = (low <= 0) & (high >= 0) & (high - low >= STILL)
+        known = {*self.grippers, *self._turning, *self.velocities}
+        return [
+            number
+            for number in np.flatnonzero(moves).tolist()
+            if not (number in known or self._followed[number])
+        ]
 
     def label(self, column: Column) -> str:
         key, number = column
-        return f"{key}[{self._names(key, number + 1)[number] or number}]"
+        return f"{key}[{self._names(key)[number] or number}]"
 
-    def rotations(self) -> Rotations:
-        """An angle is one that is seen to wrap. A joint that is not may go on past π."""
-        quaternions = find_quaternions(self.actions, self.names)
-        low, high = self.actions.min(axis=0), self.actions.max(axis=0)
-        meets_seam = (np.pi - _SEAM < np.minimum(-low, high)) & (np.maximum(-low, high) < 3.1417)
-        jumps = (np.abs(self._steps(Rotations())) > 2 * (np.pi - _SEAM)).any(axis=0)
-        stays_there = (np.abs(self.actions) > np.pi / 2).all(axis=0)
-        turns = Rotations(range(len(low)))
-        is_smooth = np.abs(self._steps(turns)).max(axis=0, initial=0) < np.pi / 2
-        angles = np.flatnonzero(meets_seam & (jumps | stays_there) & is_smooth).tolist()
-        return Rotations([n for n in angles if n not in self.switches], quaternions)
-
-    def follows(self, rotations: Rotations) -> list[Column | None]:
-        """For each dimension, the column that the robot brings to the commanded value."""
+    def follows(self, rotations: Rotations, keys: Collection[str]) -> list[Column | None]:
+        """For each dimension, the column of `keys` that the robot brings to the commanded value."""
         rows = slice(None, None, math.ceil(len(self.actions) / _COMPARED_STEPS))
         actions = rotations.nearest(self.actions, rotations.centre(self.actions))[rows]
-        columns = [(key, n) for key, values in self.states.items() for n in range(values.shape[1])]
+        keys = [key for key in self._states if key in keys]
+        columns = [(key, n) for key in keys for n in range(len(self._names(key)))]
         follows: list[Column | None] = [None] * actions.shape[1]
         if not columns:
             return follows
-        states = np.hstack([*self.states.values()])[rows]
-        names = np.array([self._names(key, n + 1)[n] for key, n in columns])
-        spans, in_quaternion = np.ptp(actions, axis=0), np.ravel(rotations.quaternions)
+        states = np.hstack([np.vstack(self._states[key])[rows] for key in keys])
+        names = np.array([name for key in keys for name in self._names(key)])
+        spans, turns = np.ptp(actions, axis=0), {a.dimension: a.turn for a in rotations.angles}
         for dimension, (values, name) in enumerate(zip(actions.T, self.names, strict=True)):
             gaps = values[:, None] - states
-            if dimension in rotations.angles:
-                gaps = (gaps + np.pi) % (2 * np.pi) - np.pi
+            if turn := turns.get(dimension):
+                gaps = (gaps + turn / 2) % turn - turn / 2
             errors = np.sqrt(np.ma.masked_invalid(gaps**2).mean(axis=0)).filled(np.inf)
             is_namesake = (names == name) & bool(name)
             if spans[dimension] < STILL:
@@ -106,21 +155,22 @@ class Survey:
             else:
                 fits = errors < np.where(is_namesake, 1, _FOLLOWS) * values.std()
             fits = fits & is_namesake if (fits & is_namesake).any() else fits
-            if fits.any() and dimension not in (*self.switches, *in_quaternion):
+            if fits.any() and dimension not in (*self.switches, *rotations.joint):
                 follows[dimension] = columns[np.where(fits, errors, np.inf).argmin()]
-        for own in map(list, rotations.quaternions):
-            for first in range(len(columns) - 3):
-                alike = np.abs((actions[:, own] * states[:, first : first + 4]).sum(axis=1))
-                if np.mean(np.abs(alike - 1) < 0.02) > 0.9:
+        for own in (*rotations.quaternions, *rotations.vectors):
+            for first in range(len(columns) - len(own) + 1):
+                theirs = states[:, first : first + len(own)]
+                if np.mean(_are_alike(actions[:, own], theirs)) > 0.9:
                     for dimension, column in zip(own, columns[first:], strict=False):
                         follows[dimension] = column
                     break
         return follows
 
-    def envelope(self, rotations: Rotations) -> Envelope:
+    def envelope(self, rotations: Rotations, robot: Embodiment) -> Envelope:
         centre = rotations.centre(self.actions)
         actions = rotations.nearest(self.actions, centre)
-        moves = [steps[steps >= STILL] for steps in np.abs(self._steps(rotations)).T]
+        steps = np.abs(np.vstack([*map(rotations.steps, self.episodes)]))
+        moves = [each[each >= STILL] for each in steps.T]
         limits = [np.quantile(m, _STEP_QUANTILE, method="higher") if len(m) else 0.0 for m in moves]
         spans = np.ptp(actions, axis=0)
         return Envelope(
@@ -129,24 +179,65 @@ class Survey:
             high=actions.max(axis=0).tolist(),
             # A drift of less than STILL a step is movement too.
             max_step=np.maximum(limits, STILL * self._drifts(rotations) * (spans > 0)).tolist(),
-            follows=self.follows(rotations),
+            follows=self.follows(rotations, self.inputs),
             switches=self.switches,
-            angles=list(rotations.angles),
-            quaternions=[list(own) for own in rotations.quaternions],
+            grippers=robot.grippers,
+            velocities=robot.velocities,
+            rotations=rotations,
         )
+
+    @cached_property
+    def _states(self) -> dict[str, list[np.ndarray]]:
+        spaces = self.state_spaces
+        return {k: [*map(spaces[k].unwrap, v)] for k, v in self.readings.items() if k in spaces}
+
+    @cached_property
+    def _turning(self) -> list[int]:
+        return [*self.rotations.wrapping, *self.rotations.joint]
+
+    @cached_property
+    def _followed(self) -> list[Column | None]:
+        return self.follows(self.rotations, self.readings)
+
+    @cached_property
+    def _integrated(self) -> list[int]:
+        """Where some state changes in proportion to the action, at once or after a lag."""
+        found = np.zeros(len(self.names), bool)
+        for span in (1, 4):
+            sums = [np.cumsum(np.vstack([0 * each[:1], each]), axis=0) for each in self.episodes]
+            pushes = np.vstack([each[span:-1] - each[: -span - 1] for each in sums])
+            for episodes in self._states.values():
+                moves = np.vstack([each[span:] - each[:-span] for each in episodes])
+                if (known := np.isfinite(moves).all(axis=1)).sum() > 10:
+                    push, move = pushes[known], moves[known]
+                    fitted = (push.T @ move) ** 2 / ((push**2).sum(axis=0)[:, None] + 1e-30)
+                    left = (move**2).sum(axis=0) - fitted
+                    found |= (left < (1 - _DRIVES) * len(move) * move.var(axis=0)).any(axis=1)
+        return [number for number in np.flatnonzero(found).tolist() if not self._followed[number]]
 
     def _drifts(self, rotations: Rotations) -> np.ndarray:
         spans = [np.ptp(rotations.nearest(each, each[0]), axis=0) for each in self.episodes]
         return np.max(spans, axis=0) >= STILL
 
-    def _steps(self, rotations: Rotations) -> np.ndarray:
-        return np.vstack([rotations.nearest(a[1:], a[:-1]) - a[:-1] for a in self.episodes])
-
-    def _names(self, key: str, count: int) -> list[str]:
-        names = list(self.schema.arrays[key].columns or ())
-        return names if len(names) >= count else [""] * count
+    def _names(self, key: str) -> list[str]:
+        names, count = list(self.arrays[key].columns or ()), math.prod(self.arrays[key].shape)
+        return names if len(names) == count else [""] * count
 
 
-def _own(values: np.ndarray, schema: Schema, key: str) -> np.ndarray:
-    """float64 (T, D), without the padding that a mix with a larger robot adds."""
-    return values.reshape(len(values), -1)[:, : math.prod(schema.arrays[key].shape)].astype(float)
+def _jitters(episodes: list[np.ndarray]) -> bool:
+    """Whether a column (T,) only goes to and fro by a few of its own steps."""
+    values = np.unique(np.concatenate(episodes))
+    if len(values) == 2 and (0 in values or values.sum() == 0):  # a flag, such as a gripper's
+        return False
+    moves = [steps[steps != 0] for steps in map(np.diff, episodes)]
+    reversals = np.concatenate([each[1:] * each[:-1] < 0 for each in moves])
+    if not len(reversals) or reversals.mean() < 0.4:
+        return False
+    return bool(max(map(np.ptp, episodes)) <= _JITTER * np.median(np.abs(np.concatenate(moves))))
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """bool (T,): whether quaternions (T, 4), or rotation vectors (T, 3), are within 23°."""
+    if first.shape[1] == 3:
+        first, second = as_quaternions(first), as_quaternions(second)
+    return np.abs(np.abs((first * second).sum(axis=1)) - 1) < 0.02

@@ -7,21 +7,27 @@ must also wait: a gripper that closes on time closes on nothing.
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, pairwise
-from typing import NamedTuple
+from itertools import cycle, islice, pairwise
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.statistics import unexplained
 from trackpolicy.datasets.loading.windows import WindowDataset
+from trackpolicy.datasets.spec.data_spec import Embodiment
 from trackpolicy.datasets.spec.fields import Window
 from trackpolicy.datasets.spec.rotations import Rotations
 
 _PARTNERS = 9  # episodes that one is blended with
 _ALIKE = 2.5  # deviations by which the steps of a blend may differ
+_SAME_ROUTE = 0.5  # of the paths' deviation: how far apart two may run for no visible reason
+_FEWEST_TO_FIT = 6
+_ACTIONS: Final = ("action", "previous_action")
 _FIT_EPISODES = 100
 _CONTROLLED = 0.6  # the share of a state's change that actions must explain
 _SETTLES = 0.3  # a state that closes this share of a gap by itself in a chunk follows a target
@@ -48,19 +54,25 @@ class Dynamics(NamedTuple):
 
 class Synthesizer:
     def __init__(
-        self, windows: WindowDataset, settings: Synthesis, state: list[str], rotations: Rotations
+        self,
+        windows: WindowDataset,
+        settings: Synthesis,
+        state: list[str],
+        rotations: Rotations,
+        robot: Embodiment,
     ) -> None:
-        """`state` names the arrays that are the robot's own."""
+        """`state` names the arrays that are the robot's own, and `rotations` are the action's."""
         if settings.blend and (windows.fields.cameras or windows.withheld.any()):
             raise InputError(
                 "data.synthesis.blend moves points, state and actions, and can move neither frames "
                 "nor episodes without actions. Set it to 0."
             )
         self._windows, self._settings, self._state = windows, settings, state
-        self._rotations = rotations
+        self._rotations, self._robot = rotations, robot
 
     def __call__(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
         """Change in place the `window` that was read at `indices`."""
+        window["obs"] = self._robot.unwrap(window["obs"])
         if self._settings.blend:
             self._blend(window, indices, rng)
         if (self._settings.perturb and self._state) or self._settings.detour:
@@ -68,18 +80,17 @@ class Synthesizer:
 
     def _blend(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
         """Moving by two partners' differences spans a plane, which one alone would not."""
-        own = [*window["obs"].values(), window["action"], window["previous_action"]]
+        own = [*window["obs"].values(), *(window[key] for key in _ACTIONS)]
         changes = [np.zeros_like(values) for values in own]
         for _ in range(2):
             partners = self._partners[
                 indices, rng.integers(self._partners.shape[1], size=len(indices))
             ]
             other = self._windows.batch(partners)
-            theirs = [*other["obs"].values(), other["action"], other["previous_action"]]
-            share = rng.uniform(-0.6, 1, len(indices)).astype(np.float32) * self._settings.blend
             # Halfway between two spellings of one rotation lies quite another.
-            respelled = self._rotations.nearest(other["action"], window["action"])
-            share *= (respelled == other["action"]).all(axis=(1, 2))
+            actions = (self._rotations.nearest(other[key], window[key]) for key in _ACTIONS)
+            theirs = [*self._robot.unwrap(other["obs"]).values(), *actions]
+            share = rng.uniform(-0.6, 1, len(indices)).astype(np.float32) * self._settings.blend
             for change, a, b in zip(changes, own, theirs, strict=True):
                 change += ((b - a).T * share).T
         for values, change in zip(own, changes, strict=True):
@@ -131,7 +142,8 @@ class Synthesizer:
         windows = copy.copy(self._windows)
         windows.fields, windows.tracks = replace(windows.fields, cameras={}), None
         for start, stop in pairwise(windows.first_window):
-            yield windows.batch(np.arange(start, stop))
+            window = windows.batch(np.arange(start, stop))
+            yield window | {"obs": self._robot.unwrap(window["obs"])}
 
     def _episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each episode's states (T, S) and actions (T, A), for those windows that have actions."""
@@ -152,16 +164,35 @@ class Synthesizer:
         steps = [np.hstack([s / states * _STATE_WEIGHT, a / actions]) for s, a in episodes]
         first, count = self._windows.first_window, min(_PARTNERS, len(steps) - 1)
         table = np.tile(np.arange(first[-1])[:, None], max(count, 1))
-        for number, own in enumerate(steps):
-            for column in range(count):
-                other = (number + 1 + column) % len(steps)
-                if len(own) and len(steps[other]):
-                    matched = align(own, steps[other])
-                    alike = np.linalg.norm(own - steps[other][matched], axis=1) < _ALIKE
-                    table[first[number] : first[number + 1], column][alike] = (
-                        first[other] + matched[alike]
-                    )
+        for number, others in self._alike(steps, episodes):
+            own = steps[number]
+            for column, other in zip(range(count), cycle(others[:count])):
+                matched = align(own, steps[other])
+                alike = np.linalg.norm(own - steps[other][matched], axis=1) < _ALIKE
+                table[first[number] : first[number + 1], column][alike] = (
+                    first[other] + matched[alike]
+                )
         return table
+
+    def _alike(
+        self, steps: list[np.ndarray], episodes: list[tuple[np.ndarray, np.ndarray]]
+    ) -> Iterator[tuple[int, list[int]]]:
+        """For each episode, the others that have its instruction and its route, the next first."""
+        tasks, scenes = defaultdict(list), []
+        for number, window in enumerate(self._whole_episodes()):
+            scenes.append([values[:1, -1].ravel() for values in window["obs"].values()])
+            if len(steps[number]):
+                tasks[self._windows.records[number].instruction].append(number)
+        for own in tasks.values():
+            paths = []
+            for number in own:  # at the moments of the first episode
+                states, actions = episodes[number]
+                path = states if states.size else actions
+                paths.append(path[align(steps[own[0]], steps[number])])
+            causes = [np.array(each) for each in zip(*(scenes[n] for n in own), strict=True)]
+            for place, is_alike in enumerate(same_routes(np.array(paths), causes)):
+                later_first = np.roll(np.arange(len(own)), -place)[1:]
+                yield own[place], [own[other] for other in later_first if is_alike[other]]
 
     @cached_property
     def _dynamics(self) -> Dynamics:
@@ -192,6 +223,24 @@ class Synthesizer:
             np.any(added_up, axis=0),
             np.any(added_up, axis=1),
         )
+
+
+def same_routes(paths: np.ndarray, scenes: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """For each of N `paths` (N, T, S), which others differ from it only as their scenes do.
+
+    `scenes` has each input's first step (N, D). Blending takes paths to be linear in those, so a
+    path that a linear fit misses in a way of its own has gone another way.
+    """
+    left = np.zeros_like(paths)
+    if len(paths) >= _FEWEST_TO_FIT:
+        causes = np.hstack([each / (np.linalg.norm(each.std(axis=0)) + 1e-6) for each in scenes])
+        left = unexplained(causes, paths.reshape(len(paths), -1)).reshape(paths.shape)
+    elif len(paths) > 1:  # too few for a fit, so compare how they bend between their own ends
+        left = paths - np.linspace(paths[:, 0], paths[:, -1], paths.shape[1], axis=1)
+    size = np.linalg.norm(paths.std(axis=(0, 1)))
+    for own in left:
+        gaps = np.quantile(np.linalg.norm(left - own, axis=2), 0.8, axis=1)
+        yield gaps <= _SAME_ROUTE * size
 
 
 def align(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -10,7 +10,12 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.gather import FoundArray
-from trackpolicy.datasets.loading.inputs import default_inputs, require_one_layout, vectors_of
+from trackpolicy.datasets.loading.inputs import (
+    UNREAD_PICTURES,
+    default_inputs,
+    require_one_layout,
+    vectors_of,
+)
 from trackpolicy.datasets.loading.known_points import count_points, frame_statistics
 from trackpolicy.datasets.loading.memory import require_memory
 from trackpolicy.datasets.loading.settings import DataSettings
@@ -28,10 +33,12 @@ from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment, FoundPoint
 from trackpolicy.datasets.spec.fields import ACTION, Fields
 from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.format import recorded_ingest
 
 log = logging.getLogger(__name__)
 
 _RATE_TOLERANCE = 0.02
+_SAMPLED = 8  # episodes from which the default inputs are judged
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class WeightedStore:
     weight: float = 1.0
     aliases: dict[str, str] = field(default_factory=dict)  # stored names by the policy's
     tracks: FutureTracks | None = None
+    departed: Collection[str] = ()  # ids that have left its source
 
 
 class TrainingData:
@@ -55,7 +63,7 @@ class TrainingData:
         resumed: tuple[DataSpec, list[Split]] | None = None,
     ) -> None:
         """`resumed` fixes the episodes and statistics, whatever the stores have gained since."""
-        self.mix, self.settings = mix, settings
+        self.mix, self.settings, self._excluded = mix, settings, excluded
         self.left_out: dict[str, str] = {}  # reasons by key, where the inputs are the default ones
         for item in mix:
             if not len(item.store):
@@ -65,8 +73,7 @@ class TrainingData:
         if resumed:
             self.spec, self.splits = resumed
         else:
-            kept = ([r for r in item.store.records if r.id not in excluded] for item in mix)
-            self.splits = [settings.split.split(records) for records in kept]
+            self.splits = self.fresh_splits()
             self.spec = self._describe()
         require_memory(self.spec, settings)
         pairs = list(zip(mix, self.splits, strict=True))
@@ -82,12 +89,18 @@ class TrainingData:
             for item, split in pairs:
                 keys = [item.aliases.get(key, key) for key in (ACTION, *self.spec.fields.arrays)]
                 require_one_layout(item.store, [*split.train, *split.val], keys)
-            for windows in self.val:  # the statistics see to the others
+            for windows in (*self.train, *self.val):
                 require_finite(windows)
             self.spec = self._with_actions(self.spec)
             for embodiment, windows in zip(self.spec.embodiments, self.train, strict=True):
-                embodiment.statistics.update(cached_statistics(windows, self.spec.actions))
+                figures = cached_statistics(windows, self.spec.actions, embodiment)
+                embodiment.statistics.update(figures)
                 embodiment.statistics.update(found_statistics(windows))
+
+    def fresh_splits(self) -> list[Split]:
+        """Those that a run would have if it began now."""
+        rule = self.settings.split
+        return [rule.split(item.store, {*self._excluded, *item.departed}) for item in self.mix]
 
     def content(self) -> str:
         """Identifies the frames and arrays of the run's episodes, wherever the stores now lie."""
@@ -98,8 +111,12 @@ class TrainingData:
     @cached_property
     def surveys(self) -> list[Survey | None]:
         """For each store."""
-        pairs = zip(self.train, self.spec.embodiments, strict=True)
-        return [Survey.of(windows, each.schema, self.spec.inputs) for windows, each in pairs]
+        surveys = []
+        for windows in self.train:
+            schemas = reversed(schemas_of(windows.store, windows.aliases))
+            arrays = {key: array for schema in schemas for key, array in schema.arrays.items()}
+            surveys.append(Survey.of(windows, arrays, self.spec.inputs))
+        return surveys
 
     def _describe(self) -> DataSpec:
         """The spec, but for its action space and the statistics of its arrays."""
@@ -108,8 +125,15 @@ class TrainingData:
         every_schema = [schema for some in schemas for schema in some]
         store, aliases = self.mix[0].store, self.mix[0].aliases
         if not (inputs := settings.inputs):
-            sample = vectors_of(store[0], store.part(store.records[0].part).schema, aliases)
-            verdicts = default_inputs(every_schema, sample)
+            some = store.records[:: math.ceil(len(store) / _SAMPLED)]
+            samples = [
+                vectors_of(store.episode(r), store.part(r.part).schema, aliases) for r in some
+            ]
+            verdicts = default_inputs(every_schema, samples)
+            for key in (key for key, reason in verdicts.items() if reason == UNREAD_PICTURES):
+                raise InputError(
+                    f"{key!r} is {UNREAD_PICTURES}, or train without it by naming inputs=[...]."
+                )
             inputs = [key for key, reason in verdicts.items() if not reason]
             self.left_out = {
                 k: why for k, why in verdicts.items() if why and k not in settings.labels
@@ -216,16 +240,21 @@ class TrainingData:
         return Embodiment(schema, statistics)
 
     def _with_actions(self, spec: DataSpec) -> DataSpec:
-        def surveys() -> list[Survey]:
-            if self.surveys[0] is None:
-                raise InputError(f"No training episode of {self.mix[0].store.path} has actions.")
-            return [survey for survey in self.surveys if survey]
-
+        """With what the demonstrations show of the actions and the state."""
+        if self.surveys[0] is None:
+            raise InputError(f"No training episode of {self.mix[0].store.path} has actions.")
+        robots = []
+        for robot, survey, windows in zip(spec.embodiments, self.surveys, self.train, strict=True):
+            if survey and (setting := _thinning(windows)):
+                self.settings.actions.require_positions(survey, setting)
+            robots.append(_surveyed(robot, survey, spec) if survey else robot)
         arrays = {key: shape for key, shape in spec.fields.arrays.items() if key in spec.inputs}
-        inputs = replace(spec.fields, arrays=arrays)
-        actions = self.settings.actions.space(spec.embodiments[0].schema, inputs, surveys)
-        size = spec.fields.action_size + len(actions.embedding.sources)
-        return replace(spec, actions=actions, fields=replace(spec.fields, action_size=size))
+        inputs, surveys = replace(spec.fields, arrays=arrays), [s for s in self.surveys if s]
+        actions = self.settings.actions.space(robots[0].schema, inputs, surveys)
+        fields = replace(
+            spec.fields, action_size=spec.fields.action_size + len(actions.embedding.sources)
+        )
+        return replace(spec, actions=actions, fields=fields, embodiments=robots)
 
     def _useful(self, split: Split) -> list[str]:
         """Without tracks to learn, an episode without actions would only thin batches."""
@@ -271,6 +300,28 @@ class TrainingData:
             else None,
             tracks=item.tracks or (some and replace(some, name=None)),
         )
+
+
+def _surveyed(robot: Embodiment, survey: Survey, spec: DataSpec) -> Embodiment:
+    states = {
+        key: space
+        for key, space in survey.state_spaces.items()
+        if key in spec.inputs
+        and key not in spec.image_points
+        and (space.parked or space.rotations.sources)
+    }
+    for key, space in states.items():
+        if names := [survey.label((key, number)) for number in space.parked]:
+            log.info(f"Parked, and so not read: {', '.join(names[:4])}{', ...' * (len(names) > 4)}")
+    return replace(robot, states=states, grippers=survey.grippers, velocities=survey.velocities)
+
+
+def _thinning(windows: WindowDataset) -> str:
+    """The setting by which the policy has fewer steps than were recorded, if any."""
+    ingest = recorded_ingest(windows.store.path) or {"settings": {}}
+    if (stride := ingest["settings"].get("mapping", {}).get("stride", 1)) > 1:
+        return f"mapping.stride={stride}"
+    return "data.fps or data.stride" if windows.stride > 1 else ""
 
 
 def stride_of(store: EpisodeStore, fps: float | None, stride: int) -> int:

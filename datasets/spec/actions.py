@@ -1,7 +1,8 @@
 """Actions as a model sees them: absolute, as deltas, or relative to the robot's state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,17 +18,18 @@ class ActionSpace:
     state: str | list[str] | None = None  # the inputs that, end to end, hold the robot's own values
     state_columns: list[int] | None = None  # one for each changed dimension; by default the same
     absolute: list[int] = field(default_factory=list)  # dimensions left alone, as a gripper's
-    angles: list[int] = field(default_factory=list)  # dimensions in radians, which wrap at ±π
+    rotations: Rotations = field(default_factory=Rotations)
     circular: list[int] = field(default_factory=list)  # angles learned as a sine and a cosine
-    quaternions: list[list[int]] = field(default_factory=list)  # learned as their products
 
-    @property
-    def rotations(self) -> Rotations:
-        return Rotations(self.angles, self.quaternions)
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "ActionSpace":
+        return cls(**values | {"rotations": Rotations.from_json(values["rotations"])})
 
     @property
     def embedding(self) -> Rotations:
-        return Rotations(self.circular, self.quaternions)
+        """The rotations that stay absolute."""
+        angles = [angle for angle in self.rotations.angles if angle.dimension in self.circular]
+        return replace(self.rotations, angles=angles)
 
     @property
     def state_keys(self) -> list[str]:
@@ -52,16 +54,17 @@ class ActionSpace:
     ) -> np.ndarray:
         """`previous` (B, A) is the action before each chunk, and `state` (B, S) the current one."""
         if self.mode == "relative" and state is not None:
-            actions = self._wrapped(actions - self.anchor(state, actions.shape[-1])[:, None])
+            actions = self._short_way(actions - self.anchor(state, actions.shape[-1])[:, None])
         elif self.mode == "delta" and state is not None:
             before = np.concatenate([previous[:, None], actions[:, :-1]], axis=1)
             changed = self.changed(actions.shape[-1])
-            actions = self._wrapped(where(changed, actions - before, actions))
+            actions = self._short_way(where(changed, actions - before, actions))
         return self.embedding.embed(actions) if self.embedding.sources else actions
 
     def decode(self, encoded: Array, previous: Array | None, state: Array | None) -> Array:
         """The inverse of `encode`. With no `previous` action, deltas count from the state."""
-        encoded = self.embedding.recover(encoded) if self.embedding.sources else encoded
+        if self.embedding.sources:
+            encoded = self.embedding.canonical(self.embedding.recover(encoded))
         if self.mode == "absolute" or state is None:
             return encoded
         size = encoded.shape[-1]
@@ -76,4 +79,8 @@ class ActionSpace:
         return np.delete(np.arange(action_size), self.absolute)
 
     def _wrapped(self, actions: Array) -> Array:
-        return Rotations(self.angles).canonical(actions)
+        return Rotations(self.rotations.angles).canonical(actions)
+
+    def _short_way(self, changes: np.ndarray) -> np.ndarray:
+        centred = [angle._replace(low=-angle.turn / 2) for angle in self.rotations.angles]
+        return Rotations(centred).canonical(changes)

@@ -58,7 +58,8 @@ def make_batch(
     Without `rng` it gives evaluation's view of the frames. `on_device` leaves their pixels to
     `augment_on_device`.
     """
-    obs = window["obs"]
+    robot = spec.embodiments[embodiment]
+    obs = window["obs"] = robot.unwrap(window["obs"])
     size = len(next(iter(obs.values())))
     action, mask = np.zeros((size, 0, 0), np.float32), np.zeros((size, 0, 0), bool)
     if "action" in window:
@@ -74,7 +75,7 @@ def make_batch(
     for key, seen in (*window.get("visible", {}).items(), *in_view.items()):
         visible[key] &= seen
     return Batch(
-        obs=_tensors(obs),
+        obs=_tensors(robot.without_parked(obs)),
         present=_tensors(window["present"]),
         visible=_tensors(visible),
         embodiment=torch.from_numpy(np.full(size, embodiment)),

@@ -1,15 +1,18 @@
 """All that a policy must know about its data. It travels with checkpoints and exports."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from trackpolicy.datasets.spec.actions import ActionSpace
+from trackpolicy.datasets.spec.arrays import Array
 from trackpolicy.datasets.spec.augmentation import Augmentation, ImagePoints
 from trackpolicy.datasets.spec.fields import Fields
 from trackpolicy.datasets.spec.normalization import Affine, Normalization, Statistics
 from trackpolicy.datasets.spec.schema import Schema
+from trackpolicy.datasets.spec.states import StateSpace
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,23 @@ class Embodiment:
 
     schema: Schema  # shapes, column names, and how ingest changed the frames
     statistics: Statistics
+    states: dict[str, StateSpace] = field(default_factory=dict)  # inputs that need one
+    grippers: list[int] = field(default_factory=list)  # these two are dimensions of the action
+    velocities: list[int] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Embodiment":
+        states = {key: StateSpace.from_json(each) for key, each in values["states"].items()}
+        return cls(**values | {"schema": Schema.from_json(values["schema"]), "states": states})
+
+    def unwrap(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """With one spelling for each rotation of the state."""
+        own = self.states
+        return {key: own[key].unwrap(v) if key in own else v for key, v in inputs.items()}
+
+    def without_parked(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        own = self.states
+        return {key: own[key].without_parked(v) if key in own else v for key, v in inputs.items()}
 
 
 @dataclass(frozen=True)
@@ -61,14 +81,11 @@ class DataSpec:
                 {key: tuple(shape) for key, shape in fields["arrays"].items()},
                 fields["action_size"],
             ),
-            "embodiments": [
-                Embodiment(Schema.from_json(r["schema"]), r["statistics"])
-                for r in spec["embodiments"]
-            ],
-            "actions": ActionSpace(**spec["actions"]),
+            "embodiments": [Embodiment.from_json(each) for each in spec["embodiments"]],
+            "actions": ActionSpace.from_json(spec["actions"]),
             "normalization": Normalization(**spec["normalization"]),
             "augmentation": Augmentation(**spec["augmentation"]),
-            "found_points": FoundPoints(**found) if (found := spec.get("found_points")) else None,
+            "found_points": FoundPoints(**found) if (found := spec["found_points"]) else None,
             "image_points": {key: ImagePoints(**p) for key, p in spec["image_points"].items()},
         }
         return cls(**spec | parsed)
@@ -107,9 +124,3 @@ class DataSpec:
             for key, p in self.image_points.items()
             if p.camera in stored and p.camera in self.fields.cameras
         }
-
-
-def upgrade_spec(spec: dict[str, Any]) -> dict[str, Any]:
-    """The spec in a checkpoint or export of version 1, under today's names."""
-    names = {"robots": "embodiments", "instructed": "uses_language"}
-    return {names.get(key, key): value for key, value in spec.items()}

@@ -1,7 +1,9 @@
 """What the demonstrations did with each dimension of the action."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from trackpolicy.datasets.spec.arrays import Array, library
 from trackpolicy.datasets.spec.rotations import Rotations
 
 STILL = 1e-4  # a change below this is no movement
+GRIPPER_NAME = re.compile(r"grip|grasp|finger|jaw|claw", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,13 @@ class Envelope:
     max_step: list[float]  # from one of the policy's steps to the next; 0 if it never moved
     follows: list[tuple[str, int] | None]  # the input and column that hold the robot's own value
     switches: list[int]  # dimensions that take two values, as a gripper's often does
-    angles: list[int]
-    quaternions: list[list[int]]
+    grippers: list[int]  # dimensions that cannot go beyond their range
+    velocities: list[int]  # or deltas: the robot's state adds them up
+    rotations: Rotations
 
-    @property
-    def rotations(self) -> Rotations:
-        return Rotations(self.angles, self.quaternions)
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Envelope":
+        return cls(**values | {"rotations": Rotations.from_json(values["rotations"])})
 
     @property
     def idle(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The store's format version, and what its older records mean today."""
+"""Whether a folder is a store that this release can open, and what it was made from."""
 
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.formats import check_version
 from trackpolicy.datasets.marker import is_store
 from trackpolicy.datasets.store.metadata import attributes_of
-
-FORMAT_VERSION = 2  # it adds video, compact tracks and shared copies, so version 1 reads as it is
-
-
-def upgrade(track_settings: dict[str, Any]) -> dict[str, Any]:
-    """A track set's settings as this version would record them. New settings use `added`."""
-    tracker = track_settings.get("tracker")
-    if isinstance(tracker, dict) and str(tracker.get("model")).startswith("cotracker3_"):
-        # 0.1.0 also described its one way of cutting long episodes, in a sentence.
-        tracker = {key: value for key, value in tracker.items() if key != "long_episodes"}
-        return track_settings | {"tracker": tracker}
-    return track_settings
+from trackpolicy.migrations import STORE_VERSION
 
 
 def recorded_ingest(path: Path) -> dict[str, Any] | None:
@@ -42,4 +31,4 @@ def require_store(path: Path) -> None:
         )
     with attributes_of(path) as attributes:
         version = count("format_version", attributes["format_version"], 1)
-    check_version(f"The store {path}", version, FORMAT_VERSION)
+    check_version(f"The store {path}", version, STORE_VERSION)

@@ -15,10 +15,8 @@ from trackpolicy.common.names import escape
 from trackpolicy.datasets.marker import FORMAT, is_store
 from trackpolicy.datasets.store import layout
 from trackpolicy.datasets.store.format import (
-    FORMAT_VERSION,
     recorded_ingest,
     require_store,
-    upgrade,
 )
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.metadata import read_attributes
@@ -30,6 +28,7 @@ from trackpolicy.datasets.store.track_sets import (
     attempt_folder,
     write_track_set,
 )
+from trackpolicy.migrations import STORE_VERSION, upgrade_track_settings
 
 
 class StoreWriter:
@@ -40,7 +39,7 @@ class StoreWriter:
         self.path, self._compact_tracks = path, compact_tracks
         occupied = path.is_file() or any(p.name[0] != "." for p in path.glob("*"))
         if not occupied:
-            layout.publish_group(path, {"format": FORMAT, "format_version": FORMAT_VERSION})
+            layout.publish_group(path, {"format": FORMAT, "format_version": STORE_VERSION})
         elif not is_store(path):
             raise InputError(
                 f"store={path} holds something other than a trackpolicy store. "
@@ -70,7 +69,7 @@ class StoreWriter:
         if not group.exists() and (made := self._settings_in(parts, name)):
             self._commit_group(group, made)
         self._commit_group(group, settings)
-        if changes := differences(upgrade(read_attributes(group)), settings):
+        if changes := differences(upgrade_track_settings(read_attributes(group)), settings):
             raise InputError(
                 f"The track set {name!r} in {self.path} was made with other settings ({changes}). "
                 "Restore them, or add a set with tracks.name=NEW_NAME."
@@ -129,8 +128,8 @@ class StoreWriter:
 
     def _raise_version(self) -> None:
         """So that an older release refuses what it could misread."""
-        if (root := read_attributes(self.path))["format_version"] < FORMAT_VERSION:
-            layout.publish_group(self.path, root | {"format_version": FORMAT_VERSION})
+        if (root := read_attributes(self.path))["format_version"] < STORE_VERSION:
+            layout.publish_group(self.path, root | {"format_version": STORE_VERSION})
 
     def _settings_in(self, parts: Iterable[str], name: str) -> dict[str, Any] | None:
         """Those of tracks whose record has been deleted."""

@@ -14,31 +14,34 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from trackpolicy.common.checks import MALFORMED
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.formats import check_version
 from trackpolicy.common.hashing import file_sha256, stable_hash
 from trackpolicy.datasets.points.models import PointModel, load_models, save_models
-from trackpolicy.datasets.spec.data_spec import DataSpec, upgrade_spec
+from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.spec.envelope import Envelope
+from trackpolicy.migrations import POLICY_VERSION, upgrade_policy
 from trackpolicy.policy.building import build_module
-from trackpolicy.policy.features.language import TextEncoder
+from trackpolicy.policy.features.language import ModelEncoder, TextEncoder, WordEncoder
 from trackpolicy.policy.networks import Network
 
-FORMAT_VERSION = 2
 ACTING_KEYS: tuple[str, ...] = ("n_action_steps", "ensembling", "limits")  # none affects training
 
+_VERDICT = "verdict.json"
 _OWN_MODULES = tuple(f"trackpolicy.policy.{name}." for name in ("encoders", "heads", "networks"))
 
 
 class Export(NamedTuple):
     network: Network
     config: dict[str, Any]  # the network's `_target_` and its options
-    acting: dict[str, Any]  # the arguments of `Policy`; empty for a track predictor
+    acting: dict[str, Any]  # by `ACTING_KEYS`; empty for a track predictor
     text: TextEncoder | None = None
     predictor: "Export | None" = None
     points: dict[str, PointModel] | None = None  # by camera
-    envelopes: Sequence[Envelope | None] = ()  # for each embodiment
+    envelopes: Sequence[Envelope | None] = ()  # these two have an entry for each embodiment
+    usual: Sequence[dict[str, int]] = ()  # see `Watch`
 
 
 def build_network(
@@ -52,20 +55,6 @@ def build_network(
     return network
 
 
-def upgrade(config: dict[str, Any]) -> dict[str, Any]:
-    """The `config.json` of any released version, as this one would write it."""
-    if config["format_version"] == 1:
-        network = {"_target_": first_network(config["data"]), **config["network"]}
-        config = config | {"network": network, "data": upgrade_spec(config["data"])}
-    return config
-
-
-def first_network(spec: dict[str, Any]) -> str:
-    """The `_target_` that version 1 meant. Data without actions made a track predictor."""
-    name = "mlp.MlpNetwork" if spec["fields"]["action_size"] else "track_predictor.TrackPredictor"
-    return f"trackpolicy.policy.networks.{name}"
-
-
 def write_export(folder: Path, export: Export) -> None:
     """A policy's auxiliary track heads stay behind."""
     network, spec = export.network, export.network.spec
@@ -74,7 +63,8 @@ def write_export(folder: Path, export: Export) -> None:
             f"The weights are NaN or infinite, so {folder} was not written. Train again with a "
             "lower optimizer.lr, in a new run_dir."
         )
-    if export.text:
+    (folder / _VERDICT).unlink(missing_ok=True)  # it was of other weights or settings
+    if isinstance(export.text, ModelEncoder):
         export.text.save(folder / "language")
     if export.predictor:
         write_export(folder / "predictor", export.predictor)
@@ -84,16 +74,17 @@ def write_export(folder: Path, export: Export) -> None:
     with atomic_file(folder / "model.safetensors") as draft:
         draft.write_bytes(save(weights))
     config: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
+        "format_version": POLICY_VERSION,
         **export.acting,
         "envelopes": [each and asdict(each) for each in export.envelopes],
+        "usual": export.usual,
         "network": export.config,
-        "language": export.text is not None,
+        "language": export.text and export.text.kind,
         "guided": export.predictor is not None,
         "data": asdict(replace(spec, track_horizon=0) if spec.has_actions else spec),
     }
     parts = [folder / "model.safetensors", *([folder / "points.npz"] if export.points else [])]
-    parts += sorted(folder.glob("language/*")) if export.text else []
+    parts += sorted(folder.glob("language/*")) if isinstance(export.text, ModelEncoder) else []
     config["files"] = {part.relative_to(folder).as_posix(): file_sha256(part) for part in parts}
     write_json(folder / "config.json", config | {"digest": stable_hash(config)})
 
@@ -101,14 +92,14 @@ def write_export(folder: Path, export: Export) -> None:
 def read_export(folder: Path, allowed: Collection[str]) -> Export:
     """`allowed` names the classes from outside trackpolicy that it may import."""
     config = _read_config(folder, allowed)
-    text = None
-    if config.get("language"):
+    language = config.get("language")
+    text: TextEncoder | None = WordEncoder() if language == WordEncoder.kind else None
+    if language == ModelEncoder.kind:
         if not (folder / "language").is_dir():  # the path would be taken for a name on the hub
             raise _damaged(folder, "it has no folder `language`")
-        text = TextEncoder(str(folder / "language"))
+        text = ModelEncoder(str(folder / "language"))
     predictor = read_predictor(folder / "predictor", allowed) if config.get("guided") else None
     try:
-        config = upgrade(config)
         options = config["network"]
         for part in _parts_in(options):
             if "pretrained" in part:
@@ -118,12 +109,27 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
         if odd := weights.keys() ^ _own_weights(network).keys():
             raise _damaged(folder, f"its weights and its config disagree on {min(odd)}")
         network.load_state_dict(weights, strict=False)
-        envelopes = [each and Envelope(**each) for each in config.get("envelopes", ())]
+        envelopes = [each and Envelope.from_json(each) for each in config["envelopes"]]
+        acting = {key: config[key] for key in ACTING_KEYS if network.spec.has_actions}
+        usual = config["usual"]
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from error
-    acting = {key: config[key] for key in ACTING_KEYS if key in config}
     points = load_models(folder / "points.npz") if network.spec.found_points else None
-    return Export(network, options, acting, text, predictor, points, envelopes)
+    return Export(network, options, acting, text, predictor, points, envelopes, usual)
+
+
+def write_verdict(folder: Path, verdict: dict[str, Any]) -> None:
+    write_json(folder / _VERDICT, verdict)
+
+
+def read_verdict(folder: Path) -> dict[str, Any] | None:
+    if not (file := folder / _VERDICT).exists():
+        return None
+    try:
+        verdict = json.loads(file.read_bytes())
+        return {"ok": verdict["ok"] is True, "reasons": [*map(str, verdict["reasons"])]}
+    except MALFORMED as error:
+        raise _damaged(folder, f"{_VERDICT} is unreadable") from error
 
 
 def read_predictor(folder: Path, allowed: Collection[str]) -> Export:
@@ -165,11 +171,16 @@ def _read_config(folder: Path, allowed: Collection[str]) -> dict[str, Any]:
         raise InputError(
             f"{folder} is not an exported policy ({error}). Give the `policy` folder of a run."
         ) from error
-    check_version(f"The policy {folder}", version, FORMAT_VERSION)
+    check_version(f"The policy {folder}", version, POLICY_VERSION)
     require_allowed(folder, config, allowed)
     if "digest" in config and config.pop("digest") != stable_hash(config):
         raise _damaged(folder, "config.json has changed; if you edited it, remove its `digest`")
-    for name, digest in config.get("files", {}).items():
+    try:
+        config = upgrade_policy(config)
+        files = config["files"].items()
+    except MALFORMED as error:
+        raise _damaged(folder, repr(error)) from error
+    for name, digest in files:
         if not (folder / name).is_file() or file_sha256(folder / name) != digest:
             raise _damaged(folder, f"{name} is not as it was written")
     return config

@@ -55,11 +55,13 @@ class PolicyGraph:
             else:
                 values = _padded(inputs[key].reshape(1, spec.n_obs_steps, -1), obs[key][0, 0])
                 obs[key] = values.reshape(obs[key].shape)
+        robot = spec.embodiments[self._policy.robot]
+        obs = robot.unwrap(obs)
         now = {key: values[:, -1] for key, values in obs.items()}
         for key in (key for key in self.keys if key in spec.image_points):
             obs[key], visible[key] = self._points(key, obs[key])
         with Noise(inputs.get(NOISE)):
-            batch = replace(self._template, obs=obs, visible=visible)
+            batch = replace(self._template, obs=robot.without_parked(obs), visible=visible)
             encoded = self._policy.network.sample(batch, torch.Generator().manual_seed(0))
         previous, limits = inputs.get(PREVIOUS), self._policy.limits
         widest = torch.empty(spec.recorded.action_size)

@@ -20,12 +20,12 @@ _NOISE = 0.01  # of the widest range: how far from its value an idle joint's rea
 class LimitSettings:
     """The config's `policy.limits`. null lifts one of them."""
 
-    enabled: bool = False
+    enabled: bool = True
     margin: float | None = 0.05  # beyond the demonstrated range, as a share of that range
     step: float | None = 1.0  # times the demonstrations' large steps
     snap: bool = True  # a dimension that took two values, as a gripper's, takes the nearer one
     blend: float = 0.5  # the share of n_action_steps in which one chunk fades into the next
-    observations: str = "warn"  # of those far from the training data; or error, ignore
+    observations: str = "error"  # for those far from the training data; or warn, ignore
 
 
 class ObservationWarning(UserWarning):
@@ -60,8 +60,10 @@ class Limits:
         if settings.enabled and envelope:
             if settings.margin is not None:
                 low, high = np.array(envelope.low), np.array(envelope.high)
+                top = np.maximum(high, -low)[envelope.velocities]  # so that it can go back
+                low[envelope.velocities], high[envelope.velocities] = -top, top
                 margins = settings.margin * (high - low)
-                margins[envelope.switches] = 0
+                margins[[*envelope.switches, *envelope.grippers]] = 0
                 limits.low, limits.high = low - margins, high + margins
             if settings.step is not None:
                 limits.max_step = np.array(envelope.max_step) * settings.step
@@ -73,7 +75,7 @@ class Limits:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Limits":
         arrays: dict[str, Any] = {key: np.array(values[key]) for key in _ARRAYS}
-        envelope = values["envelope"] and Envelope(**values["envelope"])
+        envelope = values["envelope"] and Envelope.from_json(values["envelope"])
         return replace(cls(**values | arrays), envelope=envelope)
 
     def to_json(self) -> dict[str, Any]:

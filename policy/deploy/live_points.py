@@ -32,6 +32,10 @@ class LivePoints:
             )
         return {camera: found.xy for camera, found in self._found.items()}
 
+    def any_visible(self) -> np.ndarray:
+        """bool (B,)"""
+        return np.hstack([found.visible for found in self._found.values()]).any(axis=1)
+
     def by_name(self) -> dict[str, dict[str, Points]]:
         return {
             camera: {

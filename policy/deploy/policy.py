@@ -15,16 +15,14 @@ import torch
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import FrameTransform, resize
 from trackpolicy.datasets.points.finder import Points
-from trackpolicy.datasets.points.models import PointModel, on_device
+from trackpolicy.datasets.points.models import on_device
 from trackpolicy.datasets.spec.batch import make_batch
-from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION, Window
-from trackpolicy.policy.deploy.export import read_export
+from trackpolicy.policy.deploy.export import Export, read_export, read_verdict
 from trackpolicy.policy.deploy.input_checks import checked_array, checked_frames, checked_text
 from trackpolicy.policy.deploy.limits import Limited, Limits, LimitSettings, ObservationWarning
 from trackpolicy.policy.deploy.live_points import LivePoints
-from trackpolicy.policy.deploy.watch import Watch
-from trackpolicy.policy.networks import Network
+from trackpolicy.policy.deploy.watch import Fault, Watch
 
 
 def load_policy(
@@ -39,8 +37,9 @@ def load_policy(
     `robot` picks one store of a mix, by position. Classes from outside trackpolicy are imported
     only if `allow_targets` names them.
     """
+    folder = Path(path).expanduser()
     with torch.random.fork_rng(devices=[]):  # initial weights would use up the caller's numbers
-        export = read_export(Path(path).expanduser(), allow_targets)
+        export = read_export(folder, allow_targets)
     network = export.network
     if not network.spec.has_actions:
         raise InputError(
@@ -49,9 +48,9 @@ def load_policy(
         )
     if robot not in range(known := len(network.spec.embodiments)):
         raise InputError(f"robot={robot}, but the policy knows {known}, from 0.")
-    envelope = export.envelopes[robot] if export.envelopes else None
-    network = network.to(device).eval()
-    return Policy(network, robot=robot, points=export.points, envelope=envelope, **export.acting)
+    policy = Policy(export._replace(network=network.to(device).eval()), robot)
+    policy.verdict = read_verdict(folder)
+    return policy
 
 
 class Policy:
@@ -63,26 +62,17 @@ class Policy:
     limits    what actions and observations must keep to; the caller may change them
     limited   where each limit changed the last call's actions
     faults    what was wrong with the last call's observation, by input
+    verdict   as in eval.json; None if these weights have not been evaluated
     """
 
-    def __init__(
-        self,
-        network: Network,
-        n_action_steps: int,
-        robot: int = 0,
-        ensembling: float | None = None,
-        points: dict[str, PointModel] | None = None,
-        limits: dict[str, Any] | None = None,
-        envelope: Envelope | None = None,
-    ) -> None:
-        """With `ensembling`, `act` plans at every step and averages the plans that cover it."""
-        self.network, self._spec, self.robot = network, network.spec, robot
+    def __init__(self, export: Export, robot: int = 0) -> None:
+        self.network, self._spec, self.robot = export.network, export.network.spec, robot
         self._schema = schema = self._spec.embodiments[robot].schema
         shapes: dict[str, tuple[int, ...]]
         shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
         shapes |= {key: array.shape for key, array in schema.arrays.items()}
-        self._point_models = points or {}
-        self.follows_points = bool(points)
+        self._point_models = export.points or {}
+        self.follows_points = bool(export.points)
         keys = [*self._point_models, *self._spec.inputs]
         self.inputs = {key: shapes[key] for key in keys if key in shapes}
         self.inputs |= {INSTRUCTION: ()} if self._spec.uses_language else {}
@@ -93,11 +83,15 @@ class Policy:
         }
         self.fps = self._spec.fps
         self.n_obs_steps = self._spec.n_obs_steps
-        self.n_action_steps, self._ensembling = n_action_steps, ensembling
+        self.n_action_steps: int = export.acting["n_action_steps"]
+        self._ensembling = export.acting["ensembling"]  # `act` then averages a plan from each step
         self.n_latency_steps = self._spec.n_latency_steps
         self._action_size = int(np.prod(shapes.get(ACTION, self._spec.recorded.action_size)))
-        settings = LimitSettings(**limits or {})
-        self.limits = Limits.of(settings, envelope, self._action_size, n_action_steps)
+        settings, envelope = LimitSettings(**export.acting["limits"]), export.envelopes[robot]
+        self.limits = Limits.of(settings, envelope, self._action_size, self.n_action_steps)
+        self.rotations = envelope.rotations if envelope else self._spec.actions.rotations
+        self._usual = export.usual[robot]
+        self.verdict: dict[str, Any] | None = None
         self.reset()
 
     def another(self) -> "Policy":
@@ -146,9 +140,17 @@ class Policy:
         self._last_action: np.ndarray | None = None
         self._generator = torch.Generator().manual_seed(seed)
         self.live_points = self._live_points()
-        self._watch, self._warned = self._new_watch(), set[str]()
-        self.faults: dict[str, str] = {}
+        self._watch = Watch(self._spec.embodiments[self.robot], self.fps, self._usual)
+        self._faults, self._warned = dict[str, Fault](), set[str]()
         self.limited = Limited(*np.zeros((2, 0, self._action_size), bool))
+
+    @property
+    def faults(self) -> dict[str, str]:
+        return {key: fault.message for key, fault in self._faults.items()}
+
+    def faults_of(self, row: int) -> list[str]:
+        """Those of one episode of the last call's batch."""
+        return [fault.message for fault in self._faults.values() if fault.episodes[row]]
 
     @property
     def points(self) -> dict[str, dict[str, Points]]:
@@ -186,9 +188,10 @@ class Policy:
         """
         steps = self._checked(history, ("batch", self.n_obs_steps))
         fresh = self.another()
-        chunk = fresh._plan(steps, previous_action, seed)
-        self.limited, self.faults = fresh.limited, fresh.faults
-        return chunk
+        try:
+            return fresh._plan(steps, previous_action, seed)
+        finally:
+            self.limited, self._faults = fresh.limited, fresh._faults
 
     def _plan(self, steps: dict[str, np.ndarray], previous: Any, seed: int) -> np.ndarray:
         if previous is not None:
@@ -206,17 +209,21 @@ class Policy:
 
     def _observe(self, steps: list[dict[str, np.ndarray]]) -> None:
         self.limits.check()
-        self.faults = {}
+        self._faults = {}
         for step in steps:
             if self._history and (was := _batch_size(self._history[0])) != _batch_size(step):
                 raise InputError(
                     f"The batch changed from {was} to {_batch_size(step)}. Call reset()."
                 )
+            found = self._found(step)
             if self.limits.observations != "ignore":
-                self.faults |= self._watch(step)
-            if self.faults and self.limits.observations == "error":
+                self._faults |= self._watch(step)
+                if found:
+                    self._faults |= self._watch.points(self.live_points.any_visible())
+            if self._faults and self.limits.observations == "error":
+                self._planned, self._chunks, self._until_plan = [], [], 0  # they will be stale
                 raise InputError(" ".join(self.faults.values()))
-            step = step | self._found(step)
+            step = step | found
             # An episode's first step also stands for those before it, as it does in training.
             self._history.extend([step] * (1 if self._history else self.n_obs_steps))
         for key in self.faults.keys() - self._warned:
@@ -231,9 +238,6 @@ class Policy:
     ) -> np.ndarray:
         chunk, self.limited = self.limits.apply(chunk, previous, step)
         return chunk
-
-    def _new_watch(self) -> Watch:
-        return Watch(self._spec.embodiments[self.robot], self.fps)
 
     def _live_points(self) -> LivePoints:
         transforms = {name: camera.transform for name, camera in self._schema.cameras.items()}
@@ -300,7 +304,7 @@ class Policy:
         return window
 
     def _checked(self, given: Mapping[str, Any], axes: tuple[Any, ...]) -> dict[str, np.ndarray]:
-        """Copies, since a caller may reuse its buffers."""
+        """Copies, since a caller may reuse its buffers, with the state's rotations unwrapped."""
         if missing := [key for key in self.inputs if key not in given]:
             raise InputError(f"The observation lacks {missing}. The policy reads {self.inputs}.")
         checked = {}
@@ -316,7 +320,7 @@ class Policy:
                 checked[key] = checked_array(key, given[key], (*axes, *shape), may_hide)
         if len(sizes := {len(values) for values in checked.values()}) > 1:
             raise InputError(f"The inputs have different batch sizes: {sorted(sizes)}.")
-        return checked
+        return self._spec.embodiments[self.robot].unwrap(checked)
 
 
 def _padded(values: np.ndarray, shape: int | tuple[int, ...]) -> np.ndarray:

@@ -2,47 +2,84 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from trackpolicy.datasets.spec.data_spec import Embodiment
 
+POINTS = "points"  # the key of a fault of the points that are found in the frames
+
 _FAR = 2.0  # widths of the training range, beyond either of its ends
 _NARROWEST = 0.1  # of an input's widest column: the width that an idle one is given
 _BLANK = 6.0  # levels of deviation across a frame; a covered lens has only noise
 _MOVED = 0.02  # of a column's width
-_FROZEN_STEPS, _FROZEN_SECONDS = 6, 0.5
+_BRIEF_STEPS, _BRIEF_SECONDS = 6, 0.5
+
+
+class Fault(NamedTuple):
+    message: str
+    episodes: np.ndarray  # bool (B,): which of the batch have it
 
 
 class Watch:
-    """Give it the steps of a batch of B episodes in order."""
+    """Give it the steps of a batch of B episodes in order.
 
-    def __init__(self, robot: Embodiment, fps: float | None) -> None:
-        self._robot = robot
-        self._patience = max(_FROZEN_STEPS, math.ceil(_FROZEN_SECONDS * (fps or 0)))
+    longest  by condition, such as "front blank", the most steps on end that it has held so far
+    """
+
+    def __init__(self, robot: Embodiment, fps: float | None, usual: Mapping[str, int]) -> None:
+        """`usual` is `longest` of the demonstrations. What they did too is no fault."""
+        self._robot, self._usual = robot, usual
+        self._brief = max(_BRIEF_STEPS, math.ceil(_BRIEF_SECONDS * (fps or 0)))
         self._frames: dict[str, np.ndarray] = {}
-        self._repeats: dict[str, np.ndarray] = {}  # (B,) by camera
         self._states: dict[str, np.ndarray] = {}  # (B, S), when each picture last changed
+        self._runs: dict[str, np.ndarray] = {}  # (B,) by condition
+        self._has_seen = np.False_
+        self.longest: dict[str, int] = {}
 
-    def __call__(self, step: Mapping[str, np.ndarray]) -> dict[str, str]:
+    def __call__(self, step: Mapping[str, np.ndarray]) -> dict[str, Fault]:
         """What is wrong, by input."""
         faults, size = {}, len(next(iter(step.values())))
         states = [np.zeros((size, 0))]
         for key in (key for key in step if key in self._robot.statistics):
             values, low, high, widths = self._columns(key, step[key])
             states.append((values / widths).reshape(size, -1))
-            far = np.argwhere(np.maximum(low - values, values - high) > _FAR * widths)
-            for *_, column in far[:1]:
+            far = np.maximum(low - values, values - high) > _FAR * widths
+            for *place, column in np.argwhere(far)[:1]:
                 names = self._robot.schema.arrays[key].columns
-                faults[key] = (
+                message = (
                     f"Column {repr(names[column]) if names else column} of {key!r} is "
-                    f"{values[tuple(far[0])]:.4g}, but training saw {low[column]:.4g} to "
+                    f"{values[*place, column]:.4g}, but training saw {low[column]:.4g} to "
                     f"{high[column]:.4g}. Check its units and the order of the columns."
                 )
+                faults[key] = Fault(message, far.any(axis=(1, 2)))
         for camera in (key for key in step if key in self._robot.schema.cameras):
-            for fault in self._camera_faults(camera, step[camera], np.hstack(states)):
-                faults[camera] = f"Camera {camera!r} {fault}. Check that it is connected and open."
+            for what, episodes in self._camera_faults(camera, step[camera], np.hstack(states)):
+                if episodes.any():
+                    message = f"Camera {camera!r} {what}. Check that it is connected and open."
+                    faults[camera] = Fault(message, episodes)
         return faults
+
+    def points(self, any_visible: np.ndarray) -> dict[str, Fault]:
+        """From bool (B,): whether any point of any camera was found in this step."""
+        self._has_seen = self._has_seen | any_visible
+        unseen = self._lasts("points unseen", ~self._has_seen, 0)
+        episodes = unseen | self._lasts("points lost", ~any_visible, 2 * self._brief)
+        message = (
+            "Every point is lost. Check that each camera is the one that its name says and has not "
+            "moved, and that the objects are in view."
+        )
+        return {POINTS: Fault(message, episodes)} if episodes.any() else {}
+
+    def _lasts(
+        self, condition: str, holds: np.ndarray, least: int, counts: np.ndarray = np.True_
+    ) -> np.ndarray:
+        """bool (B,): where it has held for more than `least` steps, and twice as long as usual."""
+        runs = self._runs[condition] = (self._runs.get(condition, 0) + 1) * holds
+        if longest := int((runs * counts).max()):
+            self.longest[condition] = max(longest, self.longest.get(condition, 0))
+        return counts & (runs > max(least, 2 * self._usual.get(condition, 0)))
 
     def _columns(self, key: str, values: np.ndarray) -> tuple[np.ndarray, ...]:
         values = values.reshape(len(values), -1, (1, *values.shape[1:])[-1])
@@ -51,16 +88,23 @@ class Watch:
         narrowest = max(_NARROWEST * (high - low).max(), 0.01 * np.abs(high).max(), 1e-6)
         return values, low, high, np.maximum(high - low, narrowest)
 
-    def _camera_faults(self, camera: str, frames: np.ndarray, state: np.ndarray) -> Iterator[str]:
+    def _camera_faults(
+        self, camera: str, frames: np.ndarray, state: np.ndarray
+    ) -> Iterator[tuple[str, np.ndarray]]:
         same = np.zeros(len(frames), bool)
         if (last := self._frames.get(camera)) is not None:
             same = np.array([np.array_equal(*pair) for pair in zip(frames, last, strict=True)])
         self._frames[camera] = frames
-        repeats = self._repeats[camera] = (self._repeats.get(camera, 0) + 1) * same
         then = self._states[camera] = np.where(same[:, None], self._states.get(camera, 0), state)
-        if ((repeats >= self._patience) & (np.abs(state - then) > _MOVED).any(axis=1)).any():
-            yield f"is frozen: it has repeated one frame {repeats.max()} times as the robot moved"
+        moved = (np.abs(state - then) > _MOVED).any(axis=1)
+        frozen = self._lasts(f"{camera} frozen", same, self._brief - 1, moved)
+        yield "is frozen: it keeps repeating one frame as the robot moves", frozen
         stride = max(1, min(frames.shape[1:3]) // 24)
         sample = frames[:, ::stride, ::stride].reshape(len(frames), -1, 3)
-        if ((sample.std(axis=1) < _BLANK) & (np.ptp(sample, axis=1) < 8 * _BLANK)).all(1).any():
-            yield "is blank: it shows one colour, such as black"
+        plain = ((sample.std(axis=1) < _BLANK) & (np.ptp(sample, axis=1) < 8 * _BLANK)).all(axis=1)
+        for row in np.flatnonzero(plain):  # the sample may have missed a small object
+            plain[row] = np.ptp(frames[row], axis=(0, 1)).max() < 16 * _BLANK
+        yield (
+            "is blank: it shows one colour, such as black",
+            self._lasts(f"{camera} blank", plain, 0),
+        )

@@ -1,5 +1,8 @@
-"""Instructions as features, through a frozen text encoder from Hugging Face."""
+"""Instructions as features, from their words or through a frozen model from Hugging Face."""
 
+import hashlib
+import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +22,57 @@ _EMBEDDING_LENGTH = 4.0  # instructions are much alike, so unit vectors would di
 class TextEncoder:
     """Not a module, so that it stays out of optimizers, averages and checkpoints."""
 
+    kind: str  # as an export records it
+    _arguments: tuple[str, ...] = ()
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self._embedded = {"": np.zeros(width, np.float32)}  # an episode may have none
+        # Not as a decorator, which would import Triton with this module, and that crashes a
+        # process in which MuJoCo has loaded Mesa.
+        self.embed = torch.compiler.disable(self._embed)
+
+    def __deepcopy__(self, memo: Any) -> "TextEncoder":
+        return self
+
+    def __reduce__(self) -> Any:
+        """For the workers of an evaluation, since `embed` cannot be pickled."""
+        return type(self), self._arguments
+
+    def _embed(self, instructions: np.ndarray) -> Tensor:
+        """Strings (B,) to unit vectors (B, width). Each string is encoded only once."""
+        for new in set(instructions.tolist()) - self._embedded.keys():
+            vector = self._encode(new)
+            self._embedded[new] = vector / max(float(np.linalg.norm(vector)), 1e-9)
+        return torch.from_numpy(np.stack([self._embedded[each] for each in instructions]))
+
+    def _encode(self, instruction: str) -> np.ndarray:
+        """float32 (width,)"""
+        raise NotImplementedError
+
+
+class WordEncoder(TextEncoder):
+    """A hashed bag of words and word pairs. It tells instructions apart, but knows no synonyms."""
+
+    kind = "words"
+
+    def __init__(self) -> None:
+        super().__init__(256)
+
+    def _encode(self, instruction: str) -> np.ndarray:
+        words = re.findall(r"\w+|[^\w\s.,!?]", instruction.casefold())
+        terms = [*words, *map(" ".join, pairwise(words))]
+        digests = b"".join(hashlib.sha256(t.encode(errors="replace")).digest() for t in terms)
+        bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, self.width)
+        return (2 * bits.astype(np.float32) - 1).sum(axis=0)
+
+
+class ModelEncoder(TextEncoder):
+    kind = "model"
+
     def __init__(self, model: str) -> None:
         """`model` is a name on the hub, or a folder."""
+        self._arguments = (model,)
         transformers = import_extra("transformers", "language")
         transformers.logging.disable_progress_bar()
         try:
@@ -35,23 +87,12 @@ class TextEncoder:
                 f"Cannot load the text encoder {model}: {str(error).splitlines()[0]} "
                 "Give policy.language a model on the hub or a folder, with safetensors weights."
             ) from error
-        self.width: int = self._model.config.hidden_size
-        self._embedded = {"": np.zeros(self.width, np.float32)}  # an episode may have none
-        # Not as a decorator, which would import Triton with this module, and that crashes a
-        # process in which MuJoCo has loaded Mesa.
-        self.embed = torch.compiler.disable(self._embed)
+        super().__init__(self._model.config.hidden_size)
 
-    def __deepcopy__(self, memo: Any) -> "TextEncoder":
-        return self
-
-    def _embed(self, instructions: np.ndarray) -> Tensor:
-        """Strings (B,) to unit vectors (B, width). The model sees each string only once."""
-        for new in set(instructions.tolist()) - self._embedded.keys():
-            tokens = self._tokenizer(new, truncation=True, return_tensors="pt")
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                mean = self._model(**tokens).last_hidden_state[0].float().mean(dim=0)
-            self._embedded[new] = (mean / mean.norm()).numpy()
-        return torch.from_numpy(np.stack([self._embedded[each] for each in instructions]))
+    def _encode(self, instruction: str) -> np.ndarray:
+        tokens = self._tokenizer(instruction, truncation=True, return_tensors="pt")
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return self._model(**tokens).last_hidden_state[0].float().mean(dim=0).numpy()
 
     def save(self, folder: Path) -> None:
         self._tokenizer.save_pretrained(folder)

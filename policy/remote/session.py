@@ -35,6 +35,7 @@ class Session:
             "n_latency_steps": policy.n_latency_steps,
             "follows_points": policy.follows_points,
             "limits": policy.limits.to_json(),
+            "verdict": policy.verdict,
         }
 
     def reset(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trackpolicy.datasets.identity import is_next_step
-from trackpolicy.datasets.spec.rotations import find_quaternions
+from trackpolicy.datasets.spec.find_rotations import find_quaternions
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding
 from trackpolicy.tools.check.signals import ACTION, Signals
 from trackpolicy.tools.check.video import Footage

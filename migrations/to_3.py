@@ -1,0 +1,131 @@
+"""From what release 0.2.0 wrote. It read a key that a file lacked as its own default."""
+
+import math
+from typing import Any
+
+from trackpolicy.common.formats import with_defaults
+
+Json = dict[str, Any]
+
+_LIMITS = {
+    "enabled": False,
+    "margin": 0.05,
+    "step": 1.0,
+    "snap": True,
+    "blend": 0.5,
+    "observations": "warn",
+}
+# The keys that came after 0.1.0, and those that version 3 adds, as the older versions meant them.
+_SETTINGS = {
+    "data": {
+        "auto_size": 128,
+        "synthesis": {"blend": 0.0, "perturb": 0.0, "detour": 0.0},
+        "split": {"rule": "diffusion_policy"},
+        "actions": {"quaternions": [], "rotation_vectors": []},
+    },
+    "policy": {"subtract_background": False},
+}
+_CONFIG = {
+    "points": None,
+    "rigid_points": False,
+    "mapping": {"shift_actions": None, "trim_idle": None},
+    "ingest": {"large": "jpeg"},
+    "tracks": {"compact": False},
+    "data": {"horizon_seconds": None},
+    "policy": {"action_seconds": None, "limits": _LIMITS},
+    "eval": {"checkpoint": None, "stop_at_success": False, "workers": 0, "suite": None},
+}
+# The options that a config could leave to the classes under trackpolicy.policy.
+_OPTIONS: dict[str, Json] = {
+    "networks.transformer.TransformerNetwork": {"token_width": 64, "depth": 2, "heads": 4},
+    "encoders.cnn.SmallCnn": {"points": 16, "channels": 32, "depth": 3},
+    "encoders.backbone.TimmEncoder": {"pretrained": False, "stage": -1, "points": 32}
+    | {"group_norm": False, "options": None},
+    "encoders.detector.PointDetector": {"channels": 32, "depth": 5}
+    | {"frames_per_step": 16, "label_noise_px": 0.2},
+    "encoders.tokens.PointTokens": {"width": 32, "depth": 1, "heads": 4},
+    "heads.flow.FlowHead": {"width": 384, "depth": 3, "steps": 10, "draws": 1, "temperature": 1.0},
+    "heads.diffusion.DiffusionHead": {"width": 64, "depth": 2, "kernel": 5, "sampler": "ddim"}
+    | {"noise_levels": 100, "steps": 10, "prediction": "v_prediction", "clip": None, "draws": 1},
+    "heads.transformer.TransformerHead": {"width": 128, "depth": 3, "heads": 4},
+    "heads.regression.RegressionHead": {"width": 128, "depth": 1},
+    "heads.motion.MotionHead": {"width": 64, "depth": 2},
+}
+_NEVER = 10**9  # steps; lost points were no fault
+
+
+def checkpoint(record: Json, run_config: Json | None) -> Json:
+    """`kept` has the settings whose defaults have changed since, for the run to go on with."""
+    settings = _with_options(with_defaults(record["settings"], _SETTINGS), ("steps", "temperature"))
+    mode = settings["data"]["actions"]["mode"]
+    # Limits were not recorded. The recipes that turned them on also set this mode.
+    limits = _LIMITS | {"enabled": mode == "auto"}
+    limits |= ((run_config or {}).get("policy") or {}).get("limits") or {}
+    kept = {
+        "mapping.shift_actions": 0,
+        "data.actions.mode": mode,
+        "data.split.rule": "diffusion_policy",
+        "policy.language": settings["policy"]["language"],
+        "policy.limits.enabled": limits["enabled"],
+        "policy.limits.observations": limits["observations"],
+    }
+    changes = {"settings": settings, "spec": _spec(record["spec"]), "kept": kept}
+    return {"trained_on": None, "reads_words": False} | record | changes
+
+
+def config(file: Json) -> Json:
+    return with_defaults(with_defaults(file, _SETTINGS), _CONFIG)
+
+
+def policy(file: Json) -> Json:
+    spec = _spec(file["data"])
+    robots = len(spec["embodiments"])
+    envelopes = [each and _envelope(each) for each in file.get("envelopes") or [None] * robots]
+    is_predictor = not spec["fields"]["action_size"]
+    ours = "trackpolicy.policy.networks."
+    takes_features = file["network"]["_target_"].startswith(ours) and not is_predictor
+    return file | {
+        "data": spec,
+        "network": _with_options(
+            ({"subtract_background": False} if takes_features else {}) | file["network"]
+        ),
+        "language": "model" if file.get("language") else None,
+        "ensembling": file.get("ensembling"),
+        "limits": _LIMITS | (file.get("limits") or {}),
+        "envelopes": envelopes,
+        "usual": [{"points unseen": _NEVER, "points lost": _NEVER}] * robots,
+        "files": file.get("files", {}),
+    }
+
+
+def _with_options(tree: Any, but: tuple[str, ...] = ()) -> Any:
+    """A checkpoint leaves out those that may change within a run."""
+    if not isinstance(tree, dict):
+        return tree
+    options = _OPTIONS.get(str(tree.get("_target_")).removeprefix("trackpolicy.policy."), {})
+    filled = {key: value for key, value in options.items() if key not in but} | tree
+    return {key: _with_options(value, but) for key, value in filled.items()}
+
+
+def _spec(spec: Json) -> Json:
+    unsurveyed: Json = {"states": {}, "grippers": [], "velocities": []}
+    return (
+        {"found_points": None}
+        | spec
+        | {
+            "actions": _with_rotations({"circular": []} | spec["actions"]),
+            "embodiments": [each | unsurveyed for each in spec["embodiments"]],
+        }
+    )
+
+
+def _envelope(envelope: Json) -> Json:
+    return _with_rotations(envelope) | {"grippers": [], "velocities": []}
+
+
+def _with_rotations(values: Json) -> Json:
+    """Every angle was in radians, from -π."""
+    rest = {key: value for key, value in values.items() if key not in ("angles", "quaternions")}
+    angles = [[number, -math.pi, 2 * math.pi] for number in values["angles"]]
+    rotations = {"angles": angles, "quaternions": values.get("quaternions", []), "vectors": []}
+    return rest | {"rotations": rotations}

@@ -1,0 +1,51 @@
+"""Writing a run's policy, with what its limits and checks must know of the demonstrations."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from trackpolicy.datasets.loading.training_data import TrainingData
+from trackpolicy.datasets.loading.windows import WindowDataset
+from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
+from trackpolicy.evaluation.recorded import Recorded
+from trackpolicy.policy.deploy.export import Export, write_export
+from trackpolicy.policy.deploy.watch import Watch
+
+_WATCHED_EPISODES, _WATCHED_STEPS = 16, 300  # whose frames are decoded
+_EPISODES_WITH_POINTS = 200
+
+
+def export_policy(folder: Path, export: Export, data: TrainingData) -> None:
+    spec = data.spec
+    if spec.has_actions:
+        export = export._replace(
+            envelopes=[
+                survey and survey.envelope(spec.actions.rotations.within(len(survey.names)), robot)
+                for survey, robot in zip(data.surveys, spec.embodiments, strict=True)
+            ],
+            usual=[_usual(spec, *pair) for pair in zip(spec.embodiments, data.train, strict=True)],
+        )
+    write_export(folder, export)
+
+
+def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[str, int]:
+    """For how long the demonstrations themselves met each condition that `Watch` looks for."""
+    episodes = [windows.store.episode(record) for record in windows.records]
+    cameras = list(spec.point_cameras.values())
+    watches = []
+    for episode in episodes[:: math.ceil(len(episodes) / _WATCHED_EPISODES)]:
+        recorded = Recorded(episode, windows.aliases, windows.stride)
+        keys = [key for key in dict.fromkeys([*cameras, *spec.inputs]) if recorded.has(key)]
+        watches.append(Watch(robot, spec.fps, {}))
+        for step in recorded.observations(keys, min(len(recorded), _WATCHED_STEPS)) if keys else ():
+            watches[-1](robot.unwrap(step))
+    if found := spec.found_points:
+        for episode in episodes[:: math.ceil(len(episodes) / _EPISODES_WITH_POINTS)]:
+            names = (name for name in map(windows.stored_name, cameras) if name in episode.cameras)
+            visible = [episode.tracks(name, found.track_set).visible for name in names]
+            watches.append(Watch(robot, spec.fps, {}))
+            for each in np.hstack(visible)[:: windows.stride] if visible else ():
+                watches[-1].points(each.any()[None])
+    conditions = sorted({condition for watch in watches for condition in watch.longest})
+    return {name: max(watch.longest.get(name, 0) for watch in watches) for name in conditions}

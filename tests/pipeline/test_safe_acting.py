@@ -1,0 +1,163 @@
+"""What a policy does at the robot, when no recipe and no option asked it to be careful."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support.arms import serving
+from support.plain import LEARNS, acted, episode, following, policy_of, waves
+from trackpolicy.pipeline import InputError
+from trackpolicy.policy.remote import ControlLoop, PolicyError, RemotePolicy
+
+WILD = "normalize.multiplier=0.05"  # an untrained network then asks for far too much
+
+
+def filmed(seed):
+    frames = np.random.default_rng(seed).integers(256, size=(40, 16, 16, 3), dtype=np.uint8)
+    return following(waves(seed)) | {"front": frames}
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    return policy_of([episode(filmed(seed)) for seed in range(4)], tmp_path_factory.mktemp("seen"))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [({"front": np.zeros((16, 16, 3), "u1")}, "is blank"), ({"state": [5000.0, 0]}, "is 5000")],
+)
+def test_a_fault_stops_act_the_server_and_the_loop(policy, wrong, cause):
+    good = {key: values[0] for key, values in filmed(9).items() if key != "action"}
+    bad = good | {key: np.asarray(value) for key, value in wrong.items()}
+    policy.reset()
+
+    policy.act({key: value[None] for key, value in good.items()})
+    with pytest.raises(InputError, match=cause):
+        policy.act({key: value[None] for key, value in bad.items()})
+    with pytest.raises(PolicyError, match=cause):
+        ControlLoop(policy).step(bad)
+    with serving(policy) as url, RemotePolicy(url) as remote:
+        assert remote.infer(good)["actions"].shape == (15, 2)
+        with pytest.raises(PolicyError, match=cause):
+            remote.infer(bad)
+
+
+def test_what_the_demonstrations_did_too_is_no_fault(tmp_path):
+    def warming_up(seed, dark):
+        arrays = filmed(seed)
+        arrays["front"][:dark] = 0
+        return arrays
+
+    policy = policy_of([episode(warming_up(seed, 2)) for seed in range(4)], tmp_path)
+
+    assert len(acted(policy, warming_up(9, 3))) == 40
+    with pytest.raises(InputError, match="is blank"):
+        acted(policy, warming_up(9, 5))
+
+
+@pytest.mark.parametrize("names", [["x", "y", "gripper"], None])
+def test_a_gripper_keeps_to_its_own_range(tmp_path, names):
+    def shown(seed):
+        path = waves(seed, width=3)
+        path[:, 2] = (2 * path[:, 2] + 0.5).clip(0, 1)
+        return following(path)
+
+    episodes = [episode(shown(seed), names) for seed in range(4)]
+    policy = policy_of(episodes, tmp_path, WILD, "policy.limits.step=null")
+
+    actions = acted(policy, shown(9))
+    assert (actions[:, 2].min(), actions[:, 2].max()) == (0, 1)
+    assert np.abs(actions[:, :2]).max() == pytest.approx(1.1, abs=0.01)
+
+
+def test_a_robot_that_only_ever_went_forwards_may_go_back(tmp_path):
+    def shown(seed):
+        speed = 0.6 + 0.4 * waves(seed)[1:]
+        height = 2 + waves(seed + 50)[1:, :1]  # a position that no state shows
+        return {"state": np.cumsum(speed, axis=0) - speed, "action": np.hstack([speed, height])}
+
+    limits = policy_of([episode(shown(seed)) for seed in range(4)], tmp_path).limits
+
+    np.testing.assert_allclose(limits.low, [-1.1, -1.1, 0.9], atol=0.01)
+    np.testing.assert_allclose(limits.high, [1.1, 1.1, 3.1], atol=0.01)
+
+
+@pytest.mark.parametrize("normalize", ["min_max", "mean_std"])
+def test_a_parked_joint_that_jitters_moves_no_other(tmp_path, normalize):
+    def shown(seed, offset=0.0):
+        arrays, rng = following(waves(seed)), np.random.default_rng(seed)
+        parked = 0.5 + offset + rng.normal(0, 3e-4, (40, 1))
+        return arrays | {"state": np.hstack([arrays["state"], parked])}
+
+    episodes = [episode(shown(seed)) for seed in range(4)]
+    policy = policy_of(episodes, tmp_path, f"normalize={normalize}")
+
+    np.testing.assert_array_equal(acted(policy, shown(9, np.radians(1))), acted(policy, shown(9)))
+    with pytest.raises(InputError, match=r"Column 2 of 'state' is 2\.5"):
+        acted(policy, shown(9, 2.0))
+
+
+def test_small_motion_beside_large_is_not_taken_for_jitter(tmp_path):
+    def shown(seed):
+        path = waves(seed, width=3) * [90, 0.1, 1]  # degrees, metres, and a flag
+        return following(np.column_stack([path[:, :2], path[:, 2] > 0]))
+
+    policy = policy_of([episode(shown(seed)) for seed in range(4)], tmp_path)
+
+    assert policy.network.spec.embodiments[0].states == {}
+
+
+def two_views(seed):
+    """A red block before one camera and a blue one before the other."""
+    rng, arrays = np.random.default_rng(seed), following(waves(seed, steps=30))
+    for key, colour in {"left": (220, 30, 30), "right": (30, 30, 220)}.items():
+        (x, y), frames = rng.integers(12, 52, 2), rng.integers(117, 123, (30, 64, 64, 3), "u1")
+        frames[:, y - 3 : y + 4, x - 3 : x + 4] = colour
+        arrays |= {key: frames, f"{key} at": (int(x), int(y))}
+    return arrays
+
+
+def test_losing_every_point_is_a_fault(tmp_path):
+    shown, cameras = [two_views(seed) for seed in range(4)], ("left", "right")
+    clicks = [
+        {"episode": "e0", "step": 0, "camera": key, "points": {"block": shown[0][f"{key} at"]}}
+        for key in cameras
+    ]
+    (file := tmp_path / "points.json").write_text(json.dumps({"frames": clicks}))
+    episodes = [episode({k: v for k, v in each.items() if " " not in k}) for each in shown]
+    policy = policy_of(episodes, tmp_path, "recipe=points", f"points={file}")
+    new = two_views(9)
+
+    def exchanged(steps):
+        left, right = (new[key].copy() for key in cameras)
+        left[steps], right[steps] = new["right"][steps], new["left"][steps]
+        return new | {"left": left, "right": right}
+
+    assert len(acted(policy, exchanged(slice(5, 10)))) == 30  # as when a hand passes by
+    for steps in (slice(0, 1), slice(5, 30)):
+        with pytest.raises(InputError, match="Every point is lost"):
+            acted(policy, exchanged(steps))
+
+
+def told(seed, side):
+    path = np.linspace([0, 0], [side, 1], 21) + 0.01 * waves(seed, steps=20)
+    return episode(following(path), instruction=f"Go to the {'right' if side > 0 else 'left'}.")
+
+
+def test_several_instructions_are_followed(tmp_path):
+    policy = policy_of([told(seed, (-1) ** seed) for seed in range(8)], tmp_path, *LEARNS)
+    hands = np.zeros((2, 2))
+
+    for _ in range(24):
+        hands = policy.act({"state": hands, "instruction": ["go to the left", "Go to the right."]})
+
+    np.testing.assert_allclose(hands, [[-1, 1], [1, 1]], atol=0.2)
+
+
+def test_instructions_are_ignored_if_they_are_all_one_or_on_request(tmp_path):
+    one = policy_of([told(seed, 1) for seed in range(3)], tmp_path / "one")
+    both = [told(seed, (-1) ** seed) for seed in range(3)]
+
+    assert [*one.inputs] == ["state"]
+    assert [*policy_of(both, tmp_path / "null", "policy.language=null").inputs] == ["state"]
