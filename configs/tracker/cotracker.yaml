@@ -2,7 +2,7 @@
 # Install it with `pip install '.[cotracker]'`. See docs/cotracker.md.
 _target_: trackpolicy.preprocess.trackers.cotracker.CoTracker
 checkpoint: null  # a .pth file; null downloads scaled_offline.pth from facebook/cotracker3
-precision: auto  # the set's own, else bf16 where the hardware has it. fp32 equals upstream
+precision: auto  # the set's own, else fp32, which equals upstream. bf16 is faster, but unproven
 backward: false  # also track each point through the frames before its query
 window: 512  # frames seen at once; a longer episode is cut into equal windows
 point_batch: 2048  # points tracked jointly

@@ -2,7 +2,7 @@
 # Install it with `pip install '.[cotracker]'`. See docs/cotracker.md.
 _target_: trackpolicy.preprocess.trackers.cotracker.CoTrackerOnline
 checkpoint: null  # a .pth file; null downloads scaled_online.pth from facebook/cotracker3
-precision: auto  # the set's own, else bf16 where the hardware has it. fp32 equals upstream
+precision: auto  # the set's own, else fp32, which equals upstream. bf16 is faster, but unproven
 point_batch: 2048  # points tracked jointly
 support_grid: false  # track a 6 x 6 grid alongside, for context
 resolution: [384, 512]  # frames are stretched to this, the size the weights were trained at

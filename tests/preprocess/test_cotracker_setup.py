@@ -15,10 +15,12 @@ import torch
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
-from support.cotracker import seeded_checkpoint, use_upstream
+from support.cotracker import quick_overrides, seeded_checkpoint, use_upstream
+from support.npz import save
+from trackpolicy import pipeline
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
-from trackpolicy.preprocess.trackers.cotracker.layers import has_native_bf16
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline, layers
 
 
 def sha256(path):
@@ -37,8 +39,7 @@ def test_a_config_stands_alone_and_gives_the_tuned_defaults(name, tracker_class)
     assert "NON-COMMERCIAL" in text
     assert vars(tracker) == vars(tracker_class(str(checkpoint)))
     settings = json.loads(json.dumps(tracker.settings()))
-    quickest = "bf16" if has_native_bf16(tracker._choose_device()) else "fp32"
-    assert (settings["checkpoint_sha256"], settings["precision"]) == (sha256(checkpoint), quickest)
+    assert (settings["checkpoint_sha256"], settings["precision"]) == (sha256(checkpoint), "fp32")
     assert checkpoint.name not in str(settings)
     options = set(OmegaConf.create(text)) - {"_target_", "checkpoint", "device", "fused", "compile"}
     assert options <= set(settings)
@@ -203,3 +204,16 @@ def test_first_use_downloads_once_and_leaves_the_random_state_alone(tmp_path, mo
     )
     assert "CC BY-NC" in run.stderr
     assert [verb for verb, path in asked if "scaled_offline" in path] == ["HEAD", "GET"]
+
+
+@pytest.mark.parametrize(("first", "kept"), [("auto", "fp32"), ("bf16", "bf16")])
+def test_a_set_is_in_fp32_unless_it_began_in_bf16(first, kept, tmp_path, monkeypatch):
+    monkeypatch.setattr(layers, "has_native_bf16", lambda device: True)
+    words = [f"source={tmp_path}/data", f"store={tmp_path}/store", "preprocess.previews=0"]
+    words += ["tracker=cotracker", *quick_overrides(seeded_checkpoint()), "tracker.device=cpu"]
+    words += ["queries=grid", "queries.count=4"]
+    save(tmp_path / "data/e0.npz", 0)
+    for precision in (first, "auto"):
+        pipeline.prepare(pipeline.configure(*words, f"tracker.precision={precision}"))
+
+    assert EpisodeStore(tmp_path / "store").track_sets["cotracker"]["tracker"]["precision"] == kept

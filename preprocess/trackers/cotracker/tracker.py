@@ -174,13 +174,10 @@ class _CoTracker3(Tracker):
     ) -> tuple["Tensor", "Tensor"]:
         """Track one batch of points, in the terms of `sweeps`."""
 
-    @cached_property
+    @property
     def _precision(self) -> str:
-        from trackpolicy.preprocess.trackers.cotracker.layers import has_native_bf16
-
-        if self.precision != "auto":
-            return self.precision
-        return "bf16" if has_native_bf16(self._choose_device()) else "fp32"
+        """bf16 must be asked for: its accuracy with the released weights is unknown."""
+        return "fp32" if self.precision == "auto" else self.precision
 
     @cached_property
     def _weights(self) -> tuple[Any, str]:
