@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trackpolicy.cli.data_arguments import data_parser, names, open_data
 from trackpolicy.common.errors import InputError
-from trackpolicy.tools.clean import Exclusions, clean
+from trackpolicy.tools.clean import Exclusions, clean, find_episode
 from trackpolicy.tools.review import review
 from trackpolicy.tools.terminal import counted, table
 from trackpolicy.tools.trash import own_files, trash_folder
@@ -114,7 +114,7 @@ def _dropped_ids(args: argparse.Namespace, exclusions: Exclusions) -> list[str]:
     if trash_folder(exclusions.path).exists() or all(i in listed or not i.isdecimal() for i in ids):
         return ids  # positions shift when files leave, so then only ids will do
     data = open_data(args)
-    return [episode if episode in listed else data.find(episode) for episode in ids]
+    return [episode if episode in listed else find_episode(data, episode) for episode in ids]
 
 
 def _split(values: list[str], ids: set[str]) -> list[str]:

@@ -72,6 +72,14 @@ def read_entries(file: Path, listing: Callable[[], Listing]) -> dict[str, Entry]
     return entries | _followed(lost, now, {*entries})
 
 
+def unpinned_ids(file: Path) -> list[str]:
+    """The entries that have never been seen to name a recording, and so may be mistyped."""
+    if not (file.exists() and (reasons := read_exclusion_file(file))):
+        return []
+    pinned = {name for pins in _read_pins(file).values() for name in pins}
+    return [name for name in reasons if name not in pinned]
+
+
 def first_id(name: str, entry: Entry) -> str:
     """Without what was added to it when another recording took it."""
     return name.removesuffix(f"@{entry.pin.key}") if entry.pin else name

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -61,6 +62,15 @@ def episode_bounds(ends: np.ndarray, where: object) -> list[int]:
             f"{where} must hold rising whole numbers: the row after each episode's last."
         )
     return [int(bound) for bound in bounds]
+
+
+def namesake(number: int, meant: str, ids: Iterable[str]) -> str | None:
+    """An id other than `meant` that is written as `number`, such as 003 for 3 or 010 for 8.
+
+    YAML reads a number with a leading zero as octal.
+    """
+    spellings = re.compile(f"0*{number}|0+{number:o}")
+    return next((name for name in ids if name != meant and spellings.fullmatch(name)), None)
 
 
 def read_json(path: Path) -> Any:

@@ -1,20 +1,26 @@
 """Builds the mapped source that a config describes."""
 
-import logging
+from collections.abc import Collection
+from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
-from trackpolicy.datasets.exclusions import pin_entries, read_entries, read_exclusion_file
+from trackpolicy.datasets.exclusions import (
+    exclusion_file,
+    pin_entries,
+    read_entries,
+    read_exclusion_file,
+    unpinned_ids,
+)
 from trackpolicy.datasets.sources import apply_mapping
 from trackpolicy.datasets.sources.listing import listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.preprocess.ingest import Ingester
-
-log = logging.getLogger(__name__)
+from trackpolicy.tools.trash import trash_folder
 
 
 def has_source(cfg: DictConfig) -> bool:
@@ -37,8 +43,9 @@ def open_ingester(cfg: DictConfig) -> Ingester | None:
 
 
 def excluded_by_config(cfg: DictConfig) -> set[str]:
-    """Today's ids of the episodes that `exclude=` lists."""
-    if not cfg.exclude or not (written := read_exclusion_file(file := as_path(cfg.exclude))):
+    """Today's ids of the episodes that `exclude=` lists, once every exclusion list is checked."""
+    _check_own_lists(cfg)
+    if not cfg.exclude or not read_exclusion_file(file := as_path(cfg.exclude)):
         return set()
     paths = [as_path(path) for path in (cfg.store, *(each["store"] for each in cfg.data.mix))]
     stores = [EpisodeStore(path) for path in paths if is_store(path)]
@@ -46,14 +53,31 @@ def excluded_by_config(cfg: DictConfig) -> set[str]:
     listing = listing_of(ingester.source) if ingester else stores[0].listing()
     entries = read_entries(file, lambda: listing)
     known = {*listing.stamps, *(name for store in stores for name in store.index.records)}
-    if unknown := [name for name, entry in entries.items() if name not in known and not entry.pin]:
-        message = (
-            f"{file} names {len(unknown)} episodes that the data does not have, such as "
-            f"{unknown[0]!r}. {suggest(unknown[0], sorted(known))}"
-        )
-        if len(unknown) == len(written):
-            raise InputError(message)
-        log.warning(message)
+    _require_known(file, known)
     if not (cfg.dry_run or (cfg.source and file.is_relative_to(as_path(cfg.source)))):
         pin_entries(file, lambda: listing)
     return set(entries)
+
+
+def _check_own_lists(cfg: DictConfig) -> None:
+    """The lists beside the source and in the store may have been edited by hand."""
+    files = [exclusion_file(as_path(path)) for path in (cfg.source, cfg.store) if path]
+    if not (files := [file for file in files if unpinned_ids(file)]):
+        return
+    known = {*EpisodeStore(cfg.store).index.records} if is_store(cfg.store) else set()
+    if ingester := open_ingester(cfg):
+        known |= listing_of(ingester.source).stamps.keys()
+    if cfg.source:  # an id is its file's path, with or without the suffix
+        trash = trash_folder(as_path(cfg.source))
+        moved = [file.relative_to(trash) for file in trash.rglob("*")]
+        known |= {name.as_posix() for file in moved for name in (file, file.with_suffix(""))}
+    for file in files:
+        _require_known(file, known)
+
+
+def _require_known(file: Path, known: Collection[str]) -> None:
+    if unknown := [name for name in unpinned_ids(file) if name not in known]:
+        raise InputError(
+            f"{file} names {len(unknown)} episodes that the data does not have. Correct or remove "
+            f"them, beginning with {unknown[0]!r}. {suggest(unknown[0], sorted(known))}"
+        )

@@ -16,6 +16,7 @@ from trackpolicy.datasets.exclusions import (
     read_exclusions,
     write_entries,
 )
+from trackpolicy.datasets.guards import namesake
 from trackpolicy.tools import trash
 from trackpolicy.tools.check import Finding, check
 from trackpolicy.tools.check.findings import ERROR, WARNING, known_kinds
@@ -102,7 +103,7 @@ def clean(
     data = data if isinstance(data, Recordings) else Recordings(data, with_excluded=True)
     exclusions = Exclusions(data.path, file, data)
     listed, kinds = exclusions.read(), known_kinds(findings, also=(ERROR, WARNING))
-    named = (episode if episode in listed else data.find(episode) for episode in drop)
+    named = (episode if episode in listed else find_episode(data, episode) for episode in drop)
     reasons = dict.fromkeys(map(str, named), BY_HAND)
     if kinds:
         # Without those that go anyway, or both copies of a duplicate could be dropped.
@@ -116,6 +117,22 @@ def clean(
         exclusions.drop(new)
         trash.move_to_trash(data.path, files)
     return new
+
+
+def find_episode(data: Recordings, episode: str | int) -> str:
+    """As `data.find`, but text that may be a mistyped id is not taken for a position."""
+    found = data.find(episode)
+    if isinstance(episode, str) and episode != found and episode.isdecimal():
+        if episode != str(int(episode)):
+            raise InputError(
+                f"{data.path} has no episode {episode!r}. {suggest(episode, data.listed)}"
+            )
+        if other := namesake(int(episode), found, data.listed):
+            raise InputError(
+                f"{episode} may mean the episode {other}, or {found}, which is at that position. "
+                "Give the whole id."
+            )
+    return found
 
 
 def by_episode(findings: Iterable[Finding]) -> dict[str, list[Finding]]:

@@ -1,6 +1,7 @@
 """The points file: where named points lie in a few frames. docs/points.md has its form."""
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
-from trackpolicy.datasets.guards import read_json
+from trackpolicy.datasets.guards import namesake, read_json
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.tracks import inside
 
@@ -30,12 +31,17 @@ class Clicks(NamedTuple):
 
 def read_clicks(file: Path, ids: list[str], load: Callable[[str], Recording]) -> list[Clicks]:
     """`ids` are the episodes in order, and `load(id)` gives one as a Recording."""
-    return parse_clicks(read_json(file), ids, load, str(file))
+    return parse_clicks(read_json(file), ids, load, str(file), from_json=True)
 
 
 def parse_clicks(
-    content: Any, ids: list[str], load: Callable[[str], Recording], where: str
+    content: Any,
+    ids: list[str],
+    load: Callable[[str], Recording],
+    where: str,
+    from_json: bool = False,
 ) -> list[Clicks]:
+    """JSON tells a position from an id. YAML makes numbers of ids that lack quotes."""
     frames = content.get("frames") if isinstance(content, dict) else None
     if not (isinstance(frames, list) and frames):
         raise InputError(f"{where} lists no frames. Write it as {_EXAMPLE}.")
@@ -44,7 +50,10 @@ def parse_clicks(
         try:
             if not isinstance(frame, dict) or frame.keys() - {"size"} != {*_KEYS}:
                 raise InputError(f"it must have exactly the keys {', '.join(_KEYS)}.")
-            clicks.append(_checked(frame, load(_episode_id(frame["episode"], ids))))
+            episode = _episode_id(frame["episode"], ids)
+            if type(frame["episode"]) is int and not from_json:
+                _require_position(frame["episode"], ids)
+            clicks.append(_checked(frame, load(episode)))
         except InputError as error:
             raise InputError(f"In frame {number} of {where}, {error}") from error
     marked = [(*each[:3], name) for each in clicks for name in each.points]
@@ -64,12 +73,24 @@ def _episode_id(episode: Any, ids: list[str]) -> str:
     return str(episode)
 
 
+def _require_position(number: int, ids: list[str]) -> None:
+    """Raise if `number` may be what YAML has made of an id, even of one that does not exist."""
+    may_be_octal = number > 7 and any(re.fullmatch("0[0-9]+", name) for name in ids)
+    if may_be_octal or namesake(number, ids[number], ids):
+        raise InputError(
+            f"the episode {number} may be a position or an id, since YAML reads 001 as 1 and 010 "
+            f'as 8. Give the id in quotes; the one at this position is "{ids[number]}".'
+        )
+
+
 def _checked(frame: dict[str, Any], episode: Recording) -> Clicks:
     step, camera, points = frame["step"], frame["camera"], frame["points"]
     if type(step) is not int or not 0 <= step < len(episode):
         raise InputError(f"the step is {step!r}, but {episode.id} has 0 to {len(episode) - 1}.")
     if camera not in episode.cameras:
         raise InputError(f"there is no camera {camera!r}. {suggest(camera, episode.cameras)}")
+    if isinstance(points, dict) and (odd := [n for n in points if not isinstance(n, str)]):
+        raise InputError(f"a point's name is read as {odd[0]!r}, not as text. Put it in quotes.")
     if not (isinstance(points, dict) and points and all(name.strip() for name in points)):
         raise InputError('"points" must give one or more names, each with its [x, y].')
     height, width = episode.frame_size(camera)

@@ -1,18 +1,21 @@
 """Which of a source's episodes are wanted: the `mapping.episodes` section."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.names import as_patterns, matches
+from trackpolicy.common.names import as_patterns, matches, suggest
 from trackpolicy.datasets.errors import SkipEpisode
+from trackpolicy.datasets.guards import namesake
 from trackpolicy.datasets.sources.base import SourceEpisode
-from trackpolicy.datasets.sources.mapping.spec import MappingError, count, section, wrong
+from trackpolicy.datasets.sources.mapping.spec import MappingError, count, is_list, section, wrong
 
 _WHERE = "mapping.episodes"
 _COUNTS = ("first", "min_length", "max_length")
 _PATTERNS = ("include", "exclude", "splits", "instruction", "having")
+_BY_ID = ("include", "exclude")
+_QUOTE = 'Put ids that look like numbers in quotes, as in "010", which YAML otherwise reads as 8.'
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,13 @@ class EpisodeFilter:
     instruction: list[str] | None = None  # patterns, in any case; "*" asks for any instruction
     having: list[str] | None = None  # cameras and arrays, by the source's names
     metadata: dict[str, Any] = field(default_factory=dict)
+    unquoted: list[int] = field(default_factory=list)  # the ids that were given as numbers
 
     @classmethod
     def parse(cls, value: Any) -> "EpisodeFilter":
         given = section({} if value is None else value, (*_COUNTS, *_PATTERNS, "metadata"), _WHERE)
+        named = [given[key] for key in _BY_ID if key in given]
+        ids = [name for item in named for name in (item if is_list(item) else [item])]
         for key, item in given.items():
             if key in _COUNTS:
                 count(item, f"{_WHERE}.{key}")
@@ -42,10 +48,24 @@ class EpisodeFilter:
                     raise wrong(f"{_WHERE}.{key}", item, "a name or a list of names") from error
             elif not isinstance(item, Mapping):
                 raise wrong(f"{_WHERE}.metadata", item, "values to match, such as {success: true}")
-        result = cls(**given)
+        result = cls(**given, unquoted=[name for name in ids if type(name) is int])
         if result.max_length and (result.min_length or 0) > result.max_length:
             raise MappingError(f"{_WHERE}.min_length is above max_length, which keeps nothing.")
         return result
+
+    def require_known(self, ids: Collection[str]) -> None:
+        """Raise unless every id and pattern names some of `ids`, and can mean no others."""
+        for key in _BY_ID:
+            for name in getattr(self, key) or ():
+                if name not in ids and not any(matches(other, [name]) for other in ids):
+                    hint = _QUOTE if name.isdecimal() else "Correct it or remove it."
+                    raise MappingError(
+                        f"{_WHERE}.{key} names {name!r}, but the source has no such episode. "
+                        f"{hint} {suggest(name, ids)}"
+                    )
+        for number in self.unquoted:
+            if other := namesake(number, str(number), ids):
+                raise MappingError(f"In {_WHERE}, {number} may also mean {other!r}. {_QUOTE}")
 
     def reason_against(self, episode_id: str) -> str | None:
         if self.include is not None and not matches(episode_id, self.include):

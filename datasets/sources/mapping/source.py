@@ -58,8 +58,10 @@ class MappedSource(Source):
 
     def episodes(self) -> list[EpisodeRef]:
         self._positions = _positions(listing := self.source.episodes())
+        self._wanted.require_known(self._positions)
         filters = asdict(self._wanted, dict_factory=_without_defaults)
-        for key in ("first", "include", "exclude"):  # judged here, so others keep their stamps
+        # These are judged here, so that other episodes keep their stamps.
+        for key in ("first", "include", "exclude", "unquoted"):
             filters.pop(key, None)
         refs = []
         for ref in listing:
