@@ -62,6 +62,11 @@ class FrameTransform:
         """Whether frames of size `source` come out any different."""
         return self.size not in (None, source) or self.flip != "none" or self.swap_channels
 
+    def aspect_ratio(self, source: Size) -> float:
+        """Width over height of the part of the scene that is kept, however it is stretched."""
+        height, width = self.size if self.size and self.fit == "cover" else source
+        return width / height
+
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         """Transform one frame (H, W, 3)."""
         if (code := _FLIP_CODES[self.flip]) is not None:
@@ -91,6 +96,11 @@ class FrameTransform:
         rows = max(height, math.ceil(source[0] * width / source[1]))
         columns = max(width, math.ceil(source[1] * height / source[0]))
         return (rows, columns), ((rows - height) // 2, (columns - width) // 2)
+
+
+def same_aspect(first: float, second: float) -> bool:
+    """Whether two aspect ratios differ by no more than rounding to whole pixels explains."""
+    return math.isclose(first, second, rel_tol=0.03)
 
 
 def as_size(value: Any) -> Size:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,7 +16,10 @@ from trackpolicy.common.names import escape
 from trackpolicy.common.process import let_every_rank_warn
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.datasets.exclusions import exclusion_file
+from trackpolicy.datasets.images import same_aspect
 from trackpolicy.datasets.points.models import load_models, on_device
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.format import recorded_ingest
 from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.pipeline.launch import launch
@@ -58,8 +62,12 @@ def prepare_store(cfg: DictConfig, ingester: Ingester | None, adds_tracks: bool 
             excluded = preparation.ignored() | preparation.dropped_entries.keys()
             log.info(dry_run(ingester, plain(cfg.mapping), excluded))
         return Prepared(preparation.store, preparation.track_set, 0)
+    if ingester:
+        _require_same_pairing(cfg, ingester)
     if ingester or adds_tracks:
         failed = _complete(cfg, preparation, partial(_reopened, cfg), _ranks_to_start(cfg))
+    if current_ranks().is_first:
+        _name_odd_aspects(EpisodeStore(preparation.store))
     if cfg.points:
         make = partial(_point_finding, cfg, join_ranks().finish_with(partial(learn_points, cfg)))
         ranks = _ranks_to_start(cfg, uses_gpu=tapnext_tracker(cfg) is not None)
@@ -143,8 +151,41 @@ def _preparation(cfg: DictConfig, ingester: Ingester | None) -> Preparation:
     )
 
 
+def _name_odd_aspects(store: EpisodeStore) -> None:
+    """Training refuses such a camera as an input. Tracks and exports can do with it."""
+    cameras: dict[str, dict[float, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for record in store.records:
+        schema = store.index.schemas[store.index.parts[record.part][0] or 0]
+        for name, camera in schema.cameras.items():
+            cameras[name][camera.transform.aspect_ratio(camera.source_size)].append(record.id)
+    for name, ids in cameras.items():
+        usual, _ = max(ids.items(), key=lambda item: len(item[1]))
+        if odd := [each for ratio in ids if not same_aspect(ratio, usual) for each in ids[ratio]]:
+            log.warning(
+                f"Camera {name!r} cannot be trained on, since {len(odd)} episodes have another "
+                f"aspect ratio than the rest: {', '.join(odd[:10])}. Crop all alike with "
+                "'mapping.size=[H,W]' mapping.fit=cover, or drop them with `trackpolicy clean`."
+            )
+
+
+def _require_same_pairing(cfg: DictConfig, ingester: Ingester) -> None:
+    """The store would refuse the other pairing too, but could not say how to go on."""
+    if cfg.mapping.shift_actions is not None or not (made := recorded_ingest(as_path(cfg.store))):
+        return
+    stored, wanted = (
+        settings.get("mapping", {}).get("shift_actions", 0)
+        for settings in (made["settings"], ingester.settings())
+    )
+    if wanted and not stored:
+        raise InputError(
+            f"The store {cfg.store} pairs each action with the observation after it, as the source "
+            "does, and no policy sees that when it acts. Give a new store=, or go on with this "
+            "one by adding mapping.shift_actions=0."
+        )
+
+
 def _keep_precision(cfg: DictConfig) -> None:
-    """A set that was begun on other hardware goes on as it began."""
+    """A set goes on in the precision that it began with."""
     group = as_path(cfg.store) / "track_sets" / escape(cfg.tracks.name or "")
     if cfg.tracker.get("precision") == "auto" and (group / "zarr.json").exists():
         cfg.tracker.precision = read_attributes(group).get("tracker", {}).get("precision", "auto")

@@ -1,6 +1,6 @@
 # @package _global_
 # LIBERO (Liu et al. 2023), or cosmos-policy's copy: source= is a task's file or a suite's folder.
-# The reader turns LIBERO's own frames upright.
+# LIBERO's own frames are turned upright, and each is paired with the action taken on it.
 task:
   name: libero
 

@@ -87,6 +87,13 @@ class Source(ABC):
         """
         return {}
 
+    def action_shift(self, episode_id: str | None = None) -> int:
+        """How many steps after an observation the action that was taken on it is stored.
+
+        Without an id, that of the data set as a whole. A mapping undoes it by default.
+        """
+        return 0
+
 
 def file_stamp(*paths: Path) -> str:
     """A stamp that changes when any of these files is rewritten, appears or disappears."""

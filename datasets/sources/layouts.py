@@ -1,5 +1,6 @@
 """The rules for how steps lie in a file, which hold for every format that has bare arrays."""
 
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -15,6 +16,8 @@ _LAST = (
     *("terminated", "truncated", "terminations", "truncations"),
 )
 MARKERS = (*_ENDS, *_NUMBERS, *_FIRST, *_LAST)
+CALIBRATION = re.compile(r"intrinsic|extrinsic|calib|distortion|camera_matrix|(^|[/_])K$", re.I)
+_STATE = re.compile(r"(next_)?(obs|observations?|states?|proprio)(/|$)")
 
 
 def episode_bounds(
@@ -56,3 +59,11 @@ def episode_bounds(
 def has_final_observation(rows: int, steps: int) -> bool:
     """Whether the last row follows the last action. Fewer than five may be a matrix or a pose."""
     return rows == steps + 1 and rows > 4
+
+
+def is_observation(key: str, shape: tuple[int, ...], dtype: np.dtype, steps: int) -> bool:
+    """Whether an array is read at every step, rather than a constant or on a faster clock."""
+    rows = shape[0] if shape else 1
+    constant = CALIBRATION.search(key) or dtype.kind in "OSU"
+    constant = constant or (len(shape) == 1 and rows <= 16) or rows <= 1
+    return bool(_STATE.match(key)) and not constant and rows < 2 * steps

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,7 +9,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.sources.base import Camera
 from trackpolicy.datasets.video import VideoInfo, VideoReader, probe
 from trackpolicy.datasets.video.backends import check_backend
@@ -24,31 +22,29 @@ class VideoCameras:
             raise InputError(f"video_options is {options!r}. Give a section, like {{threads: 2}}.")
         self._backend, self._options = backend, dict(options or {})
         check_backend(self._backend, self._options)
-        self._warnings = WarnOnce()
 
     def camera(self, path: Path, indices: Sequence[int] | np.ndarray) -> Camera:
         """A camera that shows the frame `indices[t]` at step t."""
-        with suppress(InputError):  # reading it says so
-            self._warn_of_loss(probe(path))
         return Camera(partial(self._frames, path, indices))
-
-    def _warn_of_loss(self, video: VideoInfo) -> None:
-        if video.hdr:
-            self._warnings.note(
-                "hdr",
-                f"{video.path} is HDR, and looks washed out as 8-bit frames. Record with HDR off, "
-                "or convert it first with FFmpeg's tonemap filter.",
-            )
-        if re.match(r"gray(1[0-6]|f)", video.pixel_format):
-            self._warnings.note(
-                "depth",
-                f"{video.path} holds depth ({video.pixel_format}), which is read as 8 bits. Save "
-                "it as an array or as 16-bit PNG, or leave it out, as the option `ignore` does.",
-            )
 
     def _frames(self, path: Path, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
         with VideoReader(path, self._backend, allow_truncated=True, **self._options) as video:
+            _require_8_bit_colour(video.info)
             yield from video.stream(indices)
+
+
+def _require_8_bit_colour(video: VideoInfo) -> None:
+    """Raise for a video whose content 8-bit RGB frames would falsify."""
+    if video.hdr:
+        raise InputError(
+            f"{video.path} is HDR, and would be washed out as 8-bit frames. Convert it with "
+            "FFmpeg's tonemap filter, or record with HDR off."
+        )
+    if re.match(r"gray(9|1[0-6]|f)", video.pixel_format):
+        raise InputError(
+            f"{video.path} holds depth ({video.pixel_format}), which 8-bit frames cannot hold. "
+            "Save it as an array or as 16-bit PNG, or list the other cameras in mapping.cameras."
+        )
 
 
 def probe_whole(path: Path) -> VideoInfo:

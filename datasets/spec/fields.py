@@ -9,8 +9,8 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
-from trackpolicy.datasets.images import Size, as_size
-from trackpolicy.datasets.spec.schema import Schema
+from trackpolicy.datasets.images import Size, as_size, same_aspect
+from trackpolicy.datasets.spec.schema import CameraSchema, Schema
 
 ACTION = "action"
 INSTRUCTION = "instruction"
@@ -52,11 +52,11 @@ class Fields:
         `image_size` is None for the stored size, "auto" for the same proportions in at most
         `auto_size` squared pixels, [height, width], or one of those for each camera.
         """
-        cameras: dict[str, list[Size]] = {}
+        cameras: dict[str, list[CameraSchema]] = {}
         arrays: dict[str, list[tuple[int, ...]]] = {}
         for schema in schemas:
             for name, camera in schema.cameras.items():
-                cameras.setdefault(name, []).append(camera.size)
+                cameras.setdefault(name, []).append(camera)
             for key, array in schema.arrays.items():
                 if array.dtype != "str":
                     arrays.setdefault(key, []).append(array.shape)
@@ -68,6 +68,9 @@ class Fields:
                     f"The store has no camera or numeric observation {key!r}. "
                     + suggest(key, [*cameras, *arrays])
                 )
+        for name in image_size if isinstance(image_size, Mapping) else ():
+            if name not in cameras:
+                raise InputError(f"image_size names no camera {name!r}. {suggest(name, cameras)}")
         return cls(
             {
                 key: _size(key, cameras[key], image_size, auto_size)
@@ -79,7 +82,16 @@ class Fields:
         )
 
 
-def _size(camera: str, stored: list[Size], wanted: Any, auto_size: int) -> Size:
+def _size(camera: str, schemas: list[CameraSchema], wanted: Any, auto_size: int) -> Size:
+    ratios = [each.transform.aspect_ratio(each.source_size) for each in schemas]
+    if not same_aspect(min(ratios), max(ratios)):
+        raise InputError(
+            f"Camera {camera!r} has aspect ratios from {min(ratios):.2f} to {max(ratios):.2f}, so "
+            "one size would stretch some episodes more than others. Ingest them all with "
+            "'mapping.size=[H,W]' mapping.fit=cover, which crops them alike, or drop the odd ones "
+            "with `trackpolicy clean`."
+        )
+    stored = [each.size for each in schemas]
     if isinstance(wanted, Mapping):
         wanted = wanted.get(camera)
     if wanted == "auto":

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.guards import read_json
 from trackpolicy.datasets.images import Size
@@ -92,7 +91,6 @@ class PerEpisode(Published):
         self._options = options
         self.files = [folder / name for name in file_names]
         self._by_id = {self._id(file): file for file in self.files}
-        self._warnings = WarnOnce()
 
     @staticmethod
     def _id(file: Path) -> str:
@@ -115,7 +113,7 @@ class PerEpisode(Published):
         if self._options.require_refined:
             self._check_refinement(content, file)
         if (serial := self._serial(content, camera)) is None:
-            raise SkipEpisode(NO_CALIBRATION, f"{file.name} does not describe {camera}")
+            raise SkipEpisode(NO_CALIBRATION, f"{file.name} does not say which camera is {camera}")
         where = f"{file}, camera {serial}"
         entry = _as_object(content[serial], where)
         accepted = _REFINED if self._options.require_refined else _REFINED + _UNREFINED
@@ -133,13 +131,9 @@ class PerEpisode(Published):
         )
 
     def _serial(self, content: dict[str, Any], camera: str) -> str | None:
+        """Only their order names the cameras, so a lone one may be either."""
         serials = _serials(content)
-        if len(serials) == 1:
-            self._warnings.warn(
-                "Some calibration files describe one camera instead of two. It is taken for "
-                f"{EXTERIOR_CAMERAS[0]}, which they do not say: check the previews."
-            )
-        return dict(zip(EXTERIOR_CAMERAS, serials, strict=False)).get(camera)
+        return serials[EXTERIOR_CAMERAS.index(camera)] if len(serials) > 1 else None
 
     def _check_refinement(self, content: dict[str, Any], file: Path) -> None:
         if error := content.get("error_info"):
@@ -275,6 +269,12 @@ def _pinhole(
 ) -> Pinhole:
     if size is None:
         width = options.intrinsics_width or min(_USUAL_WIDTHS, key=lambda w: abs(w - 2 * centre[0]))
+        is_off_centre = abs(2 * centre[0] / width - 1) > 0.15
+        if is_off_centre and focal.min() > 0 and not options.intrinsics_width:
+            raise InputError(
+                f"{where} gives no frame size, and its centre at x = {centre[0]:g} fits none of "
+                f"the widths {_USUAL_WIDTHS}. Give the width as reader.intrinsics_width."
+            )
         size = math.ceil(width * 9 / 16), width
     if focal.min() <= 0 or min(size) <= 0:  # zeros stand for "unknown"
         raise SkipEpisode(NO_CALIBRATION, f"{where} has no positive focal length or frame size")

@@ -147,9 +147,18 @@ def test_failed_and_poor_refinements_are_refused(tmp_path):
         find(own_file(tmp_path, lambda content: content.update(error_info="diverged")))
 
 
-def test_a_lone_camera_is_taken_for_the_first_with_a_warning(tmp_path, caplog):
-    assert flange(find(own_file(tmp_path, lambda content: content.pop(SECOND)))) == RIGHT
-    assert len(caplog.records) == 1
+@pytest.mark.parametrize("absent", [FIRST, SECOND])
+def test_a_lone_camera_is_not_guessed(tmp_path, absent):
+    with pytest.raises(SkipEpisode, match="does not say which camera"):
+        find(own_file(tmp_path, lambda content: content.pop(absent)))
+
+
+def test_intrinsics_of_an_unusual_size_are_not_guessed(tmp_path):
+    def widen(content):
+        content[FIRST]["measured_intrinsics"][0][2] = 960
+
+    with pytest.raises(InputError, match=r"reader\.intrinsics_width"):
+        find(own_file(tmp_path, widen))
 
 
 @pytest.mark.parametrize(("width", "told"), [(320, None), (1280, None), (960, 960)])

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from trackpolicy.common.warn_once import WarnOnce
@@ -26,6 +27,7 @@ _INSTRUCTIONS = (
 _RATES = ("fps", "frame_rate", "control_freq", "control_frequency", "frequency", "hz")
 _JSON_ATTRIBUTES = ("env_args", "env_info", "problem_info", "ep_meta")
 _LIBERO_CAMERAS = ("obs/agentview_rgb", "obs/eye_in_hand_rgb")
+_LIBERO_ATTRIBUTES = ("problem_info", "macros_image_convention")
 _ROBOTWIN_CAMERA = re.compile(r"observation/(head|left|right|front)_camera/rgb|third_view_rgb")
 _ROBOTWIN_ACTION = "joint_action/vector"
 _DROID_CLOCK = "observation/timestamp/control/step_start"  # milliseconds
@@ -57,6 +59,18 @@ def is_droid(keys: Any) -> bool:
     return _DROID_CLOCK in keys
 
 
+def action_shift(group: h5py.Group) -> int:
+    """1 where a row holds the action that led to its observation, not the one taken on it.
+
+    Copies that replay LIBERO, as OpenVLA's and cosmos-policy's do, observe before they act. They
+    lack the attributes that LIBERO's own script writes.
+    """
+    is_original = any(name in group.parent.attrs for name in _LIBERO_ATTRIBUTES)
+    is_libero = is_original and any(key in group for key in (*_LIBERO_CAMERAS, "robot_states"))
+    is_robotwin = _ROBOTWIN_ACTION in group and "action" not in group  # the state is its action
+    return int(is_libero or is_robotwin)
+
+
 def interpret(
     episode: SourceEpisode, facts: dict[str, Any], path: Path, warnings: WarnOnce
 ) -> None:
@@ -80,21 +94,10 @@ def interpret(
             )
     if _ROBOTWIN_ACTION in arrays and "action" not in arrays:
         arrays["action"] = arrays[_ROBOTWIN_ACTION]
-        warnings.note(
-            "robotwin",
-            f"{path} is RoboTwin's, whose {_ROBOTWIN_ACTION} is both state and action. Its own "
-            "policies learn the next step's, which mapping.shift_actions=1 does.",
-        )
     if "base_action" in arrays and "action" in arrays:  # Mobile ALOHA
         arrays["arm_action"] = arrays.pop("action")
         episode.columns |= {"arm_action": names} if (names := episode.columns.get("action")) else {}
         join_action(episode, ["arm_action", "base_action"])
-    if _is_libero(episode):
-        warnings.note(
-            "libero",
-            f"LIBERO saves each observation after its action, and {path.name} is read that way, as "
-            "published results have it. mapping.shift_actions=1 removes this latency.",
-        )
     name_action(episode)
 
 

@@ -193,13 +193,9 @@ class EpisodeReader:
     ) -> None:
         """Add `dataset`, which is `name` in the file, to `episode` as `key`."""
         if (gap := hdf5_file.first_unwritten_row(dataset, rows)) is not None:
-            problem = f"Row {gap} of {where(dataset)} was never written"
-            if kind or time_axis.is_action(key):
-                raise InputError(
-                    f"{problem}: the recording broke off or lost it. Remove the episode."
-                )
-            self.warnings.note(
-                f"unwritten {key}", f"{problem}, and reads as the dataset's fill value."
+            raise InputError(
+                f"Row {gap} of {where(dataset)} was never written: the recording broke off or "
+                f"lost it. Remove the episode, or leave this out with +reader.ignore=[{key}]."
             )
         if isinstance(kind, PixelLayout):
             views = range(dataset.shape[1]) if dataset.ndim == 5 else [None]

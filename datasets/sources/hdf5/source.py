@@ -99,6 +99,20 @@ class HDF5Source(Source):
             episode.metadata["masks"] = list(spans[name].masks)
         return episode
 
+    def action_shift(self, episode_id: str | None = None) -> int:
+        from trackpolicy.datasets.sources.hdf5 import dialects
+        from trackpolicy.datasets.sources.hdf5.file import open_file
+
+        places = [self._locate(episode_id)] if episode_id else ((f, None) for f in self._files())
+        for path, wanted in places:  # the first episode that opens speaks for the data set
+            with contextlib.suppress(InputError):  # reported when that file is loaded
+                spans, _ = self._survey(path)
+                with open_file(path) as file:
+                    for span in spans.values() if wanted is None else [spans[wanted]]:
+                        if (group := file.get(span.group or "/")) is not None:
+                            return dialects.action_shift(group)
+        return 0
+
     def _files(self) -> list[Path]:
         return find_files(self.path, _SUFFIXES) if self.path.is_dir() else [self.path]
 

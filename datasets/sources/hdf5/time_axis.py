@@ -10,10 +10,9 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.limits import check_length
 from trackpolicy.datasets.sources.hdf5.file import first_unwritten_row, read, where
+from trackpolicy.datasets.sources.layouts import CALIBRATION, is_observation
 
 _ACTION = re.compile(r"actions?([/.]|$)")
-_STATE = re.compile(r"(next_)?(obs|observations?|states?|proprio)(/|$)")
-_CALIBRATION = re.compile(r"intrinsic|extrinsic|calib|distortion|camera_matrix|(^|[/_])K$", re.I)
 _RECORDER_GROUPS = {"observation", "action", "state", "supervision"}
 
 
@@ -23,7 +22,7 @@ def is_action(key: str) -> bool:
 
 def count_steps(rows: dict[str, int], cameras: set[str], label: str) -> int:
     """The action's rows, or else the cameras', or else the commonest number."""
-    for wanted in (is_action, cameras.__contains__, lambda key: not _CALIBRATION.search(key)):
+    for wanted in (is_action, cameras.__contains__, lambda key: not CALIBRATION.search(key)):
         if counts := Counter(count for key, count in rows.items() if wanted(key)):
             steps = max(counts, key=lambda count: (counts[count], count))
             return check_length(steps, label)
@@ -32,11 +31,7 @@ def count_steps(rows: dict[str, int], cameras: set[str], label: str) -> int:
 
 def must_follow_steps(key: str, dataset: h5py.Dataset, steps: int) -> bool:
     """Whether other rows than `steps` mean damage, rather than a constant or a faster clock."""
-    if is_action(key):
-        return True
-    constant = _CALIBRATION.search(key) or dataset.dtype.kind in "OS"
-    constant = constant or (dataset.ndim == 1 and len(dataset) <= 16) or len(dataset) == 1
-    return bool(_STATE.match(key)) and not constant and len(dataset) < 2 * steps
+    return is_action(key) or is_observation(key, dataset.shape, dataset.dtype, steps)
 
 
 def recorded_steps(

@@ -182,6 +182,11 @@ class Info:
             match = re.fullmatch(r"\s*([0-9]{0,18})\s*:\s*([0-9]{0,18})\s*", str(text))
             if not match:
                 example = '{"train": "0:50"}'
+                if name and splits.keys() != {"train"}:  # held-out episodes would be trained on
+                    raise InputError(
+                        f"The split {name!r} in {self.file} is {text!r}, so its episodes are "
+                        f"unknown. Write the splits in the form {example}, or remove them."
+                    )
                 log.warning(f"splits in {self.file} is not of the form {example}: not used.")
                 return {}
             ranges[name] = range(int(match[1] or 0), int(match[2] or 2**62))

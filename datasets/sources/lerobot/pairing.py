@@ -29,6 +29,12 @@ def pair(clip: Clip, video: VideoInfo, row_times: np.ndarray, late_by: float = 0
             f"meta/episodes gives episode {clip.overlaps} the same stretch of {video.path}, from "
             f"{clip.start:g} s. Correct this episode's file_index or times, or exclude it."
         )
+    if lost := _frames_lost(clip, video):
+        raise InputError(
+            f"{video.path} lacks {lost} frames, and nothing says which, so any of its "
+            f"{len(clip.sharers)} episodes may show later frames than its rows. Copy it again, or "
+            "exclude them."
+        )
     rows, half_frame = len(row_times), 0.5 / video.fps
     first, stop, origin = _locate(clip, video, rows)
     times = video.times[first:stop] - origin
@@ -79,7 +85,7 @@ def _locate(clip: Clip, video: VideoInfo, rows: int) -> tuple[int, int, float]:
     return int(first), int(stop), clip.start + offset
 
 
-def frames_lost(clip: Clip, video: VideoInfo) -> int:
+def _frames_lost(clip: Clip, video: VideoInfo) -> int:
     """How many frames a shared file lacks, with no gap in its clock to say where."""
     if len(clip.sharers) < 2 or video.truncated or not video.evenly_spaced:
         return 0

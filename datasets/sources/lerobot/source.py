@@ -20,7 +20,7 @@ from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.lerobot.catalogue import Clip, Entry, read_entries, read_tasks
 from trackpolicy.datasets.sources.lerobot.info import Info, find_roots
-from trackpolicy.datasets.sources.lerobot.pairing import MAX_DROPPED_ROWS, frames_lost, pair
+from trackpolicy.datasets.sources.lerobot.pairing import MAX_DROPPED_ROWS, pair
 from trackpolicy.datasets.sources.lerobot.table import DataFile, to_array
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, failing_camera
 from trackpolicy.datasets.video import VideoInfo, probe
@@ -158,12 +158,17 @@ class LeRobotSource(Source):
             if len(set(texts)) > 1:
                 episode.arrays.setdefault("task", np.array(texts))
             return
+        if texts and len(set(entry.tasks)) > 1:
+            raise InputError(
+                f"{self.path}/meta has no text for a task_index of episode {entry.index}, which "
+                "lists several tasks, so its instruction is unknown. Restore the table of tasks."
+            )
         episode.instruction = next(iter(entry.tasks), None) or None
         if texts:
             self._warnings.note(
                 "tasks",
                 f"{self.path}/meta has no text for a task_index of episode {entry.index}. Such "
-                "episodes take the first task that the episode list gives them, if any.",
+                "episodes take the task that the episode list gives them, if any.",
             )
 
     def _row_times(self, episode: SourceEpisode, entry: Entry) -> np.ndarray:
@@ -202,13 +207,6 @@ class LeRobotSource(Source):
                 episode.cameras[name] = failing_camera(error)
                 continue
             self._check_declared(name, video)
-            if lost := frames_lost(clip, video):
-                self._warnings.warn(
-                    f"{clip.path} lacks {lost} frames, and nothing says which. From there on its "
-                    f"episodes show later frames than their rows: any of "
-                    f"{', '.join(f'episode_{index:06d}' for index in clip.sharers)}. Look at their "
-                    "last frames with `trackpolicy replay`, and exclude those that run on."
-                )
             if available != episode.length:
                 episode.metadata.setdefault("frame_counts", {})[name] = available
                 episode.metadata["rows"] = episode.length

@@ -53,7 +53,8 @@ class MappedSource(Source):
         self._verdicts: dict[str, bool] = {}
 
     def settings(self) -> dict[str, Any]:
-        content = asdict(self._spec, dict_factory=_without_defaults)
+        spec = replace(self._spec, shift_actions=self._shift or None)
+        content = asdict(spec, dict_factory=_without_defaults)
         return self.source.settings() | ({"mapping": content} if content else {})
 
     def episodes(self) -> list[EpisodeRef]:
@@ -100,10 +101,27 @@ class MappedSource(Source):
             )
         if result.arrays.get("action") is not episode.arrays.get("action"):
             result.metadata = {k: v for k, v in episode.metadata.items() if k != "action_parts"}
-        result = _shifted(result, spec.shift_actions) if spec.shift_actions else result
+        result = self._paired(episode_id, result)
         if spec.trim_idle and (idle := Signals(result.arrays).idle_start()[1]):
             result = sliced(result, range(idle, result.length))
         return strided(result, spec.stride)
+
+    @cached_property
+    def _shift(self) -> int:
+        given = self._spec.shift_actions
+        return self.source.action_shift() if given is None else given
+
+    def _paired(self, episode_id: str, episode: SourceEpisode) -> SourceEpisode:
+        """With each observation beside the action that was taken on it."""
+        if self._spec.shift_actions is None:
+            if "action" not in episode.arrays:
+                return episode
+            if (own := self.source.action_shift(episode_id)) != self._shift:
+                raise InputError(
+                    f"The episode needs mapping.shift_actions={own}, but the source's first needs "
+                    f"{self._shift}. Give each kind of file a folder and a store of its own."
+                )
+        return _shifted(episode, self._shift) if self._shift else episode
 
     def _rules(self, episode: SourceEpisode) -> list[tuple[str, Rule]]:
         """One rule for each camera and array that `episode` is to have."""

@@ -58,7 +58,8 @@ class MappingSpec:
     fps: float | None = None
     instruction: str | None = None
     shape_meta: dict[str, dict[str, Any]] | None = None
-    shift_actions: int | None = None  # an observation gets the action of so many steps later
+    # An observation gets the action of so many steps later. None asks the source how many.
+    shift_actions: int | None = None
     trim_idle: bool | None = None
 
 
@@ -77,7 +78,9 @@ def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
         raise wrong("mapping.instruction", instruction, "text in quotes")
     stride = count(given.get("stride", 1), "mapping.stride")
     transform = parse_transform(given, "mapping")
-    shift = given.get("shift_actions") or None
+    shift = given.get("shift_actions")
+    if shift is not None and not (type(shift) is int and shift >= 0):
+        raise wrong("mapping.shift_actions", shift, "a whole number, 0 or more")
     return MappingSpec(
         cameras,
         arrays,
@@ -85,7 +88,7 @@ def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
         stride,
         fps and float(fps),
         instruction,
-        shift_actions=shift and count(shift, "mapping.shift_actions"),
+        shift_actions=shift,
         trim_idle=flag(given, "trim_idle", "mapping") or None,
     )
 

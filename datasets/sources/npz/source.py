@@ -25,7 +25,11 @@ from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.limits import MAX_METADATA_VALUES, check_length
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
-from trackpolicy.datasets.sources.layouts import episode_bounds, has_final_observation
+from trackpolicy.datasets.sources.layouts import (
+    episode_bounds,
+    has_final_observation,
+    is_observation,
+)
 from trackpolicy.datasets.sources.mapping.striding import sliced
 from trackpolicy.datasets.sources.npz.archive import Member, members
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
@@ -146,6 +150,8 @@ class NPZSource(Source):
                 episode.arrays[key] = _values(member)
             elif member.shape and has_final_observation(member.shape[0], episode.length):
                 episode.arrays[key] = _values(member)[:-1]
+            elif is_observation(key, member.shape, member.dtype, episode.length):
+                _require_steps(member, episode.length)
             elif len(member.shape) > 0 and math.prod(member.shape) > MAX_METADATA_VALUES:
                 self._warnings.warn(
                     f"{key} is left out: it is large, and has no entry for each step."

@@ -6,6 +6,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -203,7 +204,7 @@ class ChunkedArray:
             ) from error
         if self._store.absent:
             chunk = f"{self._tree.path}/{min(self._store.absent)}"
-            if not self.may_omit_chunks:
+            if not self.may_omit_chunks or self._has_holes:
                 raise InputError(f"The chunk {chunk} is missing. Copy the data set again.")
             self._warnings.note(
                 "absent",
@@ -211,6 +212,20 @@ class ChunkedArray:
                 "omits chunks that hold only that value; if this one did not, copy it again.",
             )
         return first, block
+
+    @cached_property
+    def _has_holes(self) -> bool:
+        """Whether readings are blank in whole chunks and nowhere else, as after a loss."""
+        if self.dtype.kind != "f" or len(self.shape) != 2 or self._chunk_rows == 1:
+            return False
+        check_array_size(self.shape, self.dtype.itemsize, self.where)
+        try:
+            values = np.asarray(self._array[:])
+        except Exception:  # another chunk is damaged, so this is no sound copy
+            return True
+        blank = np.isclose(values, self._array.fill_value or 0, 0, 0, equal_nan=True).all(axis=1)
+        changes = np.flatnonzero(np.diff(blank)) + 1
+        return len(changes) > 0 and not (changes % self._chunk_rows).any()
 
 
 def _codecs(node: Any) -> Iterator[dict[str, Any]]:

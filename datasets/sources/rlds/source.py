@@ -135,9 +135,9 @@ class RLDSSource(Source):
                 raise InputError(f"{shard.path} cannot be read: {error.strerror}.") from error
             raise
         if record == shard.episodes - 1 and not file.ends_after(record):
-            self._warnings.warn(
-                f"A shard goes on after its last listed episode, and the rest is not read. "
-                f"Check shardLengths in {INFO}."
+            raise InputError(
+                f"{shard.path} goes on after this episode, which is the last that is listed, so "
+                f"the rest would be lost. Correct shardLengths in {INFO}."
             )
         return payload
 

@@ -227,3 +227,8 @@ def test_push_t_splits_and_windows_are_diffusion_policys(real_data, tmp_path):
     assert (
         len(WindowDataset(store, 2, 16, pad_before=1, pad_after=7, episodes=split.train)) == 10_726
     )
+
+
+def test_a_size_for_no_camera_is_refused(store):
+    with pytest.raises(InputError, match="no camera 'imag'"):
+        WindowDataset(store, image_size={"imag": 16})

@@ -207,13 +207,37 @@ def test_to_timestamp_may_be_the_last_frames_own_time(files, times):
     assert [shown(e, lerobot.FRONT) for e in episodes()] == [[*range(10)], [*range(10, 20)]]
 
 
-def test_a_frame_missing_from_a_shared_video_names_its_episodes(caplog):
-    lerobot.write_v3(DATA, [10, 10, 10])
-    write_clip(lerobot.v3_video(DATA), [n for n in range(30) if n != 4], lerobot.FPS)
-    episodes()
+def test_a_frame_missing_from_a_shared_video_fails_the_episodes_that_it_may_shift():
+    lerobot.write_v3(DATA, [10, 10, 10], {lerobot.FRONT: [0, 0, 1]})
+    write_clip(lerobot.v3_video(DATA), [n for n in range(20) if n != 4], lerobot.FPS)
 
-    assert "lacks 1 frames" in caplog.text
-    assert "episode_000000, episode_000001, episode_000002" in caplog.text
+    *sharers, other = episodes()
+    assert shown(other, lerobot.FRONT) == [*range(20, 30)]
+    for episode in sharers:
+        with pytest.raises(InputError, match="lacks 1 frames"):
+            shown(episode, lerobot.FRONT)
+
+
+def test_a_held_out_split_that_cannot_be_read_is_refused():
+    lerobot.edit_info(lerobot.write_v3(DATA, [4, 4], {}), splits={"train": "0:1", "val": [1]})
+    with pytest.raises(InputError, match="The split 'val'"):
+        episodes()
+
+
+@pytest.mark.parametrize("suffix", ["npz", "h5"])
+def test_a_state_that_lacks_rows_fails_its_episode(suffix):
+    write(suffix, recording(0) | {"state": np.ones((5, 2))})
+    with pytest.raises(InputError, match=r"state.* has 5 rows"):
+        episodes()
+
+
+def test_a_state_that_was_not_written_to_the_end_fails_its_episode():
+    with h5py.File(write("h5", {"action": hdf5.counter(0, 6, 2)}), "a") as file:
+        file.create_dataset("qpos", (6, 2), "f4", chunks=(2, 2))[:4] = 1
+
+    with pytest.raises(InputError, match=r"Row 4 of .*e0.h5:/qpos was never written"):
+        episodes()
+    assert [*episodes(ignore=["qpos"])[0].arrays] == ["action"]
 
 
 @pytest.mark.parametrize("dtype", ["u2", "f4"])
@@ -243,16 +267,47 @@ def test_robotwin_has_its_colours_and_its_action():
     (episode,) = episodes()
     pixel = next(episode.cameras["observation/head_camera/rgb"].frames())[8, 8]
     np.testing.assert_allclose(pixel, [230, 20, 20], atol=4)
-    np.testing.assert_array_equal(episode.arrays["action"], joints)
+    np.testing.assert_array_equal(episode.arrays["joint_action/vector"], joints[:-1])
+    np.testing.assert_array_equal(episode.arrays["action"], joints[1:])
 
 
-def test_liberos_depth_is_flipped_with_its_colour_and_its_latency_is_said(caplog):
+def test_liberos_depth_is_flipped_with_its_colour():
     depth = np.random.default_rng(0).random((4, 8, 8, 1))
     with h5py.File(hdf5.write_libero(DATA / "a_demo.hdf5", [4]), "a") as file:
         file["data/demo_0/obs/agentview_depth"] = depth[:, ::-1]
 
-    np.testing.assert_array_equal(episodes()[0].arrays["obs/agentview_depth"], depth)
-    assert "mapping.shift_actions=1" in caplog.text
+    np.testing.assert_array_equal(episodes()[0].arrays["obs/agentview_depth"], depth[:-1])
+
+
+@pytest.mark.parametrize(
+    ("cosmos", "given", "shift"),
+    [(False, None, 1), (False, 1, 1), (False, 2, 2), (False, 0, 0), (True, None, 0)],
+)
+def test_liberos_frames_get_the_action_that_was_taken_on_them(cosmos, given, shift):
+    hdf5.write_libero(DATA / "a_demo.hdf5", [5], cosmos=cosmos)
+    source = apply_mapping(open_source(DATA), shift_actions=given)
+
+    episode = source.load(source.episodes()[0].id)
+    assert shown(episode, min(episode.cameras)) == [*range(5 - shift)]
+    assert episode.arrays["action"][:, 0].tolist() == [*range(shift, 5)]
+    assert source.settings() == ({"mapping": {"shift_actions": shift}} if shift else {})
+
+
+def test_a_store_with_liberos_own_pairing_goes_on_only_when_asked(capsys):
+    hdf5.write_libero(DATA / "a_demo.hdf5", [5])
+    assert [*ingested("mapping.shift_actions=0").values()] == [0]
+
+    ingested(code=2)
+    assert "adding mapping.shift_actions=0" in capsys.readouterr().err
+
+
+def test_an_episode_of_another_pairing_than_its_source_fails():
+    hdf5.write_robomimic(DATA / "a.hdf5", [5])
+    hdf5.write_libero(DATA / "b_demo.hdf5", [5])
+
+    with pytest.raises(InputError, match=r"needs mapping\.shift_actions=1"):
+        episodes()
+    assert [episode.length for episode in episodes(mapping={"shift_actions": 0})] == [5, 5]
 
 
 def test_mobile_alohas_base_is_part_of_the_action():
@@ -264,10 +319,10 @@ def test_mobile_alohas_base_is_part_of_the_action():
 
 
 @pytest.mark.parametrize(
-    ("pixels", "transfer", "warning"),
+    ("pixels", "transfer", "cause"),
     [("yuv420p10le", 18, "is HDR"), ("gray16le", 2, "holds depth")],
 )
-def test_video_that_8_bits_cannot_hold_gets_a_warning(pixels, transfer, warning, caplog):
+def test_video_that_8_bits_cannot_hold_fails(pixels, transfer, cause):
     with av.open("data/a.mkv", "w") as container:
         stream = container.add_stream("ffv1", 30)
         stream.width = stream.height = 16
@@ -276,16 +331,21 @@ def test_video_that_8_bits_cannot_hold_gets_a_warning(pixels, transfer, warning,
         for _ in range(3):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), "u1"))))
         container.mux(stream.encode())
-    episodes()
 
-    assert warning in caplog.text
+    with pytest.raises(InputError, match=f"a.mkv {cause}"):
+        shown(episodes()[0], "video")
 
 
-def test_a_portrait_clip_among_landscape_ones_gets_a_warning(capsys):
+@pytest.mark.parametrize("size", ["null", "16"])
+def test_a_portrait_clip_among_landscape_ones_is_not_trained_on_stretched(size, capsys):
     save(save_some(DATA, 2) / "e2.npz", 2, image=np.zeros((6, 64, 16, 3), np.uint8))
-    ingested()
+    words = ["inputs=[image]", "encoder=cnn", "data.image_size=16"]
+    fit(*words, f"mapping.size={size}", code=2)
 
-    assert "mapping.fit=cover" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "aspect ratio than the rest: e2." in said and "would stretch some episodes" in said
+    fit(*words, "mapping.size=16", "mapping.fit=cover", store="cropped", run_dir="other")
+    assert "aspect ratio" not in capsys.readouterr().err
 
 
 def test_droids_later_files_choose_its_steps_and_its_instructions():

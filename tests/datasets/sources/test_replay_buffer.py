@@ -206,3 +206,18 @@ def test_real_pusht_matches_stock_zarr(real_data):
         assert sorted(episode.arrays) == ["action", "keypoint", "n_contacts", "state"]
         for key, values in episode.arrays.items():
             assert np.array_equal(values, root["data"][key][rows])
+
+
+def test_a_lost_chunk_of_readings_is_told_from_a_pause(tmp_path):
+    path = write_buffer(tmp_path / "b", zarr_format=3)
+    speed = np.ones((16, 2), np.float32)
+    speed[11:] = 0
+    for name, values in {"speed": speed, "pose": speed + 1}.items():
+        zarr.open_group(path)["data"].create_array(name, data=values, chunks=(4, 2))
+    assert not (path / "data/speed/c/3/0").exists()
+    assert not open_source(path).load("episode_2").arrays["speed"].any()
+
+    (path / "data/pose/c/3/0").unlink()
+    assert open_source(path).load("episode_1").arrays["pose"].all()
+    with pytest.raises(InputError, match="pose/c/3/0 is missing"):
+        open_source(path).load("episode_2")

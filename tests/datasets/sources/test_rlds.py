@@ -173,11 +173,11 @@ def test_wrong_shard_lengths_lose_no_episode(folder, lengths, caplog):
     assert ["shardLengths" in record.message for record in caplog.records] == [True]
 
 
-def test_unlisted_records_are_reported_where_sizes_cannot_tell(folder, caplog):
+def test_unlisted_records_are_refused_where_sizes_cannot_tell(folder):
     change = {"shardLengths": ["2", "0", "2"], "numBytes": None}
     edit_json(folder / "dataset_info.json", lambda info: info["splits"][0].update(change))
-    assert numbers(RLDSSource(folder)) == [0, 1, 3, 4, 5]
-    assert "the rest is not read" in caplog.text
+    first, last_of_shard, *others = numbers(RLDSSource(folder))
+    assert [first, *others] == [0, 3, 4, 5] and "the rest would be lost" in last_of_shard
 
 
 @pytest.mark.parametrize(

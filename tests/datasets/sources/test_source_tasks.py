@@ -30,7 +30,8 @@ def test_libero(tmp_path):
     source = write_libero(tmp_path / "task_demo.hdf5")
     assert ingest("libero", source, tmp_path / "store") == 0
     episode = EpisodeStore(tmp_path / "store")[1]
-    assert np.array_equal(episode.frames("obs/agentview_rgb"), frames(1, 6))
+    assert np.array_equal(episode.frames("obs/agentview_rgb"), frames(1, 5))
+    assert np.array_equal(episode.array("action"), counter(1, 6, 7)[1:])
     assert (episode.instruction, episode.fps) == ("open the drawer", 20)
 
 
