@@ -53,13 +53,16 @@ class MappedSource(Source):
         self._verdicts: dict[str, bool] = {}
 
     def settings(self) -> dict[str, Any]:
-        content = asdict(self._spec, dict_factory=_without_defaults)
+        spec = replace(self._spec, shift_actions=self._shift or None)
+        content = asdict(spec, dict_factory=_without_defaults)
         return self.source.settings() | ({"mapping": content} if content else {})
 
     def episodes(self) -> list[EpisodeRef]:
         self._positions = _positions(listing := self.source.episodes())
+        self._wanted.require_known(self._positions)
         filters = asdict(self._wanted, dict_factory=_without_defaults)
-        for key in ("first", "include", "exclude"):  # judged here, so others keep their stamps
+        # These are judged here, so that other episodes keep their stamps.
+        for key in ("first", "include", "exclude", "unquoted"):
             filters.pop(key, None)
         refs = []
         for ref in listing:
@@ -98,10 +101,27 @@ class MappedSource(Source):
             )
         if result.arrays.get("action") is not episode.arrays.get("action"):
             result.metadata = {k: v for k, v in episode.metadata.items() if k != "action_parts"}
-        result = _shifted(result, spec.shift_actions) if spec.shift_actions else result
+        result = self._paired(episode_id, result)
         if spec.trim_idle and (idle := Signals(result.arrays).idle_start()[1]):
             result = sliced(result, range(idle, result.length))
         return strided(result, spec.stride)
+
+    @cached_property
+    def _shift(self) -> int:
+        given = self._spec.shift_actions
+        return self.source.action_shift() if given is None else given
+
+    def _paired(self, episode_id: str, episode: SourceEpisode) -> SourceEpisode:
+        """With each observation beside the action that was taken on it."""
+        if self._spec.shift_actions is None:
+            if "action" not in episode.arrays:
+                return episode
+            if (own := self.source.action_shift(episode_id)) != self._shift:
+                raise InputError(
+                    f"The episode needs mapping.shift_actions={own}, but the source's first needs "
+                    f"{self._shift}. Give each kind of file a folder and a store of its own."
+                )
+        return _shifted(episode, self._shift) if self._shift else episode
 
     def _rules(self, episode: SourceEpisode) -> list[tuple[str, Rule]]:
         """One rule for each camera and array that `episode` is to have."""
