@@ -11,7 +11,7 @@ from trackpolicy.policy.layers import ExactLinear, fourier_features, masked_mean
 _OCTAVES = 6
 _TIME_WIDTH = 128
 _GROUPS = 8
-_SCHEDULERS = {"ddim": "DDIMScheduler", "ddpm": "DDPMScheduler"}
+_SAMPLERS = ("ddim", "ddpm")
 _PREDICTIONS = ("v_prediction", "epsilon", "sample")
 
 
@@ -37,9 +37,9 @@ class DiffusionHead(nn.Module):
         `draws` noises share each encoded observation.
         """
         super().__init__()
-        if sampler not in _SCHEDULERS or prediction not in _PREDICTIONS:
+        if sampler not in _SAMPLERS or prediction not in _PREDICTIONS:
             raise InputError(
-                f"policy.head takes a sampler of {', '.join(_SCHEDULERS)} and a prediction of "
+                f"policy.head takes a sampler of {', '.join(_SAMPLERS)} and a prediction of "
                 f"{', '.join(_PREDICTIONS)}, not {sampler} and {prediction}."
             )
         if width % _GROUPS or kernel % 2 == 0 or not 1 <= steps <= noise_levels:
@@ -49,7 +49,8 @@ class DiffusionHead(nn.Module):
             )
         self.chunk_shape = (horizon, action_size)
         self.noise_levels, self.prediction, self.draws = noise_levels, prediction, draws
-        self.scheduler = getattr(import_extra("diffusers", "diffusion"), _SCHEDULERS[sampler])(
+        self.sampler, self.clip = sampler, clip
+        self.scheduler = import_extra("diffusers", "diffusion").DDPMScheduler(
             noise_levels,
             beta_schedule="squaredcos_cap_v2",
             prediction_type=prediction,
@@ -58,6 +59,9 @@ class DiffusionHead(nn.Module):
             timestep_spacing="trailing",  # so that few steps still start from pure noise
         )
         self.scheduler.set_timesteps(steps)
+        # For some counts, rounding makes diffusers add a level of -1, which it reads as pure noise.
+        self.levels: list[int] = self.scheduler.timesteps[:steps].tolist()
+        self.scheduler.set_timesteps(timesteps=self.levels)
         self.embed_level = nn.Sequential(
             ExactLinear(2 * _OCTAVES, _TIME_WIDTH), nn.Mish(), nn.Linear(_TIME_WIDTH, _TIME_WIDTH)
         )
@@ -81,10 +85,33 @@ class DiffusionHead(nn.Module):
     def sample(self, context: Tensor, generator: torch.Generator) -> Tensor:
         """One chunk (B, horizon, A) for each context. `generator` is on the CPU."""
         chunk = torch.randn(len(context), *self.chunk_shape, generator=generator).to(context.device)
-        for level in self.scheduler.timesteps.tolist():
+        for level, following in pairwise([*self.levels, -1]):
             predicted = self._predict(context, chunk, chunk.new_full((len(chunk),), level))
-            chunk = self.scheduler.step(predicted, level, chunk, generator=generator).prev_sample
+            if self.sampler == "ddim":
+                chunk = self._ddim_step(chunk, predicted, level, following)
+            else:
+                chunk = self.scheduler.step(predicted, level, chunk, generator).prev_sample
         return chunk
+
+    def _ddim_step(self, chunk: Tensor, predicted: Tensor, level: int, following: int) -> Tensor:
+        """`chunk` (B, horizon, A) at the noise level `following`, of which -1 has no noise.
+
+        diffusers' DDIM goes down by a fixed stride, and so misses the next level unless `steps`
+        divides `noise_levels`.
+        """
+        alphas = self.scheduler.alphas_cumprod
+        signal, spread = alphas[level] ** 0.5, (1 - alphas[level]) ** 0.5
+        if self.prediction == "v_prediction":
+            clean, noise = signal * chunk - spread * predicted, signal * predicted + spread * chunk
+        elif self.prediction == "epsilon":
+            clean, noise = (chunk - spread * predicted) / signal, predicted
+        else:
+            clean, noise = predicted, (chunk - signal * predicted) / spread
+        if self.clip is not None:
+            clean = clean.clamp(-self.clip, self.clip)
+        if following < 0:
+            return clean
+        return alphas[following] ** 0.5 * clean + (1 - alphas[following]) ** 0.5 * noise
 
     def _predict(self, context: Tensor, chunk: Tensor, levels: Tensor) -> Tensor:
         level = self.embed_level(fourier_features(levels[:, None] / self.noise_levels, _OCTAVES))
