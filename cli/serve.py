@@ -1,8 +1,6 @@
 """`trackpolicy serve`"""
 
 import argparse
-import ipaddress
-import logging
 import os
 from contextlib import suppress
 from functools import partial
@@ -10,11 +8,8 @@ from functools import partial
 from trackpolicy.cli.policy_arguments import open_policy, policy_parser
 from trackpolicy.common.errors import InputError
 
-log = logging.getLogger(__name__)
-
-_KEY_VARIABLE = "TRACKPOLICY_API_KEY"
-_DESCRIPTION = f"""Offer a policy over a websocket, in openpi's protocol. If {_KEY_VARIABLE} is set,
-    clients must give that key."""
+_DESCRIPTION = """Offer a policy over a websocket, in openpi's protocol. If TRACKPOLICY_API_KEY is
+    set, clients must give that key."""
 
 
 def main(argv: list[str]) -> int:
@@ -24,10 +19,10 @@ def main(argv: list[str]) -> int:
     if min(args.max_connections, args.max_megabytes) <= 0:
         raise InputError("--max-connections and --max-megabytes must be above 0.")
 
-    from trackpolicy.policy.remote.server import open_server
+    from trackpolicy.policy.remote.server import KEY_VARIABLE, open_server
     from trackpolicy.policy.remote.session import Session
 
-    policy, key = open_policy(args, args.device), os.environ.get(_KEY_VARIABLE)
+    policy, key = open_policy(args, args.device), os.environ.get(KEY_VARIABLE)
     policy.limits.observations = args.observations or policy.limits.observations
     new_session = partial(Session, policy, dict(pair.split("=", 1) for pair in args.rename))
     inputs = new_session().metadata["inputs"]
@@ -35,8 +30,6 @@ def main(argv: list[str]) -> int:
     options = (args.host, args.port, key, args.max_megabytes, args.max_connections)
     with open_server(new_session, *options) as server, suppress(KeyboardInterrupt):
         host, port = server.socket.getsockname()[:2]
-        if not (key or ipaddress.ip_address(host).is_loopback):
-            log.warning(f"Anyone who reaches this port can use the policy. Set {_KEY_VARIABLE}.")
         if policy.n_obs_steps > 1 or policy.follows_points:
             print("This policy has a memory, so clients should send the steps between two plans.")
         print("Inputs:", ", ".join(f"{key} {tuple(shape)}" for key, shape in inputs.items()))
@@ -48,7 +41,7 @@ def main(argv: list[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = policy_parser("serve", _DESCRIPTION)
     add = parser.add_argument
-    add("--host", default="127.0.0.1", help="by default only this machine can connect")
+    add("--host", default="127.0.0.1", help="any but this machine's loopback needs the key")
     add("--port", type=int, default=8000, metavar="N", help="by default 8000; 0 takes a free one")
     add("--device", default="cpu", help="such as cuda")
     add(

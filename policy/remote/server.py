@@ -1,6 +1,7 @@
 """A policy behind a websocket, in openpi's protocol with RoboArena's reset."""
 
 import hmac
+import ipaddress
 import logging
 import socket
 import threading
@@ -19,6 +20,8 @@ from trackpolicy.policy.remote.messages import RESET_DONE, pack, unpack
 from trackpolicy.policy.remote.session import Session
 
 log = logging.getLogger(__name__)
+
+KEY_VARIABLE = "TRACKPOLICY_API_KEY"
 
 
 def open_server(
@@ -51,19 +54,29 @@ def open_server(
             finally:
                 seats.release()
 
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
+        # The address that is judged is the one that is bound, whatever name stood for it.
+        found = socket.getaddrinfo(host or None, 0, family, flags=socket.AI_PASSIVE)
+        address = str(found[0][4][0])
+        if not (api_key or ipaddress.ip_address(address).is_loopback):
+            raise InputError(
+                f"With --host {host!r}, anyone who reaches this machine could use the policy. Set "
+                f"{KEY_VARIABLE} to a secret that clients must give, or drop --host and connect "
+                "through an SSH tunnel."
+            )
         return serve(
             handle,
-            host,
+            address,
             port,
-            family=socket.AF_INET6 if ":" in host else socket.AF_INET,
+            family=family,
             process_request=admit,
             origins=[None],  # a browser sends one, and no web page may drive the policy
             compression=None,
             max_size=round(max_megabytes * 2**20),
             max_queue=2,
         )
-    except (OSError, OverflowError) as error:
+    except (OSError, OverflowError, UnicodeError) as error:
         raise InputError(
             f"Cannot listen on {host}:{port} ({error}). Give another --host or --port."
         ) from error
