@@ -15,7 +15,8 @@ trackpolicy export my_store --format replay-buffer --out my.zarr --keys wrist ac
 trackpolicy export my_store --format hf --out my_hf --push my-lab/towels --license cc-by-4.0"""
 
 _LISTS = ("keys", "without", "tracks", "state")
-_OPTIONS = ("fps", "lossless", "overwrite", "push", "public", "description", "license")
+_OPTIONS = ("fps", "lossless", "overwrite")
+_HUB_OPTIONS = ("push", "public", "push_metadata", "description", "license")
 
 
 def main(argv: list[str]) -> int:
@@ -24,7 +25,7 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument
     add("--format", required=True, choices=["lerobot", "hf", "replay-buffer", "npz"])
     add("--out", required=True, metavar="DIR", help="the folder to write")
-    add("--overwrite", action="store_true", help="replace the folder, and a repository's files")
+    add("--overwrite", action="store_true", help="replace an earlier export, also on the Hub")
     add = parser.add_argument_group("contents").add_argument
     add("--keys", **several, help="only these cameras, arrays or subtrees")
     add("--without", **several, help="leave these cameras, arrays or subtrees out")
@@ -35,6 +36,7 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument_group("Hugging Face Hub").add_argument
     add("--push", metavar="OWNER/NAME", help="also upload, to a private repository")
     add("--public", action="store_true", help="let everyone see the repository")
+    add("--push-metadata", action="store_true", help="keep text, which may hold paths and names")
     add("--description", metavar="TEXT", help="for the data set's card")
     add("--license", "--licence", metavar="ID", help="for the card, such as cc-by-4.0")
     args = parser.parse_args(argv)
@@ -44,7 +46,9 @@ def main(argv: list[str]) -> int:
 
     from trackpolicy.tools.export import export
 
-    options: dict[str, Any] = lists | {name: getattr(args, name) for name in _OPTIONS}
+    options: dict[str, Any] = lists | {
+        name: getattr(args, name) for name in _OPTIONS + _HUB_OPTIONS
+    }
     result = export(open_data(args), args.format, args.out, **options)
     size = sum(file.stat().st_size for file in result.folder.rglob("*") if file.is_file())
     print(

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from trackpolicy.cli.policy_arguments import open_policy, policy_parser
+from trackpolicy.common.errors import import_extra
+from trackpolicy.common.files import check_replaceable
 
 _DESCRIPTION = """Write a policy's `predict` as one graph, with its resizing, normalization, sampler
     and limits, for ONNX Runtime without PyTorch."""
@@ -18,8 +20,19 @@ def main(argv: list[str]) -> int:
 
     from trackpolicy.policy.deploy.onnx import write_onnx
 
-    out = args.out.expanduser()
+    check_replaceable(out := args.out.expanduser(), _is_our_graph)
     difference = write_onnx(open_policy(args), out, args.instruction, args.previous_action)
     print(f"Wrote {out}. On a test input its actions are within {difference:.1e} of PyTorch's.")
     print("Not in the graph: joining chunks, ensembling, and the checks on inputs and for NaN.")
     return 0
+
+
+def _is_our_graph(file: Path) -> bool:
+    onnx = import_extra("onnx", "onnx")
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(file, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return False
+    return any(each.key == "trackpolicy" for each in model.metadata_props)

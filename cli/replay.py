@@ -12,8 +12,9 @@ import numpy as np
 
 from trackpolicy.cli.data_arguments import data_parser, names, open_data
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import check_replaceable
 from trackpolicy.tools.output import check_output, output_folder
-from trackpolicy.tools.pictures import NO_TRACKS, save_frames, save_video
+from trackpolicy.tools.pictures import NO_TRACKS, is_saved_video, save_frames, save_video
 from trackpolicy.tools.replay import EpisodeReplay, Replay, Step, choose_steps, draw_steps
 from trackpolicy.tools.terminal import as_json, counted, printable
 
@@ -35,6 +36,8 @@ def main(argv: list[str]) -> int:
     replay = Replay(open_data(args))
     folder = args.out and check_output(args.out, replay.data.path, args.overwrite)
     video = args.video and _video_path(args, replay.data.path)
+    if folder and video and video.is_relative_to(folder):
+        raise InputError(f"--video {args.video} lies in --out, which holds PNGs. Put it beside it.")
     views = _views(replay, args)
     if not (folder or video):
         for view in views:
@@ -63,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="save the frames as DIR/EPISODE/CAMERA/STEP.png")
     add("--video", metavar="FILE.mp4", help="save the cameras side by side, with their tracks")
     add("--tracks", metavar="NAME", help="the set to draw, or none; by default all, on videos only")
-    add("--overwrite", action="store_true", help="replace an existing --out or --video")
+    add("--overwrite", action="store_true", help="replace an earlier --out or --video")
     add("--json", action="store_true", help="print a line of JSON for each step")
     return parser
 
@@ -116,6 +119,7 @@ def _video_path(args: argparse.Namespace, data: Path) -> Path:
         raise InputError(f"--video {args.video} must name a file that ends in .mp4.")
     if path.is_relative_to(data.resolve()):
         raise InputError(f"--video {args.video} is within {data}, which is only read.")
+    check_replaceable(path, is_saved_video)
     if path.exists() and not args.overwrite:
         raise InputError(f"{args.video} already exists. Add --overwrite to replace it.")
     return path

@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
         metavar="ID",
         help="episodes that the player must have, by id or position",
     )
-    add("--overwrite", action="store_true", help="replace the folder if it exists")
+    add("--overwrite", action="store_true", help="replace an earlier report")
     args = parser.parse_args(argv)
 
     from trackpolicy.tools.report import report

@@ -1,21 +1,39 @@
-"""Writes that happen completely or not at all."""
+"""Writes that happen completely or not at all, and replace only what trackpolicy wrote."""
 
 import errno
 import json
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from trackpolicy.common.errors import InputError
+
 _FLUSHERS = 8
+_ROOTED_PATH = re.compile(r"""(?:^|[\s='"`(\[,:])(?:(?:~\w*|\.{0,2})/+|[A-Za-z]:\\)[\w.]""")
 
 
 def user_cache() -> Path:
     """Where downloads and derived figures are kept between runs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trackpolicy"
+
+
+def mentions_path(text: str) -> bool:
+    """Whether it holds a path that begins at the root, a drive, a home or the working folder."""
+    return bool(_ROOTED_PATH.search(text))
+
+
+def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """Raise unless `path` is free, or is a file in which `is_ours` finds trackpolicy's mark."""
+    if path.exists() and not (path.is_file() and is_ours(path)):
+        raise InputError(
+            f"{path} exists, and is not this command's earlier output, so it is not replaced. "
+            "Give another name, or move it away."
+        )
 
 
 def is_storage_error(error: BaseException) -> bool:

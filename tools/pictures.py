@@ -1,5 +1,6 @@
 """An episode's frames as PNG files, videos and contact sheets."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import atomic_file
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.drawing import Canvas, draw_text, group_colors, legible_height
 from trackpolicy.datasets.images import encode_png, resize
@@ -18,6 +20,7 @@ NO_TRACKS = "none"
 _TRAIL = 6  # frames
 _FPS_IF_UNKNOWN = 10
 _SHEET_HEIGHT = 180
+_VIDEO_MARK = b"\0\0\0\x13freetrackpolicy"  # an MP4 box of 19 bytes, of a kind that players skip
 
 
 def save_frames(
@@ -55,8 +58,18 @@ def save_video(
             yield np.hstack(row)
 
     stride = float(np.median(np.diff(steps))) if len(steps) > 1 else 1
-    write_video(path, pictures(), max(1, (episode.fps or _FPS_IF_UNKNOWN) / stride))
+    with atomic_file(path) as draft:
+        write_video(draft, pictures(), max(1, (episode.fps or _FPS_IF_UNKNOWN) / stride))
+        with draft.open("ab") as file:
+            file.write(_VIDEO_MARK)
     return path
+
+
+def is_saved_video(path: Path) -> bool:
+    """Whether `save_video` wrote it."""
+    with path.open("rb") as file:
+        file.seek(-min(len(_VIDEO_MARK), path.stat().st_size), os.SEEK_END)
+        return file.read() == _VIDEO_MARK
 
 
 def contact_sheet(episode: Recording, steps: Sequence[int], labels: bool = True) -> np.ndarray:

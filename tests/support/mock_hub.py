@@ -1,11 +1,12 @@
 """Enough of the Hugging Face Hub's API, on the loopback interface, for its client to push to."""
 
 import base64
+import hashlib
 import json
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 TOKEN = "hf_test"
 REPOSITORY = "lab/towels"
@@ -34,11 +35,13 @@ class Hub(ThreadingHTTPServer):
             if not existed:
                 self.private = request.get("private") or request.get("visibility") == "private"
             return 409 if existed else 200, {"url": f"{self.url}/datasets/{REPOSITORY}"}
+        if path.startswith(download := f"/datasets/{REPOSITORY}/resolve/{_COMMIT}/"):
+            return 200, self.files[unquote(path.removeprefix(download))]
         if self.private is None or not path.startswith(prefix):
             return 404, {"error": "Repository not found"}
         match method, *path.removeprefix(prefix).split("/")[1:]:
             case ("GET",) | ("GET", "revision", _):
-                siblings = [{"rfilename": name} for name in self.files]
+                siblings = [_sibling(*file) for file in self.files.items()]
                 info = {"id": REPOSITORY, "private": self.private, "sha": _COMMIT}
                 return 200, info | {"siblings": siblings}
             case "GET", "tree", _:
@@ -73,22 +76,30 @@ class Hub(ThreadingHTTPServer):
         return 200, {"commitUrl": address, "commitOid": _COMMIT}
 
 
+def _sibling(name, content):
+    """The Hub keeps binary files in LFS, and states their digests."""
+    lfs = {"size": len(content), "sha256": hashlib.sha256(content).hexdigest(), "pointerSize": 130}
+    return {"rfilename": name} | ({"lfs": lfs} if b"\0" in content else {})
+
+
 class _Handler(BaseHTTPRequestHandler):
     def _respond(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, content = 401, {"error": "Invalid credentials"}
         if self.headers.get("Authorization") == f"Bearer {TOKEN}":
             status, content = self.server.answer(self.command, urlsplit(self.path).path, body)
-        text = json.dumps(content).encode()
+        text = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
         if status == 404:
             self.send_header("X-Error-Code", "RepoNotFound")
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(text)))
+        self.send_header("ETag", hashlib.sha256(text).hexdigest())
+        self.send_header("X-Repo-Commit", _COMMIT)
         self.end_headers()
-        self.wfile.write(text)
+        self.wfile.write(b"" if self.command == "HEAD" else text)
 
-    do_GET = do_POST = do_DELETE = _respond
+    do_GET = do_HEAD = do_POST = do_DELETE = _respond
 
     def log_message(self, *_):
         pass

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -242,7 +243,7 @@ def test_unlike_episodes_need_npz(tmp_path, other, message):
         ("hf", {"public": True}, "Add --push"),
         ("lerobot", {"fps": 0}, "not a frame rate"),
         ("npz", {"state": ["pose"]}, "no state column"),
-        ("npz", {}, "re-seeded"),
+        ("npz", {"tracks": ["reseeded"]}, "re-seeded"),
         ("npz", {"tracks": ["marks", "reseeded"]}, "Choose one with --tracks"),
     ],
 )
@@ -275,10 +276,9 @@ def test_existing_folders_and_the_data_itself_are_safe(store, tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(InputError, match="working or home folder"):
         patch.chdir(out)
         export(store.path, "hf", ".", overwrite=True)
+    with pytest.raises(InputError, match=r"no record of writing.*thesis\.txt"):
+        export(store.path, "hf", out, overwrite=True)
     assert (out / "thesis.txt").read_text() == "chapter 1"
-
-    export(store.path, "hf", out, overwrite=True)
-    assert not (out / "thesis.txt").exists()
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
@@ -307,3 +307,22 @@ assert main(["report", sys.argv[1], "--out", "report"]) == 0
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, store.path], cwd=tmp_path, check=True)
+
+
+def test_lerobot_keeps_interleaved_splits_apart(tmp_path):
+    splits = {"a": "train", "b": "val", "c": None}
+    episodes = {name: replace(simple(), split=split) for name, split in splits.items()}
+    out = export(store_of(tmp_path / "store", episodes).path, "lerobot", tmp_path / "out", fps=10)
+
+    info = json.loads((out.folder / "meta/info.json").read_text())
+    assert info["splits"] == {"train": "0:2", "val": "2:3"}
+    assert [(e.id, e.split) for e in Recordings(out.folder)] == [
+        ("a", "train"),
+        ("c", None),
+        ("b", "val"),
+    ]
+
+
+def test_npz_leaves_no_track_set_out_unasked(store, tmp_path):
+    with pytest.raises(InputError, match="Choose one with --tracks"):
+        export(store.path, "npz", tmp_path / "out")

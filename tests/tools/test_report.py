@@ -407,3 +407,13 @@ def test_bad_input_is_explained(page_file, tmp_path):
     with pytest.raises(InputError, match="negative"):
         report(store, tmp_path / "out", sample=-1)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_finding_does_not_tell_where_the_data_lies(tmp_path):
+    (source := tmp_path / "takes").mkdir()
+    np.savez(source / "good.npz", actions=np.zeros((3, 2)))
+    (source / "torn.npz").write_bytes((source / "good.npz").read_bytes()[:40])
+    page = report(source, tmp_path / "out", sample=0)
+
+    assert any("takes/torn.npz" in finding["message"] for finding in data_in(page)["findings"])
+    assert str(tmp_path) not in page.read_text()

@@ -6,8 +6,9 @@ from typing import Any
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
+from trackpolicy.datasets.guards import read_json
 from trackpolicy.datasets.images import encode_png
-from trackpolicy.preprocess.points.clicks import Clicks, parse_clicks, read_clicks
+from trackpolicy.preprocess.points.clicks import Clicks, parse_clicks
 from trackpolicy.preprocess.points.tracker import find_points, learn_models, sample
 from trackpolicy.tools.recordings import Recordings
 
@@ -26,7 +27,8 @@ class Annotation:
             )
         self._data, self._out, self._load = data, out, lru_cache(4)(data.load)
         self._rigid = rigid
-        self._clicks = read_clicks(out, data.ids, self._load) if out.exists() else []
+        self._saved = self._read()
+        self._clicks = self._parsed(self._saved, str(out)) if out.exists() else []
 
     def state(self) -> dict[str, Any]:
         frames = [each._asdict() for each in self._clicks]
@@ -45,12 +47,18 @@ class Annotation:
 
     def save(self, content: Any) -> dict[str, Any]:
         """Each frame's size goes along, so that a store with other frames refuses the file."""
-        self._clicks = self._parsed(content)
+        clicks = self._parsed(content)
+        if self._out.exists() and self._read() != self._saved:
+            raise InputError(
+                f"Something else has written {self._out.name} meanwhile. Move it away, and save "
+                "again."
+            )
         frames = [
             each._asdict() | {"size": self._load(each.episode).frame_size(each.camera)}
-            for each in self._clicks
+            for each in clicks
         ]
-        write_json(self._out, {"frames": frames})
+        write_json(self._out, self._saved | {"frames": frames})  # other keys are the user's
+        self._clicks, self._saved = clicks, self._read()
         return self.state()
 
     def find(self, content: Any) -> list[dict[str, Any]]:
@@ -78,5 +86,8 @@ class Annotation:
                 )
         return sorted(results, key=lambda result: result["confidence"])
 
-    def _parsed(self, content: Any) -> list[Clicks]:
-        return parse_clicks(content, self._data.ids, self._load, "the points")
+    def _read(self) -> Any:
+        return read_json(self._out) if self._out.exists() else {}
+
+    def _parsed(self, content: Any, where: str = "the points") -> list[Clicks]:
+        return parse_clicks(content, self._data.ids, self._load, where)

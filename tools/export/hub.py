@@ -1,10 +1,14 @@
 """Uploading an export to the Hugging Face Hub."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from trackpolicy.common.errors import InputError, import_extra
+from trackpolicy.tools.output import CONTENTS, foreign_files, sha256
+from trackpolicy.tools.terminal import some
 
 
 class HubRepository:
@@ -50,7 +54,7 @@ class HubRepository:
         from huggingface_hub.errors import RepositoryNotFoundError
 
         try:
-            info = self._api.dataset_info(self.name)
+            info = self._api.dataset_info(self.name, files_metadata=True)
         except RepositoryNotFoundError:
             return
         if not info.private and not self._public:
@@ -63,12 +67,32 @@ class HubRepository:
                 f"{self.name} exists and is private. Drop --public, or make it public in its "
                 "settings first."
             )
-        files = {file.rfilename for file in info.siblings or []} - {".gitattributes"}
+        files = {file.rfilename: file for file in info.siblings or []}
+        files.pop(".gitattributes", None)  # the Hub's own, which no upload deletes
+        if theirs := self._foreign(files, info.sha):
+            raise InputError(
+                f"{self.name} already holds files that trackpolicy has no record of pushing, or "
+                f"that were changed since: {some(theirs, 3)}. Not even --overwrite deletes them. "
+                "Push to a new name, or remove them on the Hub."
+            )
         if files and not self._overwrite:
             raise InputError(
                 f"{self.name} already holds files. Push to a new name, or add --overwrite to "
                 "replace them."
             )
+
+    def _foreign(self, files: dict[str, Any], revision: str) -> list[str]:
+        with tempfile.TemporaryDirectory() as cache:
+
+            def fetch(name: str) -> Path:
+                where = {"repo_type": "dataset", "revision": revision, "cache_dir": cache}
+                return Path(self._api.hf_hub_download(self.name, name, **where))
+
+            def digest(name: str) -> str:
+                """The Hub states that of a binary file. The others are a few short texts."""
+                return files[name].lfs.sha256 if files[name].lfs else sha256(fetch(name))
+
+            return foreign_files(files, fetch(CONTENTS) if CONTENTS in files else None, digest)
 
 
 @contextmanager

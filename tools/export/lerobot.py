@@ -1,7 +1,6 @@
 """A LeRobot data set of version 3.0."""
 
 import json
-import logging
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from fractions import Fraction
@@ -21,8 +20,6 @@ from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.tools.export.lerobot_stats import ArrayStats, PixelStats
 from trackpolicy.tools.export.lerobot_videos import FILE_MEGABYTES, VideoFiles
 from trackpolicy.tools.export.tables import ParquetFiles, Plan, Rows, exported_names
-
-log = logging.getLogger(__name__)
 
 VERSION = "v3.0"
 
@@ -62,7 +59,7 @@ def rename(plan: Plan) -> Renaming:
 def write(
     folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows], lossless: bool = False
 ) -> None:
-    """`lossless` keeps frames as PNG in the tables, rather than as video."""
+    """`episodes` come split by split. `lossless` keeps frames as PNG in the tables."""
     with ExitStack() as stack:
         writer = _Writer(folder, plan, renaming, lossless, stack)
         for rows in episodes:
@@ -221,12 +218,6 @@ def _step_tasks(rows: Rows) -> list[str]:
 def _split_ranges(splits: list[str]) -> dict[str, str]:
     ranges, start = {}, 0
     for split, run in groupby(splits):
-        if split in ranges:
-            log.warning(
-                "LeRobot's splits are ranges of episodes, and these splits are interleaved, so "
-                "LeRobot will see one split, train. trackpolicy reads the true ones back."
-            )
-            return {"train": f"0:{len(splits)}"}
         ranges[split] = f"{start}:{(start := start + len(list(run)))}"
     return ranges
 

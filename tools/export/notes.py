@@ -14,13 +14,14 @@ from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.exported import NOTES, NOTES_AT_ONCE, NOTES_VERSION, Renaming
 from trackpolicy.datasets.sources.track_columns import describe
 from trackpolicy.datasets.tracks import Segment
+from trackpolicy.tools.export.survey import Selection
 
 
 class NotesWriter:
-    def __init__(self, folder: Path, fps: float | None) -> None:
+    def __init__(self, folder: Path, fps: float | None, selection: Selection) -> None:
         """`fps` replaces the episodes' own."""
         fields = {"id": pa.string(), "length": pa.int64(), "notes": pa.large_string()}
-        self._fps = fps
+        self._fps, self._selection = fps, selection
         self._schema = pa.schema(fields, {"version": str(NOTES_VERSION)})
         self._writer = pq.ParquetWriter(folder / NOTES, self._schema, compression="zstd")
         self._waiting: list[dict[str, Any]] = []
@@ -45,7 +46,7 @@ class NotesWriter:
             "fps": self._fps or recording.fps,
             "split": recording.split,
             "timestamps": times,
-            "metadata": recording.metadata,
+            "metadata": self._selection.metadata(recording),
             "shapes": {key: recording.array(key).shape[1:] for key in keys},
             "columns": recording.columns,
             "tracks": tracks,

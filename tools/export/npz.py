@@ -1,6 +1,5 @@
 """One NPZ file for each episode, as `datasets.sources.npz.source` describes and reads it."""
 
-import logging
 import zipfile
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,27 +17,18 @@ from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.notes import NotesWriter
 from trackpolicy.tools.export.survey import Selection, Survey, blamed_on
 
-log = logging.getLogger(__name__)
-
 _GRIPPER = "gripper"  # this set has arrays of its own
 
 
-def track_set(found: Survey, selection: Selection) -> str | None:
-    """The layout has room for one set beside the gripper's. A tracker's comes first."""
+def track_set(found: Survey) -> str | None:
+    """The layout has room for one set beside the gripper's."""
     others = [name for name in found.track_sets if name != _GRIPPER]
-    made = [name for name in others if name in found.tracker_sets]
-    candidates = made if made and selection.tracks is None else others
-    if len(candidates) > 1:
+    if len(others) > 1:
         raise InputError(
-            f"NPZ holds one track set, and there are several: {', '.join(candidates)}. "
+            f"NPZ holds one track set, and there are several: {', '.join(others)}. "
             "Choose one with --tracks."
         )
-    if left_out := [name for name in others if name not in candidates]:
-        log.warning(
-            f"NPZ holds one track set, so it gets {candidates[0]} and not {', '.join(left_out)}. "
-            "--tracks chooses."
-        )
-    return candidates[0] if candidates else None
+    return others[0] if others else None
 
 
 def write(
@@ -55,7 +45,8 @@ def write(
         sets = [name for name in selection.sets_of(recording) if name in (tracks, _GRIPPER)]
         with blamed_on(recording.id):
             segments = replace(selection, tracks=sets).segments(recording)
-            arrays = _facts(recording, index, fps) | _tracks(segments, views, len(recording))
+            arrays = _facts(recording, selection.metadata(recording), index, fps)
+            arrays |= _tracks(segments, views, len(recording))
             names = {camera: f"images_{view}" for camera, view in views.items()}
             for key in selection.of(recording.keys):
                 name = "actions" if key == "action" else key
@@ -76,8 +67,9 @@ def _views(cameras: list[str]) -> dict[str, str]:
     return views if len({*views.values()}) == len(views) else {name: name for name in cameras}
 
 
-def _facts(recording: Recording, index: int, fps: float | None) -> dict[str, Any]:
-    metadata = recording.metadata
+def _facts(
+    recording: Recording, metadata: dict[str, Any], index: int, fps: float | None
+) -> dict[str, Any]:
     facts = {
         "episode_idx": index,
         "uuid": str(metadata.get("uuid") or metadata.get("path") or recording.id),

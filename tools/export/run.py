@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _TABLES = {"lerobot": lerobot, "hf": hf, "replay-buffer": replay_buffer}
 _FORMATS = [*_TABLES, "npz"]
-_MOST_FILES = 9_990  # beside the card and the notes
+_MOST_FILES = 9_990  # beside the card, the notes and the list of contents
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def export(
     overwrite: bool = False,
     push: str | None = None,
     public: bool = False,
+    push_metadata: bool = False,
     description: str | None = None,
     license: str | None = None,
 ) -> Exported:
@@ -62,32 +64,37 @@ def export(
     `keys` and `without` choose cameras and arrays, and `tracks` the track sets; the default is
     all. `state` lists the arrays that are joined into the state column of "lerobot" and "hf".
     `fps` states the rate, and resamples nothing. `lossless` keeps LeRobot's frames as PNG; the
-    other formats always keep them exactly. `push` names a Hub repository to upload to.
+    other formats always keep them exactly. `push` names a Hub repository to upload to. The
+    export then has no local paths, and no text in its metadata, unless `push_metadata` is set.
     """
     if format not in _FORMATS:
         raise InputError(f"--format {format} is unknown. {suggest(format, _FORMATS)}")
     if fps is not None and not (math.isfinite(fps) and 0.001 <= fps <= 10_000):
         raise InputError(f"--fps {fps} is not a frame rate. Give the steps in a second.")
-    if public and not push:
-        raise InputError("--public applies to an upload. Add --push OWNER/NAME, or drop it.")
+    if (public or push_metadata) and not push:
+        flag = "--public" if public else "--push-metadata"
+        raise InputError(f"{flag} applies to an upload. Add --push OWNER/NAME, or drop it.")
     if state is not None and format not in ("lerobot", "hf"):
         raise InputError(f"--format {format} has no state column. Drop --state.")
     data = data if isinstance(data, Recordings) else Recordings(data)
     folder = check_output(Path(out), data.path, overwrite)
     repository = HubRepository(push, public=public, overwrite=overwrite) if push else None
 
-    selection = Selection(_names(keys), _names(without) or (), _names(tracks))
+    anonymous = bool(push) and not push_metadata
+    selection = Selection(_names(keys), _names(without) or (), _names(tracks), anonymous)
     found = survey(data, selection)
     if repository and format == "npz" and len(found.ids) > _MOST_FILES:
         raise InputError(
             f"The Hub takes at most 10,000 files in a folder, and there are {len(found.ids):,} "
             "episodes. Push it with --format hf or lerobot."
         )
-    recordings = readable(data, found.ids, "Exporting", verify=True)
+    # LeRobot's splits are ranges of episodes.
+    ids = [*chain(*found.splits.values())] if format == "lerobot" else found.ids
+    recordings = readable(data, ids, "Exporting", verify=True)
     with output_folder(folder, overwrite) as draft:
-        with closing(recordings), closing(NotesWriter(draft, fps)) as notes:
+        with closing(recordings), closing(NotesWriter(draft, fps, selection)) as notes:
             if format == "npz":
-                npz.write(draft, recordings, selection, npz.track_set(found, selection), fps, notes)
+                npz.write(draft, recordings, selection, npz.track_set(found), fps, notes)
             else:
                 table, plan = _TABLES[format], found.plan(fps, _names(state))
                 renaming = table.rename(plan)

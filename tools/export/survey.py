@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import mentions_path
 from trackpolicy.common.names import suggest
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.loading.inputs import state_keys
@@ -22,6 +23,7 @@ from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.tables import Plan
 from trackpolicy.tools.keys import selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
+from trackpolicy.tools.terminal import some
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,7 @@ class Selection:
     keys: Sequence[str] | None = None  # None for all
     without: Sequence[str] = ()
     tracks: Sequence[str] | None = None  # None for all
+    anonymous: bool = False  # without local paths, or metadata that could name someone
 
     def of(self, keys: Sequence[str]) -> list[str]:
         return [
@@ -41,6 +44,14 @@ class Selection:
             if (self.keys is None or any(selects(name, key) for name in self.keys))
             and not any(selects(name, key) for name in self.without)
         ]
+
+    def metadata(self, recording: Recording) -> dict[str, Any]:
+        """No rule tells a person's name from other text, so only flags and numbers are safe."""
+        return {
+            key: value
+            for key, value in recording.metadata.items()
+            if not self.anonymous or isinstance(value, int | float) or key == "action_parts"
+        }
 
     def sets_of(self, recording: Recording) -> list[str]:
         return [name for name in recording.track_sets if self.tracks is None or name in self.tracks]
@@ -60,7 +71,8 @@ class Survey:
     ids: list[str] = field(default_factory=list)
     steps: int = 0
     rates: set[float | None] = field(default_factory=set)
-    splits: dict[str | None, None] = field(default_factory=dict)  # in order of appearance
+    splits: dict[str, list[str]] = field(default_factory=dict)  # the ids of each
+    withheld: set[str] = field(default_factory=set)  # keys of the metadata
     cameras: dict[str, Size] = field(default_factory=dict)
     arrays: dict[str, ArraySchema] = field(default_factory=dict)
     slots: dict[tuple[str, str], int] = field(default_factory=dict)  # by set and camera
@@ -117,7 +129,8 @@ class Survey:
         self.ids.append(recording.id)
         self.steps += len(recording)
         self.rates.add(recording.fps)
-        self.splits[recording.split] = None
+        self.splits.setdefault(recording.split or "train", []).append(recording.id)
+        self.withheld |= recording.metadata.keys() - selection.metadata(recording).keys()
 
     def _differs(
         self, episode_id: str, cameras: dict[str, Size], arrays: dict[str, ArraySchema]
@@ -141,6 +154,8 @@ def survey(data: Recordings, selection: Selection) -> Survey:
         sets |= dict.fromkeys(recording.track_sets)
         with blamed_on(recording.id):
             found.add(recording, selection)
+        if selection.anonymous:
+            _refuse_paths(recording, selection)
     if not found.ids:
         raise InputError(f"{data.path} has no episodes to export, beside skipped and dropped ones.")
     for name in [*(selection.keys or ()), *selection.without]:
@@ -154,7 +169,21 @@ def survey(data: Recordings, selection: Selection) -> Survey:
     for name in sorted(found.tracker_sets):
         if missing := len(found.ids) - found.track_sets[name]:
             log.warning(f"{missing} episodes lack the tracks {name!r}, and are exported without.")
+    if found.withheld:
+        names = some(sorted(found.withheld))
+        log.info(f"Left out of the metadata: {names}. --push-metadata uploads these too.")
     return found
+
+
+def _refuse_paths(recording: Recording, selection: Selection) -> None:
+    for key in selection.of(recording.keys):
+        values = recording.array(key)
+        texts = values.ravel().tolist() if values.dtype.kind in "UT" else []
+        if path := next(filter(mentions_path, texts), None):
+            raise InputError(
+                f"{key!r} holds local paths, such as {path!r} in episode {recording.id}. Leave it "
+                f"out with --without {shlex.quote(key)}, or upload them with --push-metadata."
+            )
 
 
 def readable(

@@ -51,8 +51,12 @@ def report(
         content = overview(data, findings, draft)
         content["findings"] = [
             asdict(finding)
+            | {"message": _without_location(finding.message, data.path)}
             | {"episode": index_of.get(finding.episode or ""), "column": _column(finding)}
             for finding in findings
+        ]
+        content["leftOut"] = [
+            (how, name, _without_location(why, data.path)) for how, name, why in content["leftOut"]
         ]
         playable = [row["id"] for row in content["episodes"] if row["steps"]]
         chosen = sorted(_choose(playable, asked, findings, sample), key=index_of.__getitem__)
@@ -70,6 +74,13 @@ def report(
                 page.write(_data_block(f"episode-{index}", episode))
             page.write(_data_block("report", content) + tail)
     return folder / "index.html"
+
+
+def _without_location(text: str, data: Path) -> str:
+    """The page is made to be sent, so a message names a file from the data's own folder on."""
+    for folder in (data.resolve().parent, data.parent):
+        text = text.replace(f"{folder}/", "") if folder.name else text
+    return text
 
 
 def _column(finding: Finding) -> int:
