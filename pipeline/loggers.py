@@ -1,6 +1,7 @@
 """W&B and CSV logs that a resumed run continues."""
 
 import csv
+import json
 import logging
 import math
 import os
@@ -11,14 +12,30 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch.loggers import Logger
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import atomic_file
+from trackpolicy.common.files import atomic_file, mentions_path, write_json
 from trackpolicy.datasets.images import encode_png
 from trackpolicy.pipeline.config import plain
 
 log = logging.getLogger(__name__)
+
+_HIDDEN = "(local path)"
+_PATH_KEYS = (
+    *("source", "store", "run_dir", "calibration", "exclude"),
+    *("points", "checkpoint", "init", "predictor"),
+)
+# What W&B would add by itself: the host, the user, the command line, git's state and the code.
+_NOTHING_LOCAL: dict[str, Any] = {
+    "host": "",
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "disable_job_creation": True,
+}
 
 
 class RunLog(Logger):
@@ -71,27 +88,32 @@ class CsvLog(RunLog):
             writer.writerows(rows)
 
     def log_image(self, name: str, picture: np.ndarray, step: int) -> None:
-        with atomic_file(self._folder / "images" / f"{name.replace('/', '_')}_{step}.png") as draft:
-            draft.write_bytes(encode_png(picture))
+        _keep_image(self._folder, name, picture, step)
 
 
 class WandbLog(RunLog):
+    """It is given no footage and no local path unasked, even offline, which may be synced later."""
+
     def __init__(self, cfg: DictConfig, folder: Path, job_type: str) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # they hold paths
         import wandb
 
-        self._wandb = wandb
+        self._wandb, self._folder = wandb, folder
         options = {key: value for key, value in plain(cfg.logger).items() if key != "kind"}
+        self._footage, self._paths = (_asked(options, f"upload_{x}") for x in ("footage", "paths"))
         options["name"] = options["name"] or folder.name
         options["mode"] = mode = _wandb_mode(options["mode"])
+        config = plain(cfg) if self._paths else _config_without_paths(cfg)
+        private = {} if self._paths else _NOTHING_LOCAL
         try:
             self._run = wandb.init(
                 # Syncing a second offline part under one id would replace the first.
                 id=_run_id(folder) if mode == "online" else None,
                 resume="allow" if mode == "online" else None,
                 dir=folder,
-                config=plain(cfg),
+                config=config,
                 job_type=job_type,
-                settings=wandb.Settings(silent=True, console="off"),
+                settings=wandb.Settings(silent=True, console="off", **private),
                 **options,
             )
         except wandb.Error as error:
@@ -107,14 +129,19 @@ class WandbLog(RunLog):
         self._run.log({"step": step, **metrics})
 
     def log_image(self, name: str, picture: np.ndarray, step: int) -> None:
-        self.log_metrics({name: self._wandb.Image(picture)}, step)
+        _keep_image(self._folder, name, picture, step)
+        if self._footage:
+            self.log_metrics({name: self._wandb.Image(picture)}, step)
 
     def log_videos(self, name: str, paths: list[Path], step: int) -> None:
-        videos = [self._wandb.Video(str(path), format="mp4") for path in paths]
-        self.log_metrics({f"{name}_{number}": video for number, video in enumerate(videos)}, step)
+        if self._footage:
+            videos = [self._wandb.Video(str(path), format="mp4") for path in paths]
+            self.log_metrics({f"{name}_{n}": video for n, video in enumerate(videos)}, step)
 
-    def log_file(self, path: Path) -> None:
-        self._run.save(path, base_path=path.parent, policy="now")
+    def log_json(self, path: Path) -> None:
+        content, copy = json.loads(path.read_bytes()), Path(self._run.dir) / path.name
+        write_json(copy, content if self._paths else _without_paths(content))
+        self._run.save(copy, base_path=copy.parent, policy="now")
 
     def close(self, failed: bool = False) -> None:
         self._run.finish(exit_code=int(failed))
@@ -134,8 +161,41 @@ def log_preparation(
     run = WandbLog(cfg, manifest.parent, "preprocess")
     run.log_metrics({f"episodes/{name}": count for name, count in counts.items()}, 0)
     run.log_videos("preview", previews, 0)
-    run.log_file(manifest)
+    run.log_json(manifest)
     run.close()
+
+
+def _keep_image(folder: Path, name: str, picture: np.ndarray, step: int) -> None:
+    with atomic_file(folder / "images" / f"{name.replace('/', '_')}_{step}.png") as draft:
+        draft.write_bytes(encode_png(picture))
+
+
+def _asked(options: dict[str, Any], key: str) -> bool:
+    """Takes `key` out of `options`. A text such as "no" must not count as consent."""
+    if not isinstance(value := options.pop(key, False), bool):
+        raise InputError(f"logger.{key}={value} is neither true nor false. Give one of them.")
+    return value
+
+
+def _config_without_paths(cfg: DictConfig) -> dict[str, Any]:
+    # Before it is resolved, since other keys repeat these, as reader.path does.
+    hidden = {key: _HIDDEN for key in _PATH_KEYS if isinstance(cfg.get(key), str)}
+    config = plain(OmegaConf.merge(cfg, hidden))
+    del config["command"]
+    return _without_paths(config)
+
+
+def _without_paths(value: Any, key: str = "") -> Any:
+    """JSON values, less each text that is a path by its key, by its form or by being on disk."""
+    if isinstance(value, dict):
+        return {_without_paths(name): _without_paths(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_without_paths(item, key) for item in value]
+    if not isinstance(value, str):
+        return value
+    # A bare word such as demo may be a folder's name by chance. Path's tests raise on long texts.
+    is_on_disk = (os.path.exists if "/" in value else os.path.isfile)(value)
+    return _HIDDEN if key in _PATH_KEYS or mentions_path(value) or is_on_disk else value
 
 
 def _run_id(folder: Path) -> str:

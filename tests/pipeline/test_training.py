@@ -139,6 +139,7 @@ def test_the_demo_is_tracked_trained_evaluated_and_logged(tmp_path, capsys):
     run_dir, places = tmp_path / "run", {"store": tmp_path / "store", "run_dir": tmp_path / "run"}
     for steps in (4, 8):
         words = ("trainer.log_every_n_steps=2", "trainer.val_check_interval=4")
+        words += ("logger.upload_footage=true",)
         assert train(*DEMO, *words, f"trainer.max_steps={steps}", logger="wandb", **places) == 0
 
     result = json.loads((run_dir / "eval.json").read_text())

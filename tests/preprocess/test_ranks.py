@@ -111,7 +111,7 @@ def test_train_py_prepares_on_the_ranks_that_it_finds_itself_among(source, expec
 
 def test_the_manifest_and_a_preview_go_to_wandb_on_request(tmp_path):
     source, store = write_replay_buffer(tmp_path / "data.zarr", [4, 4]), tmp_path / "store"
-    words = ("preprocess.wandb=true", "preprocess.previews=1")
+    words = ("preprocess.wandb=true", "preprocess.previews=1", "logger.upload_footage=true")
     assert main(["preprocess", *overrides(*words, source=source, store=store)]) == 0
 
     (file,) = store.glob("reports/wandb/offline-run-*/*.wandb")
