@@ -17,9 +17,8 @@ from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.pipeline.assembly import assemble
 from trackpolicy.pipeline.checkpoints import Checkpoints, RunRecord
 from trackpolicy.pipeline.config import plain
-from trackpolicy.pipeline.data import tracker_sets
 from trackpolicy.pipeline.evaluation import evaluate_trained
-from trackpolicy.pipeline.guidance import judge_predictor
+from trackpolicy.pipeline.guidance import judge_predictor, require_guide
 from trackpolicy.pipeline.loggers import RunLog, open_log
 from trackpolicy.pipeline.monitor import Monitor
 from trackpolicy.pipeline.resuming import checkpoint_to_resume, fixed_settings
@@ -50,6 +49,9 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
     if checkpoint:
         log.info("Resuming %s from step %d", run_dir, step)
         module.load_state_dict(checkpoint["state_dict"])
+    elif untrained.predictor:
+        guide, picture = untrained.predictor.network, run_dir / "predictions.png"
+        join_ranks().finish_with(lambda: require_guide(guide, data, cfg.tracks.name, picture))
 
     run_log = RunLog()
     if ranks.rank == 0:
@@ -57,10 +59,6 @@ def fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
             OmegaConf.save(cfg, draft, resolve=True)
         write_json(run_dir / "statistics.json", [each.statistics for each in data.spec.embodiments])
         run_log = open_log(cfg, step)
-        if untrained.predictor:
-            made = tracker_sets(data.mix[0].store)
-            name = cfg.tracks.name if cfg.tracks.name in made else next(iter(made), None)
-            judge_predictor(untrained.predictor.network, data, name, run_dir / "predictions.png")
 
     def export_and_evaluate() -> dict[str, Any]:
         write_export(run_dir / "policy", untrained._replace(network=module.ema))

@@ -83,6 +83,12 @@ def predictor(tmp_path_factory):
     return fit(folder / "store", folder, *words, *schedule, "data.val_batches=2")
 
 
+@pytest.fixture(autouse=True)
+def any_predictor_guides(monkeypatch):
+    """These have hardly learned. tests/pipeline/test_guidance.py has their refusal."""
+    monkeypatch.setattr("trackpolicy.pipeline.guidance._beats_standing_still", lambda *_: True)
+
+
 def guided(predictor):
     return ["policy.tracks=guided", f"policy.predictor={predictor}"]
 

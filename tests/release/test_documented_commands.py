@@ -127,6 +127,8 @@ def run_shortened(words, lab):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_of_a_page_run(page, lab, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    # After its one step of training, a track predictor would be refused.
+    monkeypatch.setattr("trackpolicy.pipeline.guidance._beats_standing_still", lambda *_: True)
     if page.name == "cotracker.md":
         use_upstream(monkeypatch)
     for words in commands(page):
