@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,14 @@ from omegaconf import DictConfig
 from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.ranks import current_ranks
+from trackpolicy.datasets.store.lease import holding
 from trackpolicy.pipeline.chunks import settle_chunks
-from trackpolicy.pipeline.config import explained, is_overridden, overridden
+from trackpolicy.pipeline.config import as_path, explained, is_overridden, overridden, plain
 from trackpolicy.pipeline.config_checks import check_training_config
 from trackpolicy.pipeline.launch import launch
 from trackpolicy.pipeline.locations import run_folder, settle_data, settle_run
 from trackpolicy.pipeline.preparation import Prepared, prepare_store
-from trackpolicy.pipeline.run_folder import check_run_folder, owning
+from trackpolicy.pipeline.run_folder import check_run_folder, owning, recorded_config
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,9 @@ class Run:
 def prepare(cfg: DictConfig) -> Prepared:
     """Ingest and track whatever the store lacks."""
     cfg = copy.deepcopy(cfg)
-    return prepare_store(cfg, settle_data(cfg, adds_tracks=True))
+    ingester = settle_data(cfg, adds_tracks=True)
+    with holding(Path(cfg.store)):
+        return prepare_store(cfg, ingester)
 
 
 @explained()
@@ -58,18 +62,18 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
     check_run_folder(cfg)
     swept = [word for key, word in overridden(cfg).items() if key in cfg.command.get("swept", ())]
     log.info("Task: %s", " ".join([cfg.task.name, *swept]))
-    # Before any process group exists, since it may take hours.
-    if ingester or cfg.points or cfg.dry_run:
-        prepare_store(cfg, ingester, adds_tracks=False)
-    if cfg.dry_run:
-        return Run(Path(cfg.run_dir), {})
-    settle_chunks(cfg)
-
-    from trackpolicy.pipeline.trainer import local_ranks
-    from trackpolicy.pipeline.training import fit
-
     folder = Path(cfg.run_dir)
-    with ExitStack() as held:
+    with _holding_stores(cfg.store, plain(cfg.data.mix)), ExitStack() as held:
+        # Before any process group exists, since it may take hours.
+        if ingester or cfg.points or cfg.dry_run:
+            prepare_store(cfg, ingester, adds_tracks=False)
+        if cfg.dry_run:
+            return Run(folder, {})
+        settle_chunks(cfg)
+
+        from trackpolicy.pipeline.trainer import local_ranks
+        from trackpolicy.pipeline.training import fit
+
         join_ranks().finish_with(lambda: held.enter_context(owning(folder)))
         if (ranks := local_ranks(cfg)) == 1 or current_ranks().launcher:
             return Run(folder, fit(cfg, all_ranks_wait))
@@ -82,5 +86,17 @@ def evaluate(cfg: DictConfig) -> Run:
     from trackpolicy.pipeline.evaluation import evaluate_again
 
     cfg = copy.deepcopy(cfg)
-    cfg.run_dir = str(run_folder(cfg))
-    return Run(Path(cfg.run_dir), join_ranks().finish_with(partial(evaluate_again, cfg)))
+    cfg.run_dir = str(folder := run_folder(cfg))
+    trained = recorded_config(folder) or {}
+    with _holding_stores(cfg.store or trained.get("store"), trained.get("data", {}).get("mix", [])):
+        return Run(folder, join_ranks().finish_with(partial(evaluate_again, cfg)))
+
+
+@contextmanager
+def _holding_stores(store: str | None, mix: list[Any]) -> Iterator[None]:
+    """Also between a stage's steps, when no rank has them open. Training checks `mix` later."""
+    others = [entry.get("store") for entry in mix if isinstance(entry, dict)]
+    with ExitStack() as held:
+        for path in filter(None, [store, *others]):
+            held.enter_context(holding(as_path(path)))
+        yield

@@ -8,7 +8,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import folder_size
 from trackpolicy.common.names import escape, suggest
 from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.datasets.store.index import FORGOTTEN, SKIPPED, STORED, Index, Record, read_part
@@ -27,7 +26,7 @@ class Collector:
         self, path: Path, lease: Lease, track_sets: Collection[str] = (), departed: bool = False
     ) -> None:
         self._store = store = EpisodeStore(path, with_excluded=True, lease=lease)
-        self.path, self._sets = store.path, [*track_sets]
+        self.path, self._sets = store.path, [*dict.fromkeys(track_sets)]
         for name in {*track_sets} - store.track_sets.keys():
             raise InputError(f"No tracker made a set {name!r}. {suggest(name, store.track_sets)}")
         self._leaving = {*self._departed()} if departed else set()
@@ -59,26 +58,34 @@ class Collector:
         return sizes
 
     def garbage(self) -> dict[str, int]:
-        """Roughly the bytes that `run` frees, by what they are."""
-        copies = sum(
-            share * folder_size(self.path / "parts" / name) for name, share in self._unused.items()
-        )
-        label = "superseded copies" + f" and {len(self._leaving)} departed episodes" * bool(
-            self._leaving
-        )
-        sizes = {label: round(copies), "drafts": sum(map(folder_size, self._drafts()))}
-        sizes |= {
-            f"tracks {name}": sum(map(folder_size, self._attempts(name))) for name in self._sets
+        """The bytes that `run` frees, by what they are. No file counts twice."""
+        counted: set[Path] = set()
+
+        def size(*folders: Path) -> int:
+            files = {file for folder in folders for file in folder.rglob("*") if file.is_file()}
+            files -= counted
+            counted.update(files)
+            return sum(file.stat().st_size for file in files)
+
+        sizes = {
+            f"tracks {name}, with previews": size(*self._set_folders(name)) for name in self._sets
         }
+        sizes["drafts"] = size(*self._drafts())
+        copies = 0.0
+        for name, share in self._unused.items():
+            folder = self.path / "parts" / name
+            if self._users[name]:  # frames differ in size, unlike the rows of arrays
+                size(folder / "cameras")
+                copies += self._unused_frame_bytes(name)
+            copies += share * size(folder)
+        departed = f" and {len(self._leaving)} departed episodes" if self._leaving else ""
+        sizes[f"superseded copies{departed}"] = round(copies)
         return {what: size for what, size in sizes.items() if size}
 
     def run(self) -> None:
         writer = StoreWriter(self.path)
         for name in self._sets:
-            self._discard(writer, *self._attempts(name))
-            writer.remove_progress(name)
-            self._discard(writer, *self.path.glob(f"reports/previews/{name}"))
-            self._discard(writer, self.path / "track_sets" / escape(name))
+            self._discard(writer, *self._set_folders(name))
         # Wholly unused parts go first: one may be a killed run's copy of a part that is due.
         for name in sorted(self._unused, key=lambda name: bool(self._users[name])):
             moved = self._repack(writer, self._store.part(name)) if self._users[name] else {}
@@ -128,11 +135,27 @@ class Collector:
         records = self._store.index.records
         return [name for name in ids if name in records and records[name].outcome == STORED]
 
-    def _attempts(self, name: str) -> list[Path]:
-        """The last first, since a reader stops at the first that is missing."""
+    def _unused_frame_bytes(self, name: str) -> int:
+        part, users = self._store.part(name), self._users[name]
+        used = {
+            row for start, (user, *_) in users.items() for row in range(start, start + user.length)
+        }
+        unused = [row for row in range(self._store.index.parts[name][1]) if row not in used]
+        cameras = map(part.camera, part.schema.cameras)
+        return sum(len(camera.encoded(row)[0]) for camera in cameras for row in unused)
+
+    def _set_folders(self, name: str) -> list[Path]:
+        """All that belongs to a track set, in the order in which it can go."""
         found = self.path.glob("parts/*/tracks/*")
         own = [folder for folder in found if folder.name.partition("@")[0] == escape(name)]
-        return sorted(own, key=lambda folder: -int(folder.name.partition("@")[2] or 0))
+        # The last attempt first, since a reader stops at the first that is missing.
+        own.sort(key=lambda folder: -int(folder.name.partition("@")[2] or 0))
+        others = (
+            f"staging/tracks+*+{escape(name)}",
+            f"reports/previews/{name}",
+            f"track_sets/{escape(name)}",
+        )
+        return [*own, *(folder for pattern in others for folder in self.path.glob(pattern))]
 
     def _drafts(self) -> list[Path]:
         """Not the tracks that wait for the rest of their part, with which a preparation resumes."""

@@ -2,10 +2,14 @@
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from trackpolicy.common.errors import InputError
+
+_awaited: dict[Path, ExitStack] = {}  # stores that `holding` has yet to lock, and its exits
 
 
 class Lease:
@@ -25,6 +29,9 @@ class Lease:
                     f"Cannot tell whether a job is using {store} ({error}). Copy it to a disk "
                     "with file locks, or prepare a new store."
                 ) from error
+        else:
+            if exits := _awaited.pop(store.resolve(), None):
+                exits.callback(os.close, os.dup(self._file))  # a lock lasts while any copy is open
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lease, (self._store,)
@@ -38,3 +45,14 @@ class Lease:
             self._file = -1
 
     __del__ = __exit__
+
+
+@contextmanager
+def holding(store: Path) -> Iterator[None]:
+    """Keep `gc` out of a store. One that the block creates is held from when it is first opened."""
+    store = store.resolve()
+    with ExitStack() as exits:
+        _awaited[store] = exits
+        exits.callback(_awaited.pop, store, None)
+        with Lease(store):
+            yield

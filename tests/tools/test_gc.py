@@ -7,8 +7,11 @@ import pytest
 from support.stores import MemorySource, counting_episode, prepare
 from support.trackers import drifting
 from trackpolicy.cli import main
+from trackpolicy.common.files import folder_size
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
+from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.tools.gc import Collector
 
 
 @pytest.fixture(scope="module")
@@ -102,3 +105,16 @@ def test_it_survives_a_kill_at_every_step(used, tmp_path, monkeypatch):
         if code == 0:
             break
     assert allowed >= 4
+
+
+def test_it_announces_all_that_goes_with_a_track_set(store):
+    assert main(["gc", str(store), "--yes"]) == 0
+    for folder in ("reports/previews/other", "staging/tracks+00+other"):
+        (store / folder).mkdir(parents=True, exist_ok=True)
+        (store / folder / "file").write_bytes(bytes(50_000))
+    before = folder_size(store)
+
+    with Lease(store, alone=True) as lease:
+        announced = (collector := Collector(store, lease, ["other"])).garbage()
+        collector.run()
+    assert sum(announced.values()) == before - folder_size(store) > 100_000
