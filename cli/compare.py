@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from trackpolicy.evaluation.compare import comparison, group_runs
+from trackpolicy.evaluation.compare import comparison, group_runs, plot_comparison
 
 
 def main(argv: list[str]) -> int:
@@ -16,5 +16,11 @@ def main(argv: list[str]) -> int:
     add("runs", nargs="+", type=Path, metavar="RUN", help="a run_dir, or a folder of them")
     add("--out", type=Path, default=Path("compare.png"), metavar="FILE", help="the plot, a PNG")
     args = parser.parse_args(argv)
-    print(comparison(group_runs([run.expanduser() for run in args.runs]), args.out.expanduser()))
+    compare([run.expanduser() for run in args.runs], args.out.expanduser())
     return 0
+
+
+def compare(runs: list[Path], plot: Path) -> None:
+    print(comparison(groups := group_runs(runs)))
+    plot_comparison(groups, plot)
+    print(f"Plot: {plot}")

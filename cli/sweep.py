@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from trackpolicy.common.files import write_json
 
-_NOTE = "outcome.json"
+_NOTE = "trackpolicy-outcome.json"  # a name that no file of the user's has
 
 
 class Sweep(Callback):
@@ -39,7 +39,7 @@ def conclude() -> int:
         if notes[-1]["error"]:
             print(f"error: job {file.parent.name}: {notes[-1]['error']}", file=sys.stderr)
     if Sweep.folder and (runs := [Path(note["run_dir"]) for note in notes if note["run_dir"]]):
-        from trackpolicy.evaluation.compare import comparison, group_runs
+        from trackpolicy.cli.compare import compare
 
-        print(comparison(group_runs(runs), Sweep.folder / "compare.png"))
+        compare(runs, Sweep.folder / "compare.png")
     return max((note["code"] for note in notes), default=0)

@@ -1,13 +1,15 @@
 """Pictures of results."""
 
 import math
+import textwrap
 from pathlib import Path
 
 import numpy as np
 
-from trackpolicy.common.files import atomic_file
+from trackpolicy.common.files import atomic_file, check_replaceable
 
 _PLOT_COLUMNS = 2
+_MARK = {"Software": "trackpolicy"}  # in a PNG's metadata
 
 
 def plot_actions(
@@ -41,21 +43,35 @@ def plot_actions(
         figure.savefig(draft, dpi=100)
 
 
-def plot_results(path: Path, labels: list[str], results: dict[str, list[list[float]]]) -> None:
-    """A panel for each figure of `results`, which has the values of each label's runs."""
+def plot_results(
+    path: Path, panels: list[tuple[str, dict[str, list[float]]]], notes: list[str]
+) -> None:
+    """Each panel has a title, a scale of its own, and the values of each label's runs."""
     from matplotlib.figure import Figure
 
-    height = 1.0 + sum(0.3 + 0.15 * label.count("\n") for label in labels) + 0.2 * len(labels)
-    figure = Figure(figsize=(3.5 + 3.5 * len(results), height), layout="constrained")
-    panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
-    for axes, (name, groups) in zip(panels, results.items(), strict=True):
-        for row, values in ((row, values) for row, values in enumerate(groups) if values):
+    check_replaceable(path, _is_our_plot)
+    bars = [len(rows) for _, rows in panels]
+    height = 0.4 + 0.2 * len(notes) + 0.8 * len(panels) + 0.42 * sum(bars)  # inches
+    figure = Figure(figsize=(9, height), layout="constrained")
+    column = figure.subplots(len(panels), squeeze=False, height_ratios=bars)[:, 0]
+    for axes, (title, rows) in zip(column, panels, strict=True):
+        for row, values in enumerate(rows.values()):
             axes.barh(row, np.mean(values), height=0.6, color="0.85")
             axes.plot(values, [row] * len(values), "o", color="tab:orange", clip_on=False)
-        axes.set_title(name, fontsize=10, loc="left")
+        axes.set_title(textwrap.fill(title, 70), fontsize=10, loc="left", parse_math=False)
+        axes.set_yticks(range(len(rows)), [*rows], fontsize=9, parse_math=False)
+        axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_yticks(range(len(labels)), labels, fontsize=9, parse_math=False)
-    panels[0].invert_yaxis()
-    figure.supxlabel("Bars are means, and each dot is a run.", fontsize=9)
+    figure.supxlabel("\n".join([*notes, "Bars are means, and each dot is a run."]), fontsize=9)
     with atomic_file(path) as draft:
-        figure.savefig(draft, dpi=100, format="png")
+        figure.savefig(draft, dpi=100, format="png", metadata=_MARK)
+
+
+def _is_our_plot(path: Path) -> bool:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(path) as picture:
+            return _MARK.items() <= picture.info.items()
+    except UnidentifiedImageError:
+        return False

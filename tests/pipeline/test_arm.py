@@ -171,13 +171,13 @@ def test_a_sweep_ends_by_comparing_its_runs(arm_store, tmp_path, monkeypatch, ca
     swept = capsys.readouterr().out
     assert main(["compare", "runs", "--out", "plot.png"]) == 0
 
-    _, first, second, *_ = capsys.readouterr().out.splitlines()
+    _, first, second = capsys.readouterr().out.split("\n\n")[1].splitlines()
     errors = [
         json.loads((run / "eval.json").read_text())["open_loop"]["action_error"]
         for run in tmp_path.glob("runs/*")
         if "lr: 0.1" in (run / "config.yaml").read_text()
     ]
     row = first if "lr=0.1" in first else second
-    assert row.split()[:3] == ["optimizer.lr=0.1", "2", f"{np.mean(errors):.4g}"]
-    assert row in swept and (tmp_path / "plot.png").stat().st_size
+    assert row.split()[1] == f"{np.mean(errors):.4g}" and row.endswith("2 runs  optimizer.lr=0.1")
+    assert row[4:] in swept and (tmp_path / "plot.png").stat().st_size
     assert main(["compare", "outputs/none"]) == 2
