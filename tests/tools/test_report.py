@@ -16,6 +16,7 @@ from trackpolicy.cli import main
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.tracks import Segment, Tracks
+from trackpolicy.tools.output import CONTENTS
 from trackpolicy.tools.report import report
 
 MARKUP = '</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1"><!-- $data'
@@ -55,7 +56,7 @@ def page_file(tmp_path_factory):
     episodes["blind"] = SourceEpisode(40, arrays={"action": actions_of(40)}, instruction="feel")
     store = store_of(folder / "<b>store", episodes)
     assert main(["report", str(store.path), "--out", str(folder / "out")]) == 0
-    assert [file.name for file in (folder / "out").iterdir()] == ["index.html"]
+    assert {file.name for file in (folder / "out").iterdir()} == {"index.html", CONTENTS}
     return folder / "out/index.html"
 
 
