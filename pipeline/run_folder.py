@@ -20,7 +20,7 @@ _WRITTEN = (
     *("metrics.csv", "images", "wandb_id.txt"),
 )
 _DRAFT = "." + "[0-9a-f]" * 8 + "."  # and then the file's name
-_LOCK = ".trackpolicy.lock"
+_LOCK = ".lock"
 
 
 def check_run_folder(cfg: DictConfig) -> None:
@@ -60,7 +60,8 @@ def owning(folder: Path) -> Iterator[None]:
             yield
         finally:
             claims.close()
-            lock.unlink(missing_ok=True)
+            if not os.fstat(file.fileno()).st_size:  # one with content is the user's
+                lock.unlink(missing_ok=True)
             with suppress(OSError):  # only a run that never began leaves it empty
                 folder.rmdir()
 
