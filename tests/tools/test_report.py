@@ -16,6 +16,7 @@ from trackpolicy.cli import main
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.tracks import Segment, Tracks
+from trackpolicy.tools.output import CONTENTS
 from trackpolicy.tools.report import report
 
 MARKUP = '</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1"><!-- $data'
@@ -55,7 +56,7 @@ def page_file(tmp_path_factory):
     episodes["blind"] = SourceEpisode(40, arrays={"action": actions_of(40)}, instruction="feel")
     store = store_of(folder / "<b>store", episodes)
     assert main(["report", str(store.path), "--out", str(folder / "out")]) == 0
-    assert [file.name for file in (folder / "out").iterdir()] == ["index.html"]
+    assert {file.name for file in (folder / "out").iterdir()} == {"index.html", CONTENTS}
     return folder / "out/index.html"
 
 
@@ -407,3 +408,13 @@ def test_bad_input_is_explained(page_file, tmp_path):
     with pytest.raises(InputError, match="negative"):
         report(store, tmp_path / "out", sample=-1)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_finding_does_not_tell_where_the_data_lies(tmp_path):
+    (source := tmp_path / "takes").mkdir()
+    np.savez(source / "good.npz", actions=np.zeros((3, 2)))
+    (source / "torn.npz").write_bytes((source / "good.npz").read_bytes()[:40])
+    page = report(source, tmp_path / "out", sample=0)
+
+    assert any("takes/torn.npz" in finding["message"] for finding in data_in(page)["findings"])
+    assert str(tmp_path) not in page.read_text()
