@@ -39,9 +39,7 @@ def trained(out, name, *words):
 
 
 def demo(out, name="demo", *words):
-    return trained(
-        out, name, "task=demo", f"store={out}/store", "policy.limits.enabled=true", *words
-    )
+    return trained(out, name, "task=demo", f"store={out}/store", *words)
 
 
 @contextmanager

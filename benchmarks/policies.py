@@ -48,6 +48,7 @@ def command(*words):
 def chunk_milliseconds(folder):
     """The median CPU time from raw observations to a chunk of actions."""
     policy = load_policy(folder)
+    policy.limits.observations = "ignore"  # the frames are blank
     steps = (1, policy.n_obs_steps)
     history = {key: np.ones((*steps, *shape), np.uint8) for key, shape in policy.inputs.items()}
     history["instruction"] = ["Carry the red block to the green pad."]

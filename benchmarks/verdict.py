@@ -17,7 +17,7 @@ from trackpolicy.evaluation.verdict import open_loop_reasons
 from trackpolicy.pipeline import configure, train
 
 DEMO = "task=demo tracker=none eval.episodes=50"
-GOALS = f"{DEMO} task.env.two_goals=true reader.two_goals=true"
+GOALS = f"{DEMO} +task.env.two_goals=true +reader.two_goals=true"
 BLIND = "encoder=none inputs=[agent_pos]"
 
 

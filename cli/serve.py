@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import threading
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +20,7 @@ def main(argv: list[str]) -> int:
     if min(args.max_connections, args.max_megabytes) <= 0:
         raise InputError("--max-connections and --max-megabytes must be above 0.")
 
+    from trackpolicy.evaluation.verdict import verdict_lines
     from trackpolicy.policy.remote.server import KEY_VARIABLE, open_server
     from trackpolicy.policy.remote.session import Session
 
@@ -26,15 +28,20 @@ def main(argv: list[str]) -> int:
     policy.limits.observations = args.observations or policy.limits.observations
     new_session = partial(Session, policy, dict(pair.split("=", 1) for pair in args.rename))
     inputs = new_session().metadata["inputs"]
-    policy.predict(policy.example())  # the first call is the slowest, and no robot should wait
+    unchecked = policy.another()
+    unchecked.limits.observations = "ignore"
+    unchecked.predict(policy.example())  # the first call is the slowest, and no robot should wait
     options = (args.host, args.port, key, args.max_megabytes, args.max_connections)
     with open_server(new_session, *options) as server, suppress(KeyboardInterrupt):
+        # Closing a server that has not begun would wait for ever, as after an early Ctrl-C.
+        (serving := threading.Thread(target=server.serve_forever, daemon=True)).start()
         host, port = server.socket.getsockname()[:2]
+        print(*verdict_lines(policy.verdict), sep="\n")
         if policy.n_obs_steps > 1 or policy.follows_points:
             print("This policy has a memory, so clients should send the steps between two plans.")
         print("Inputs:", ", ".join(f"{key} {tuple(shape)}" for key, shape in inputs.items()))
         print(f"Serving on ws://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
-        server.serve_forever()
+        serving.join()
     return 0
 
 

@@ -47,12 +47,11 @@ class Probes:
         ]:
             worked = [self._works(self._act(self._gripper_held(e, n))) for e, n in grasping]
             result["gripper"] = {"recorded": len(grasping), "worked": sum(worked)}
-        if can_reach(self._kinds, self._envelope):
-            tried = (
+        if grasping and can_reach(self._kinds, self._envelope):
+            result["reach"] = [
                 reach(self._fresh(), each, self._besides(each), self._kinds, self._grippers)
-                for each in episodes
-            )
-            result["reach"] = list(tried)
+                for each, _ in grasping
+            ]
         return result
 
     def _dependence(self, name: str) -> float | None:

@@ -34,38 +34,35 @@ def reach(
     kinds: Mapping[str, Kind],
     grippers: Mapping[Column, tuple[int, np.ndarray]],
 ) -> dict[str, Any]:
-    """Where an episode works no gripper, its end stands for its grasp.
-
-    `grippers` gives for a column of the state its action's dimension, and a line from that to it.
-    """
+    """Of an episode with a grasp. `grippers` maps columns of the state to the action's."""
     envelope = policy.limits.envelope
     assert envelope
-    recorded = episode.actions
-    goal = grasp_step(recorded, recorded[0], kinds, envelope)
+
+    def grasp(each: Recorded) -> int | None:
+        return grasp_step(each.actions, each.actions[0], kinds, envelope)
+
+    step = grasp(episode)
+    assert step is not None
     (seen,) = episode.observations(list(policy.inputs), 1)
     seen = {key: values.copy() for key, values in seen.items()}
-    follows = {tuple(column): (n, (1, 0)) for n, column in enumerate(envelope.follows) if column}
-    closes = False
-    for _ in range(len(episode) if goal is None else _PATIENCE * (goal + policy.n_action_steps)):
+    follows = {(c[0], c[1]): (n, np.array([1, 0])) for n, c in enumerate(envelope.follows) if c}
+    for _ in range(_PATIENCE * (step + policy.n_action_steps)):
         action = policy.act(seen).astype(float)
-        if closes := goal is not None and grasp_step(action, recorded[0], kinds, envelope) == 0:
+        if closes := grasp_step(action, episode.actions[0], kinds, envelope) is not None:
             break
         for (key, column), (dimension, line) in {**grippers, **follows}.items():
             seen[key].reshape(-1)[column] = np.polyval(line, action[0, dimension])
 
-    def place(each: Recorded) -> np.ndarray:
-        step = grasp_step(each.actions, each.actions[0], kinds, envelope)
-        return each.actions[[-1 if step is None else step]]
+    def distance(place: np.ndarray) -> float:
+        return float(kinds[POSITION].distances(place, episode.actions[[step]])[0])
 
     alike = [each for each in others if each.instruction == episode.instruction] or others
-    usual = envelope.rotations.centre(np.vstack([*map(place, alike)]))[None] if alike else None
-    distances = kinds[POSITION].distances
+    grasps = [each.actions[at] for each in alike if (at := grasp(each)) is not None]
+    usual = envelope.rotations.centre(np.array(grasps))[None] if grasps else None
     return {
         "episode": episode.episode.id,
         "instruction": episode.instruction,
-        "closes": None if goal is None else bool(closes),
-        "distance": float(distances(action, place(episode))[0]),
-        "mean_grasp_distance": None
-        if usual is None
-        else float(distances(usual, place(episode))[0]),
+        "closes": closes,
+        "distance": distance(action),
+        "mean_grasp_distance": None if usual is None else distance(usual),
     }

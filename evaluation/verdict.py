@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from trackpolicy.evaluation.kinds import GRIPPER, ROTATION
+from trackpolicy.evaluation.kinds import GRIPPER, POSITION, ROTATION
 
 Json = dict[str, Any]
 
 BASELINES = {"state_error": "holding the state", "mean_action_error": "the mean action"}
 
 _SUCCESS = 0.5  # of the rollouts
-_MARGIN = 0.8  # of a baseline's error, which the policy must stay below
+_MARGIN = 0.5  # of a baseline's error, which the policy must stay below
 _TURNED = {"rad": 0.1, "degrees": 5.7}  # a smaller error in rotation is no matter
 _VARIES = 0.12  # of the hand's travel: from here on, demonstrations depend on something
 _NOTICES = 1.15  # the factor by which swapping an input that matters raises the error
@@ -24,7 +24,9 @@ def verdict(result: Json) -> Json:
     return {"ok": not reasons, "reasons": reasons}
 
 
-def verdict_lines(judged: Json) -> list[str]:
+def verdict_lines(judged: Json | None) -> list[str]:
+    if judged is None:
+        return ["No verdict: this policy has not been evaluated, so nothing shows that it works."]
     if judged["ok"]:
         return ["Verdict: worth trying on a robot, with its emergency stop within reach."]
     return ["Verdict: not worth trying on a robot.", *(f"  {line}" for line in judged["reasons"])]
@@ -65,17 +67,21 @@ def open_loop_lines(figures: Json) -> Iterator[str]:
             yield f"  {text!r:.60}: {errors}"
     if jump := figures.get("largest_jump"):
         yield "Largest jump in {dimension}: {policy:.3g}; recorded, {recorded:.3g}".format(**jump)
-    if tries := figures.get("reach"):
-        unit = next(iter(figures["by_kind"].values()))["unit"]
-        usual = [each["mean_grasp_distance"] for each in tries if each["mean_grasp_distance"]]
-        never = sum(each["closes"] is False for each in tries)
-        goal = "end" if all(each["closes"] is None for each in tries) else "grasp"
-        yield (
-            f"Reach: {_amount(median(each['distance'] for each in tries), unit)} from the recorded "
-            f"{goal} at the median"
-            + (f"; the mean {goal} is {_amount(median(usual), unit)} from it" if usual else "")
-            + f". The gripper never closed in {never} of {len(tries)}" * bool(never)
-        )
+    for text in dict.fromkeys(each["instruction"] for each in figures.get("reach", ())):
+        tries = [each for each in figures["reach"] if each["instruction"] == text]
+        yield f"Reach{f' for {text!r:.60}' * (len(by_instruction) > 1)}: {_reach(tries, figures)}"
+
+
+def _reach(tries: list[Json], figures: Json) -> str:
+    unit = figures["by_kind"][POSITION]["unit"]
+    closed = [each["distance"] for each in tries if each["closes"]]
+    usual = [each["mean_grasp_distance"] for each in tries if each["mean_grasp_distance"]]
+    parts = [f"it closes {_amount(median(closed), unit)} from the recorded grasp"] if closed else []
+    if len(closed) < len(tries):
+        parts.append(f"it never closes the gripper in {len(tries) - len(closed)} of {len(tries)}")
+    if usual:
+        parts.append(f"the mean grasp is {_amount(median(usual), unit)} off")
+    return "; ".join(parts)
 
 
 def _closed_loop(result: Json) -> Iterator[str]:
@@ -97,9 +103,9 @@ def _baselines(by_kind: Json) -> Iterator[str]:
         if kind == ROTATION and place:  # many tasks hardly turn the hand
             limit = max(2 * limit, _TURNED.get(errors["unit"], 0))
         if error > limit:
-            how = "worse" if error > errors[best] else "hardly better"
+            how = "worse than" if error > errors[best] else "more than half"
             yield (
-                f"Its {kind} error of {_amount(error, errors['unit'])} is {how} than that of "
+                f"Its {kind} error of {_amount(error, errors['unit'])} is {how} that of "
                 f"{BASELINES[best]}, {_amount(errors[best], errors['unit'])}."
             )
 
@@ -114,9 +120,9 @@ def _attention(figures: Json) -> Iterator[str]:
             continue
         if probe["swapped_error"] < _NOTICES * probe["error"]:
             yield (
-                f"It makes no use of its {name}, though the demonstrations go to different places: "
-                f"with {swap} its error is {probe['swapped_error']:.3g}, and else "
-                f"{probe['error']:.3g}."
+                f"It makes little use of its {name}, though the demonstrations go to different "
+                f"places: its error is {probe['error']:.3g}, and {probe['swapped_error']:.3g} "
+                f"with {swap}."
             )
 
 

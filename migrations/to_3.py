@@ -19,7 +19,7 @@ _LIMITS = {
 _SETTINGS = {
     "data": {
         "auto_size": 128,
-        "synthesis": {"blend": 0.0, "perturb": 0.0, "detour": 0.0},
+        "synthesis": {"blend": 0.0, "route_gap": None, "perturb": 0.0, "detour": 0.0},
         "split": {"rule": "diffusion_policy"},
         "actions": {"quaternions": [], "rotation_vectors": []},
     },
@@ -65,6 +65,7 @@ def checkpoint(record: Json, run_config: Json | None) -> Json:
         "mapping.shift_actions": 0,
         "data.actions.mode": mode,
         "data.split.rule": "diffusion_policy",
+        "data.synthesis.route_gap": None,
         "policy.language": settings["policy"]["language"],
         "policy.limits.enabled": limits["enabled"],
         "policy.limits.observations": limits["observations"],
@@ -120,7 +121,11 @@ def _spec(spec: Json) -> Json:
 
 
 def _envelope(envelope: Json) -> Json:
-    return _with_rotations(envelope) | {"grippers": [], "velocities": []}
+    return _with_rotations(envelope) | {
+        "grippers": [],
+        "velocities": [],
+        "lead": [0.0] * len(envelope["mean"]),
+    }
 
 
 def _with_rotations(values: Json) -> Json:

@@ -13,7 +13,7 @@ _AT_LEAST = {
         *("optimizer.lr", "optimizer.weight_decay", "optimizer.warmup_steps"),
         *("optimizer.ema_decay", "trainer.max_steps", "checkpoint.every_n_steps", "eval.episodes"),
         *("eval.workers", "data.synthesis.blend", "data.synthesis.perturb"),
-        "data.synthesis.detour",
+        *("data.synthesis.detour", "data.synthesis.route_gap"),
         *("policy.limits.margin", "policy.limits.step", "policy.limits.blend"),
         *("data.horizon_seconds", "policy.action_seconds"),
     ),

@@ -75,9 +75,7 @@ def evaluate_trained(
     log.info("Policy:        %s", folder)
     if metrics:
         write_verdict(folder, metrics["verdict"])
-        _say(verdict_lines(metrics["verdict"]))
-    elif cfg.eval.episodes:
-        log.info("No verdict: nothing was evaluated, so nothing shows that the policy works.")
+    _say(verdict_lines(metrics.get("verdict")))
     return metrics
 
 

@@ -149,7 +149,6 @@ class Preparation:
         if changed or not manifest_path(self.store).exists():
             write_json(manifest_path(self.store), self.manifest, indent=1)
         log.info(summary(self.store, self.manifest))
-        _warn_of_shapes(store)
         counts = self.manifest["counts"]
         if self.ingester and not counts[PENDING]:
             record_serials(store)
@@ -256,22 +255,6 @@ class Preparation:
                 )
             else:
                 errors.append(traceback.format_exc())
-
-
-def _warn_of_shapes(store: EpisodeStore) -> None:
-    sizes = defaultdict(set)
-    for part in {record.part for record in store.records}:
-        for name, camera in store.part(part).schema.cameras.items():
-            sizes[name].add(
-                camera.source_size if camera.transform.fit == "stretch" else camera.size
-            )
-    for name, own in sizes.items():
-        narrow, *_, wide = sorted([*own, *own], key=lambda size: size[1] / size[0])
-        if wide[1] / wide[0] > 1.1 * narrow[1] / narrow[0]:
-            log.warning(
-                f"Camera {name!r} has frames of {narrow} and of {wide}, so some get stretched. "
-                "Crop them with 'mapping.size=[H,W]' mapping.fit=cover, or exclude the odd ones."
-            )
 
 
 def preview_folder(store: Path, track_set: str) -> Path:

@@ -122,16 +122,12 @@ def clean(
 def find_episode(data: Recordings, episode: str | int) -> str:
     """As `data.find`, but text that may be a mistyped id is not taken for a position."""
     found = data.find(episode)
-    if isinstance(episode, str) and episode != found and episode.isdecimal():
-        if episode != str(int(episode)):
-            raise InputError(
-                f"{data.path} has no episode {episode!r}. {suggest(episode, data.listed)}"
-            )
-        if other := namesake(int(episode), found, data.listed):
-            raise InputError(
-                f"{episode} may mean the episode {other}, or {found}, which is at that position. "
-                "Give the whole id."
-            )
+    is_position = isinstance(episode, str) and episode != found and episode.isdecimal()
+    if is_position and (other := namesake(int(episode), found, data.listed)):
+        raise InputError(
+            f"{episode} may mean the episode {other}, or {found}, which is at that position. "
+            "Give the whole id."
+        )
     return found
 
 

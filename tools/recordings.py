@@ -104,7 +104,7 @@ class Recordings:
                 f"Episode {episode} is excluded ({self.excluded[str(episode)]}). Add "
                 "--with-excluded, or bring it back with `trackpolicy clean --restore`."
             )
-        if not re.fullmatch(r"-?[0-9]+", str(episode)):
+        if not re.fullmatch(r"0|-?[1-9][0-9]*", str(episode)):  # 010 is a mistyped id
             raise InputError(
                 f"{self.path} has no episode {episode!r}. {suggest(episode, self.ids)}"
             )

@@ -53,8 +53,10 @@ class SplitRule:
         if not records:
             raise InputError(f"Every episode of {store.path} is excluded or has left its source.")
         train, val = self._hold_out(store, records)
+        if val and not (val := _unseen(store, val, train)) and not self.from_source:
+            train, val = self._hold_out(store, train)  # the source's were all copies
+            val = _unseen(store, val, train)
         train = self._at_most(train, self.max_train_episodes)
-        val = _unseen(store, val, train)
         tasks = defaultdict(list)
         for record in train:
             tasks[record.instruction if self.per_task else None].append(record)

@@ -118,9 +118,12 @@ class Survey:
 
     @cached_property
     def doubtful(self) -> list[int]:
-        """Dimensions that may be velocities too: they pass through 0, and no state follows them."""
-        low, high = self.actions.min(axis=0), self.actions.max(axis=0)
-        moves = (low <= 0) & (high >= 0) & (high - low >= STILL)
+        """Maybe velocities too: no state follows them, and most episodes reach 0."""
+        spans = np.ptp(self.actions, axis=0)
+        stops = [
+            np.maximum(e.min(axis=0), -e.max(axis=0)) <= _SLIGHT * spans for e in self.episodes
+        ]
+        moves = (np.mean(stops, axis=0) > 0.5) & (spans >= STILL)
         known = {*self.grippers, *self._turning, *self.velocities}
         return [
             number
@@ -172,14 +175,17 @@ class Survey:
         steps = np.abs(np.vstack([*map(rotations.steps, self.episodes)]))
         moves = [each[each >= STILL] for each in steps.T]
         limits = [np.quantile(m, _STEP_QUANTILE, method="higher") if len(m) else 0.0 for m in moves]
-        spans = np.ptp(actions, axis=0)
+        spans, follows = np.ptp(actions, axis=0), self.follows(rotations, self.inputs)
+        # A drift of less than STILL a step is movement too.
+        max_step = np.maximum(limits, STILL * self._drifts(rotations) * (spans > 0))
+        lead = (self._lead(rotations, follows) - max_step).clip(min=0) * (spans >= STILL)
         return Envelope(
             mean=centre.tolist(),
             low=actions.min(axis=0).tolist(),
             high=actions.max(axis=0).tolist(),
-            # A drift of less than STILL a step is movement too.
-            max_step=np.maximum(limits, STILL * self._drifts(rotations) * (spans > 0)).tolist(),
-            follows=self.follows(rotations, self.inputs),
+            max_step=max_step.tolist(),
+            lead=lead.tolist(),
+            follows=follows,
             switches=self.switches,
             grippers=robot.grippers,
             velocities=robot.velocities,
@@ -214,6 +220,16 @@ class Survey:
                     left = (move**2).sum(axis=0) - fitted
                     found |= (left < (1 - _DRIVES) * len(move) * move.var(axis=0)).any(axis=1)
         return [number for number in np.flatnonzero(found).tolist() if not self._followed[number]]
+
+    def _lead(self, rotations: Rotations, follows: list[Column | None]) -> np.ndarray:
+        """(A,): how far commands were from the pose, in most steps and in every first one."""
+        poses = self.actions.copy()
+        for dimension, column in enumerate(follows):
+            if column:
+                poses[:, dimension] = np.vstack(self._states[column[0]])[:, column[1]]
+        gaps = np.nan_to_num(np.abs(rotations.nearest(self.actions, poses) - poses))
+        firsts = np.cumsum([0, *map(len, self.episodes[:-1])])
+        return np.maximum(np.quantile(gaps, _STEP_QUANTILE, axis=0), gaps[firsts].max(axis=0))
 
     def _drifts(self, rotations: Rotations) -> np.ndarray:
         spans = [np.ptp(rotations.nearest(each, each[0]), axis=0) for each in self.episodes]

@@ -25,7 +25,6 @@ from trackpolicy.datasets.spec.rotations import Rotations
 
 _PARTNERS = 9  # episodes that one is blended with
 _ALIKE = 2.5  # deviations by which the steps of a blend may differ
-_SAME_ROUTE = 0.5  # of the paths' deviation: how far apart two may run for no visible reason
 _FEWEST_TO_FIT = 6
 _ACTIONS: Final = ("action", "previous_action")
 _FIT_EPISODES = 100
@@ -39,6 +38,7 @@ _STATE_WEIGHT = 0.5  # beside the actions, in aligning two episodes
 @dataclass
 class Synthesis:
     blend: float = 0.0  # how far a window moves towards, or away from, the same moment elsewhere
+    route_gap: float | None = 0.5  # of the paths' deviation: two that are further apart never blend
     perturb: float = 0.0  # deviation of noise on the state, as a share of its own
     detour: float = 0.0  # the same in some windows, where the task waits for the way back
 
@@ -178,6 +178,7 @@ class Synthesizer:
         self, steps: list[np.ndarray], episodes: list[tuple[np.ndarray, np.ndarray]]
     ) -> Iterator[tuple[int, list[int]]]:
         """For each episode, the others that have its instruction and its route, the next first."""
+        gap = math.inf if self._settings.route_gap is None else self._settings.route_gap
         tasks, scenes = defaultdict(list), []
         for number, window in enumerate(self._whole_episodes()):
             scenes.append([values[:1, -1].ravel() for values in window["obs"].values()])
@@ -190,7 +191,7 @@ class Synthesizer:
                 path = states if states.size else actions
                 paths.append(path[align(steps[own[0]], steps[number])])
             causes = [np.array(each) for each in zip(*(scenes[n] for n in own), strict=True)]
-            for place, is_alike in enumerate(same_routes(np.array(paths), causes)):
+            for place, is_alike in enumerate(same_routes(np.array(paths), causes, gap)):
                 later_first = np.roll(np.arange(len(own)), -place)[1:]
                 yield own[place], [own[other] for other in later_first if is_alike[other]]
 
@@ -225,22 +226,24 @@ class Synthesizer:
         )
 
 
-def same_routes(paths: np.ndarray, scenes: list[np.ndarray]) -> Iterator[np.ndarray]:
+def same_routes(paths: np.ndarray, scenes: list[np.ndarray], gap: float) -> Iterator[np.ndarray]:
     """For each of N `paths` (N, T, S), which others differ from it only as their scenes do.
 
     `scenes` has each input's first step (N, D). Blending takes paths to be linear in those, so a
-    path that a linear fit misses in a way of its own has gone another way.
+    path that a linear fit misses in a way of its own has gone another way. Of a few paths,
+    which any fit would match, those differ that bend to opposite sides between their ends.
     """
-    left = np.zeros_like(paths)
-    if len(paths) >= _FEWEST_TO_FIT:
+    if can_fit := len(paths) >= _FEWEST_TO_FIT:
         causes = np.hstack([each / (np.linalg.norm(each.std(axis=0)) + 1e-6) for each in scenes])
         left = unexplained(causes, paths.reshape(len(paths), -1)).reshape(paths.shape)
-    elif len(paths) > 1:  # too few for a fit, so compare how they bend between their own ends
+    else:
         left = paths - np.linspace(paths[:, 0], paths[:, -1], paths.shape[1], axis=1)
     size = np.linalg.norm(paths.std(axis=(0, 1)))
     for own in left:
-        gaps = np.quantile(np.linalg.norm(left - own, axis=2), 0.8, axis=1)
-        yield gaps <= _SAME_ROUTE * size
+        is_near = np.quantile(np.linalg.norm(left - own, axis=2), 0.8, axis=1) <= gap * (
+            size + 1e-9
+        )
+        yield is_near if can_fit else is_near | ((left * own).sum(axis=(1, 2)) > 0)
 
 
 def align(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ class TrainingData:
     def fresh_splits(self) -> list[Split]:
         """Those that a run would have if it began now."""
         rule = self.settings.split
-        return [rule.split(item.store, {*self._excluded, *item.departed}) for item in self.mix]
+        return [rule.split(item.store, self._unused(item)) for item in self.mix]
 
     def content(self) -> str:
         """Identifies the frames and arrays of the run's episodes, wherever the stores now lie."""
@@ -113,15 +113,19 @@ class TrainingData:
         """For each store."""
         surveys = []
         for windows in self.train:
-            schemas = reversed(schemas_of(windows.store, windows.aliases))
+            others = windows.store.index.records.keys() - {record.id for record in windows.records}
+            schemas = reversed(schemas_of(windows.store, windows.aliases, others))
             arrays = {key: array for schema in schemas for key, array in schema.arrays.items()}
             surveys.append(Survey.of(windows, arrays, self.spec.inputs))
         return surveys
 
+    def _unused(self, item: WeightedStore) -> set[str]:
+        return {*self._excluded, *item.departed}
+
     def _describe(self) -> DataSpec:
         """The spec, but for its action space and the statistics of its arrays."""
         settings = self.settings
-        schemas = [schemas_of(item.store, item.aliases) for item in self.mix]
+        schemas = [schemas_of(item.store, item.aliases, self._unused(item)) for item in self.mix]
         every_schema = [schema for some in schemas for schema in some]
         store, aliases = self.mix[0].store, self.mix[0].aliases
         if not (inputs := settings.inputs):

@@ -193,9 +193,11 @@ class WindowDataset:
         return values, widths
 
 
-def schemas_of(store: EpisodeStore, aliases: Mapping[str, str] | None = None) -> list[Schema]:
-    """The schemas that the store's episodes have, in order, under `aliases`."""
-    parts = dict.fromkeys(record.part for record in store.records)
+def schemas_of(
+    store: EpisodeStore, aliases: Mapping[str, str] | None = None, without: Collection[str] = ()
+) -> list[Schema]:
+    """The schemas that the store's episodes have, in order, under `aliases`. `without` are ids."""
+    parts = dict.fromkeys(record.part for record in store.records if record.id not in without)
     numbers = dict.fromkeys(store.index.parts[part][0] for part in parts)
     schemas = [store.index.schemas[number] for number in numbers if number is not None]
     known = {name for schema in schemas for name in (*schema.cameras, *schema.arrays)}

@@ -22,6 +22,7 @@ class Envelope:
     low: list[float]
     high: list[float]
     max_step: list[float]  # from one of the policy's steps to the next; 0 if it never moved
+    lead: list[float]  # by how much more than that a command was ahead of the robot's own value
     follows: list[tuple[str, int] | None]  # the input and column that hold the robot's own value
     switches: list[int]  # dimensions that take two values, as a gripper's often does
     grippers: list[int]  # dimensions that cannot go beyond their range

@@ -106,8 +106,8 @@ class Limits:
         before, reach = previous, step
         if before is None:  # a dimension that follows no state may begin anywhere
             before = self._pose(inputs, xp.zeros_like(chunk[:, 0]) + mean)
-            followed = envelope.followed if envelope else False
-            reach = like(chunk, np.where(followed, self.max_step, np.inf))
+            lead = np.where(envelope.followed, envelope.lead, np.inf) if envelope else np.inf
+            reach = like(chunk, self.max_step + lead)
         actions, ranged, slowed = [], [], []
         for number in range(chunk.shape[1]):
             wanted = rotations.nearest(chunk[:, number], mean)

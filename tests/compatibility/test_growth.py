@@ -35,10 +35,10 @@ def resumed(*words):
 
 
 @pytest.fixture
-def new_key(monkeypatch):
+def other_default(monkeypatch):
     @dataclass
     class Policy(schema.Policy):
-        smoothing: float = 0.5
+        subtract_background: bool = True  # release 0.1.0 had no such key
 
     @dataclass
     class Config(schema.Config):
@@ -50,13 +50,14 @@ def new_key(monkeypatch):
     ConfigStore.instance().store("trackpolicy_schema", schema.Config)
 
 
-def test_a_new_key_resumes_at_its_default_and_at_no_other_value(new_key):
-    with pytest.raises(InputError, match=r"policy.smoothing was 0.5, now 0.7"):
-        resumed("policy.smoothing=0.7")
-    assert checkpoint(resumed().run_dir)["global_step"] == unfinished.LAST_STEP
+def test_a_key_that_a_checkpoint_lacks_is_not_read_as_todays_default(other_default):
+    with pytest.raises(InputError, match=r"policy.subtract_background was False, now True"):
+        resumed()
+    run = resumed("policy.subtract_background=false")
+    assert checkpoint(run.run_dir)["global_step"] == unfinished.LAST_STEP
 
 
-def test_a_new_option_of_a_head_does_likewise(monkeypatch):
+def test_a_new_option_of_a_head_resumes_at_its_default_and_at_no_other_value(monkeypatch):
     class Head(FlowHead):
         def __init__(self, *arguments, dropout=0.1, **options):
             super().__init__(*arguments, **options)

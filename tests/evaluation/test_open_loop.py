@@ -7,17 +7,20 @@ from support.commands import overrides, train, write_replay_buffer
 from support.frames import read_indices
 from support.stores import counting_episode, ingest
 from trackpolicy.cli import main
-from trackpolicy.evaluation.open_loop import HeldOut, evaluate_open_loop
+from trackpolicy.datasets.spec.rotations import Rotations
+from trackpolicy.evaluation.open_loop import evaluate_open_loop
+from trackpolicy.evaluation.recorded import Recorded
 from trackpolicy.policy.deploy.limits import Limits, LimitSettings
 
 
 class Counter:
     """Reads the step off the frame and counts on from it, but is 0.5 out in one dimension."""
 
-    inputs, n_action_steps = ("front",), 3
+    inputs, n_action_steps, rotations = ("front",), 3, Rotations()
 
     def __init__(self, stride, latency):
         self.stride, self.n_latency_steps = stride, latency
+        self.faults = {}
         self.columns = {"action": ["far", "near"]}
         self.limits = Limits.of(LimitSettings(), None, 2, 3)
 
@@ -34,9 +37,9 @@ class Counter:
 @pytest.mark.parametrize(("stride", "latency"), [(1, 0), (2, 1)])
 def test_each_prediction_meets_the_action_of_its_own_step(tmp_path, stride, latency):
     store = ingest([counting_episode(70), counting_episode(4, 200)], tmp_path / "store")
-    held_out = HeldOut(list(store), {"front": "image"}, stride)
+    held_out = [Recorded(episode, {"front": "image"}, stride) for episode in store]
 
-    result = evaluate_open_loop(Counter(stride, latency), held_out, 1, tmp_path)
+    result = evaluate_open_loop(Counter(stride, latency), held_out, [], 1, tmp_path)
 
     assert result["action_error_by_dimension"] == {"far": 0, "near": 0.5}
     assert result["steps"] == 74 // stride - 2 * latency

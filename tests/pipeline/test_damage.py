@@ -9,6 +9,7 @@ import pytest
 
 from support.commands import TRACKPOLICY, start, wait_until
 from support.npz import QUICK, fit, ingested, save, save_some
+from support.plain import ANY_ROBOT
 from support.runs import checkpoint
 from support.stores import counting_episode, ingest
 from trackpolicy.cli import main
@@ -178,7 +179,7 @@ def test_statistics_of_a_large_array_take_bounded_memory():
     store = ingest([counting_episode(400, cameras={}, arrays={"depth": depth})], Path("large"))
     windows = WindowDataset(store)
     tracemalloc.start()
-    figures = compute_statistics(windows, ActionSpace())["depth"]
+    figures = compute_statistics(windows, ActionSpace(), ANY_ROBOT)["depth"]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 

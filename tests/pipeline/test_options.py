@@ -21,6 +21,7 @@ BASE = [
     *("policy.n_action_steps=1", "trainer.max_steps=1", "trainer.accelerator=cpu"),
     *("data.split.val_ratio=0", "data.val_batches=0", f"data.batch_size={STEPS * EPISODES}"),
     *("trainer.precision=32-true", "trainer.log_every_n_steps=1", "tracks.name=known"),
+    "data.actions.mode=absolute",
 ]
 
 
@@ -99,7 +100,11 @@ def test_the_split_is_the_draw_of_its_seed(run, seed):
         return np.random.default_rng(seed).choice(population, count, replace=False)
 
     kept = np.delete(range(EPISODES), draw(EPISODES, 2))
-    split = ("data.split.val_ratio=0.4", f"data.split.seed={seed}")
+    split = (
+        "data.split.rule=diffusion_policy",
+        "data.split.val_ratio=0.4",
+        f"data.split.seed={seed}",
+    )
 
     assert {*run(*split).now} == {*numbers(episodes=kept)}
     assert {*run(*split, "data.split.max_train_episodes=2").now} == {

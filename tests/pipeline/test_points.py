@@ -196,6 +196,7 @@ import sys, mujoco, numpy as np
 mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8).render()
 from trackpolicy.policy import load_policy
 policy = load_policy(sys.argv[1])
+policy.limits.observations = "ignore"
 print(policy.act({k: np.zeros((1, *shape), "u1") for k, shape in policy.inputs.items()}).shape)
 """
     command = [sys.executable, "-c", program, fitted[1].policy_path]

@@ -43,14 +43,22 @@ def demonstration(seed, write):
 def test_the_hand_keeps_pointing_as_it_was_shown(tmp_path, form, mode):
     write, read = FORMS[form]
     shown = [episode(demonstration(seed, write)) for seed in range(8)]
-    policy = policy_of(shown, tmp_path, *LEARNS, f"data.actions.mode={mode}")
+    policy = policy_of(
+        shown,
+        tmp_path,
+        *LEARNS,
+        "trainer.max_steps=300",
+        "policy.n_action_steps=2",
+        "data.horizon=3",
+        f"data.actions.mode={mode}",
+    )
     new = demonstration(9, write)
     assert np.abs(np.diff(new["action"], axis=0)).max() > 1  # it crosses the seam
 
     actions = acted(policy, new)
 
     errors = (read(actions[:, 2:]) * read(new["action"][:, 2:]).inv()).magnitude()
-    assert errors.max() < 0.3
+    assert errors.max() < 0.2 and errors.mean() < 0.12  # always pointing down has 0.3
     if form.startswith(("radians", "degrees")):
         np.testing.assert_allclose(write(read(actions[:, 2:])), actions[:, 2:], atol=1e-3)
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from support.arms import serving
 from support.plain import LEARNS, acted, episode, following, policy_of, waves
@@ -81,6 +82,17 @@ def test_a_robot_that_only_ever_went_forwards_may_go_back(tmp_path):
 
     np.testing.assert_allclose(limits.low, [-1.1, -1.1, 0.9], atol=0.01)
     np.testing.assert_allclose(limits.high, [1.1, 1.1, 3.1], atol=0.01)
+
+
+def test_a_command_may_lead_the_pose_as_far_as_it_did(tmp_path):
+    def shown(seed):  # one target an episode, which the robot approaches
+        target = np.full((40, 1), 2.0 + seed)
+        return {"state": target - 0.5 * 0.8 ** np.arange(40)[:, None], "action": target}
+
+    policy = policy_of([episode(shown(seed)) for seed in range(6)], tmp_path)
+    policy.network.sample = lambda batch, generator: torch.full((1, 16, 1), 3.0)
+
+    assert policy.act({"state": [[3.0]]}) == pytest.approx(3.5)
 
 
 @pytest.mark.parametrize("normalize", ["min_max", "mean_std"])

@@ -83,7 +83,8 @@ def test_a_target_in_the_corner_of_a_large_frame_is_seen_on_defaults(tmp_path):
     marked = frames.copy()
     marked[:, -12:, -12:] = 255
     ingest([counting_episode(2, cameras={"image": camera(frames)})], tmp_path / "store")
-    assert train("trainer.max_steps=1", store=tmp_path / "store", run_dir=tmp_path / "run") == 0
+    words = ("trainer.max_steps=1", "policy.limits.enabled=false")  # they would hide the network
+    assert train(*words, store=tmp_path / "store", run_dir=tmp_path / "run") == 0
     policy, state = load_policy(tmp_path / "run/policy"), np.zeros((1, 2, 2))
 
     chunks = [policy.predict({"image": clip[None], "state": state}) for clip in (frames, marked)]
@@ -126,7 +127,7 @@ def test_a_mix_of_robots_trains_and_each_acts_in_its_own_terms(trained, tmp_path
     ingest([other], tmp_path)
     mix = f"data.mix=[{{store:{tmp_path},weight:0.5,aliases:{{img:image,state:joints}}}}]"
     folder = trained(mix, "data.fps=10") / "policy"
-    frames = np.zeros((1, 24, 48, 3), np.uint8)
+    frames = next(other.cameras["image"].read())[None] | np.uint8(np.arange(48)[:, None] * 5)
 
     own = load_policy(folder).act({"img": frames, "state": np.zeros((1, 2))})
     theirs = load_policy(folder, robot=1).act({"img": frames, "state": np.zeros((1, 3))})

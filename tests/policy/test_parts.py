@@ -35,7 +35,7 @@ from trackpolicy.policy.building import build_module
 from trackpolicy.policy.deploy.export import read_predictor
 from trackpolicy.policy.encoders.backbone import TimmEncoder
 from trackpolicy.policy.encoders.tokens import PointTokens
-from trackpolicy.policy.features.language import TextEncoder
+from trackpolicy.policy.features.language import ModelEncoder
 from trackpolicy.policy.heads.diffusion import DiffusionHead
 from trackpolicy.policy.heads.flow import FlowHead
 from trackpolicy.policy.heads.transformer import TransformerHead
@@ -47,6 +47,7 @@ import sys, numpy as np
 from trackpolicy.policy import load_policy
 for folder in sys.argv[1:]:
     policy = load_policy(folder)
+    policy.limits.observations = "ignore"
     seen = {key: np.full((2, *shape), 40, np.uint8) for key, shape in policy.inputs.items()}
     action = policy.act(seen | {"instruction": ["the red block", "the blue block"]})
     assert action.shape == (2, 2) and np.isfinite(action).all(), folder
@@ -240,7 +241,7 @@ def test_the_two_goals_look_alike():
 
 
 def test_an_instruction_is_embedded_once(bert):
-    text, calls = TextEncoder(str(bert)), []
+    text, calls = ModelEncoder(str(bert)), []
     text._model.register_forward_hook(lambda *_: calls.append(1))
     first, second = text.embed(np.array([RED, BLUE, RED])), text.embed(np.array([BLUE, ""]))
     assert len(calls) == 2 and torch.equal(first[1], second[0]) and not second[1].any()

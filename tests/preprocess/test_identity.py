@@ -210,7 +210,7 @@ def test_a_resumed_run_says_that_the_store_has_grown(capsys):
 def test_the_final_evaluation_reads_what_training_saw(monkeypatch):
     from trackpolicy.pipeline import training
 
-    def write_then_record_anew(*arguments, write=training.write_export):
+    def write_then_record_anew(*arguments, write=training.export_policy):
         write(*arguments)
         for number in range(4):
             save(DATA / f"e{number}.npz", 1000 + number)
@@ -218,7 +218,7 @@ def test_the_final_evaluation_reads_what_training_saw(monkeypatch):
         assert min(held(STORE).values()) == 1000
 
     save_some(DATA)
-    monkeypatch.setattr(training, "write_export", write_then_record_anew)
+    monkeypatch.setattr(training, "export_policy", write_then_record_anew)
     fit("eval.episodes=1", "eval.videos=0")
 
     assert json.loads(Path("run/eval.json").read_text())["open_loop"]["action_error"] < 5

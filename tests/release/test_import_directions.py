@@ -9,11 +9,12 @@ from pathlib import Path
 
 from support.commands import ROOT, run
 
-LOWEST = {"common", "datasets"}
+LOWEST = {"common", "migrations", "datasets"}
 MIDDLE = {"preprocess", "policy", "evaluation", "demo", "tools"}
 MAY_IMPORT = {
     "common": set(),
-    "datasets": {"common"},
+    "migrations": {"common"},
+    "datasets": {"common", "migrations"},
     "preprocess": LOWEST,
     "policy": LOWEST,
     "evaluation": LOWEST | {"policy"},

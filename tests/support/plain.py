@@ -4,6 +4,8 @@ import numpy as np
 
 from support.stores import camera, ingest
 from trackpolicy.datasets.sources.base import SourceEpisode
+from trackpolicy.datasets.spec.data_spec import Embodiment
+from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.pipeline import configure, train
 from trackpolicy.policy import load_policy
 
@@ -12,6 +14,7 @@ QUICK = [
     *("tracker=none", "data.batch_size=16", "policy.width=32", "policy.head.width=32"),
     *("policy.head.depth=1", "data.val_batches=1", "optimizer.warmup_steps=1", "eval.videos=0"),
 ]
+ANY_ROBOT = Embodiment(Schema({}, {}, False, []), {})
 LEARNS = ["policy=regression", "optimizer.lr=1e-2", "trainer.max_steps=120"]
 
 

@@ -10,6 +10,7 @@ TINY = [
     *("data.batch_size=4", "data.horizon=5", "data.image_size=32", "data.val_batches=0"),
     *("policy.n_action_steps=2", "policy.width=16", "policy.head.width=16", "policy.guide_grid=3"),
     *("optimizer.warmup_steps=5", "eval.episodes=0", "+data.image_points.truth.camera=image"),
+    "policy.language=null",
 ]
 RESNET = ["encoder=resnet18", "policy.encoder.pretrained=false", "policy.encoder.stage=1"]
 VIT = [

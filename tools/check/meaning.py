@@ -14,6 +14,7 @@ from trackpolicy.tools.terminal import counted
 
 _ALIKE = 2.0  # mean levels between two glimpses of one picture
 _OPPOSITE = -0.9  # the product of two quaternions that are nearly one rotation
+_EITHER_SIGN = "Training here takes either sign, but other frameworks may not."
 
 
 class Meaning:
@@ -52,7 +53,7 @@ class Meaning:
             if opposite := int((np.array(starts) @ starts[0] < _OPPOSITE).sum()):
                 message = (
                     f"The quaternion from column {first} begins with the opposite sign in "
-                    f"{counted(opposite, 'episode')}. {_advice(key, first)}"
+                    f"{counted(opposite, 'episode')}. {_EITHER_SIGN}"
                 )
                 yield Finding("quaternion_sign", WARNING, None, key, None, message)
         for key, by_names in self._names.items():
@@ -90,10 +91,4 @@ class Meaning:
                 self._starts[key, first].append(turns[0])
                 if ((turns[1:] * turns[:-1]).sum(axis=1) < _OPPOSITE).any():
                     message = f"The quaternion from column {first} changes its sign."
-                    yield "quaternion_sign", key, f"{message} {_advice(key, first)}"
-
-
-def _advice(key: str, first: int) -> str:
-    if key == ACTION:
-        return f"Train with 'data.actions.quaternions=[{first}]' or recipe=arm."
-    return "A policy must learn both, so record it with one sign."
+                    yield "quaternion_sign", key, f"{message} {_EITHER_SIGN}"

@@ -47,7 +47,7 @@ def test_no_episode_changes_sides_as_others_come_and_go(tmp_path, naming, same_s
 
 @pytest.mark.parametrize(
     ("count", "ratio", "held"),
-    [(1, 0.02, 0), (2, 0.02, 1), (10, 0.02, 2), (10, 0, 0), (10, 0.5, 6), (60, 0.1, 7)],
+    [(1, 0.02, 0), (2, 0.02, 1), (10, 0.02, 2), (10, 0, 0), (10, 0.5, 6), (60, 0.1, 8)],
 )
 def test_a_small_set_holds_out_a_fifth(tmp_path, count, ratio, held):
     assert sum(sides(range(count), "kept", tmp_path, val_ratio=ratio).values()) == held

@@ -1,6 +1,9 @@
+from itertools import cycle
+
 import numpy as np
 import pytest
 
+from support.plain import ANY_ROBOT
 from support.stores import counting_episode, ingest
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer, align
@@ -9,13 +12,16 @@ from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.spec.rotations import Rotations
 
 
-def synthesized(tmp_path, episodes, settings):
+def synthesized(tmp_path, episodes, settings, instructions=(None,)):
     """All windows, before and after."""
-    episodes = [SourceEpisode(len(each["action"]), arrays=each) for each in episodes]
+    pairs = zip(episodes, cycle(instructions))
+    episodes = [SourceEpisode(len(e["action"]), arrays=e, instruction=text) for e, text in pairs]
     windows = WindowDataset(ingest(episodes, tmp_path), 1, 4, inputs=["hand", "goal"])
     indices = np.arange(len(windows))
     after = windows.batch(indices)
-    Synthesizer(windows, settings, ["hand"], Rotations())(after, indices, np.random.default_rng(0))
+    Synthesizer(windows, settings, ["hand"], Rotations(), ANY_ROBOT)(
+        after, indices, np.random.default_rng(0)
+    )
     return windows.batch(indices), after
 
 
@@ -43,6 +49,41 @@ def test_blends_obey_the_demonstrators_law_in_new_places(tmp_path):
     goal, hand = after["obs"]["goal"][:, 0], after["obs"]["hand"][:, 0]
     assert after["action"][:, 0] == pytest.approx(goal - hand, abs=1e-4)
     assert len(np.unique(goal.round(3), axis=0)) > 80
+
+
+def around(goal, side):
+    """To `goal`, past an obstacle on the `side` -1 or 1."""
+    shares = np.linspace(0, 1, 21)[:, None]
+    hand = shares * goal + side * np.sin(np.pi * shares) * [1.5, 0]
+    return {"hand": hand[:-1], "goal": hand[:-1] * 0 + goal, "action": hand[1:]}
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_two_routes_are_each_blended_but_never_with_one_another(tmp_path, count):
+    goals = np.random.default_rng(0).uniform([-1, 4], [1, 5], (count, 2))
+    episodes = [around(goal, (-1) ** number) for number, goal in enumerate(goals)]
+
+    before, after = synthesized(tmp_path, episodes, Synthesis(blend=1.0))
+
+    hand, goal = (after["obs"][key][10::20, 0] for key in ("hand", "goal"))
+    assert np.abs(hand[:, 0] - goal[:, 0] / 2) == pytest.approx(1.5, abs=0.25)
+    assert (goal != before["obs"]["goal"][10::20, 0]).any(axis=1).mean() > 0.7
+
+
+def test_episodes_are_blended_only_with_those_of_their_instruction(tmp_path):
+    shares, rng = np.linspace(0, 1, 20)[:, None], np.random.default_rng(0)
+    goals = rng.uniform(4, 5, (8, 2))
+    named = [goal[number % 2] for number, goal in enumerate(goals)]
+    episodes = [
+        {"hand": shares * own, "goal": shares * 0 + goal, "action": shares * 0 + own}
+        for goal, own in zip(goals, named, strict=True)
+    ]
+
+    before, after = synthesized(tmp_path, episodes, Synthesis(blend=1.0), ("first", "second"))
+
+    wanted = after["obs"]["goal"][np.arange(160), 0, np.arange(160) // 20 % 2]
+    assert after["action"][:, 0, 0] == pytest.approx(wanted, abs=1e-4)
+    assert (after["action"] != before["action"]).mean() > 0.9
 
 
 def test_a_perturbed_hand_is_steered_back_by_the_chunks_end(tmp_path):
@@ -92,4 +133,4 @@ def test_detours_need_velocities(tmp_path):
 def test_frames_cannot_be_blended(tmp_path):
     windows = WindowDataset(ingest([counting_episode(5)], tmp_path))
     with pytest.raises(InputError, match="neither frames"):
-        Synthesizer(windows, Synthesis(blend=1.0), ["state"], Rotations())
+        Synthesizer(windows, Synthesis(blend=1.0), ["state"], Rotations(), ANY_ROBOT)

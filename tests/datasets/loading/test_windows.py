@@ -17,7 +17,6 @@ from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.windows import schemas_of
 from trackpolicy.datasets.sources import apply_mapping, open_source
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.preprocess.queries import Grid, Reseed
 
@@ -190,16 +189,16 @@ def test_default_inputs_are_cameras_and_the_robots_state(tmp_path):
     episode = counting_episode(1, arrays=arrays)
     episode.cameras["next_obs/image"] = episode.cameras["image"]
     store = ingest([episode], tmp_path)
-    verdicts = default_inputs(schemas_of(store), {})
+    verdicts = default_inputs(schemas_of(store), [])
     assert [key for key, reason in verdicts.items() if not reason] == ["image", *wanted]
 
 
-def records(count, **fields):
-    return [Record(f"e{n}", n, "", **{k: v[n] for k, v in fields.items()}) for n in range(count)]
+def store_with(path, field, values):
+    return ingest([counting_episode(2, n, **{field: v}) for n, v in enumerate(values)], path)
 
 
-def test_the_sources_own_split_is_used_unless_turned_off():
-    marked = records(4, split=["train", "val", "test", "train"])
+def test_the_sources_own_split_is_used_unless_turned_off(tmp_path):
+    marked = store_with(tmp_path, "split", ["train", "val", "test", "train"])
     assert vars(SplitRule().split(marked)) == {
         "train": ["e0", "e3"],
         "val": ["e1"],
@@ -208,8 +207,8 @@ def test_the_sources_own_split_is_used_unless_turned_off():
     assert len(SplitRule(from_source=False, val_ratio=0).split(marked).train) == 4
 
 
-def test_actions_are_kept_for_some_episodes_in_all_or_of_each_task():
-    episodes = records(10, instruction=["cup"] * 7 + ["towel"] * 3)
+def test_actions_are_kept_for_some_episodes_in_all_or_of_each_task(tmp_path):
+    episodes = store_with(tmp_path, "instruction", ["cup"] * 7 + ["towel"] * 3)
     assert len(SplitRule(val_ratio=0, action_episodes=2).split(episodes).action_free) == 8
     free = SplitRule(val_ratio=0, action_episodes=2, per_task=True).split(episodes).action_free
     assert len(free) == 6 and len({"e7", "e8", "e9"} & set(free)) == 1
@@ -220,7 +219,7 @@ def test_push_t_splits_and_windows_are_diffusion_policys(real_data, tmp_path):
     store = ingest(apply_mapping(source, cameras={}), tmp_path)
     position = {episode.id: number for number, episode in enumerate(store)}
 
-    split = SplitRule(seed=42, val_ratio=0.02, max_train_episodes=90).split(store.records)
+    split = SplitRule("diffusion_policy", 42, 0.02, max_train_episodes=90).split(store)
 
     assert [position[episode] for episode in split.val] == [18, 90, 134, 157]
     assert [position[episode] for episode in split.train[:5]] == [7, 9, 10, 11, 13]

@@ -4,12 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from support.plain import ANY_ROBOT
 from support.stores import ingest
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.loading.statistics import cached_statistics, compute_statistics
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.normalization import Normalization
+from trackpolicy.datasets.spec.rotations import Angle, Rotations
 from trackpolicy.datasets.windows import WindowDataset
 
 MODES = ["min_max", "mean_std", "quantile", "identity"]
@@ -69,14 +71,16 @@ def test_statistics_are_of_all_training_steps_together(tmp_path):
     rng = np.random.default_rng(0)
     low, high, held_out = rng.random((300, 2)), 100 + rng.random((50, 2)), np.full((9, 2), 1e6)
     windows = WindowDataset(store_of(tmp_path, low, high, held_out), episodes=["e0", "e1"])
-    assert_describes(compute_statistics(windows, ActionSpace())["action"], np.vstack([low, high]))
+    assert_describes(
+        compute_statistics(windows, ActionSpace(), ANY_ROBOT)["action"], np.vstack([low, high])
+    )
 
 
 def test_quantiles_of_a_large_store_come_from_a_bounded_sample(tmp_path, monkeypatch):
     monkeypatch.setattr("trackpolicy.common.statistics._SAMPLE_VALUES", 5000)
     values = np.linspace(0, 1, 40_000)[:, None]
     windows = WindowDataset(store_of(tmp_path, *np.split(values, 10)))
-    found = compute_statistics(windows, ActionSpace())["action"]
+    found = compute_statistics(windows, ActionSpace(), ANY_ROBOT)["action"]
     assert_describes(found, values, atol=0.03)
     assert found["median"] != [np.median(values)] and found["std"] == pytest.approx([values.std()])
 
@@ -90,7 +94,7 @@ def test_statistics_are_of_what_the_model_sees(tmp_path, mode):
     seen = space.encode(batch["action"], batch["previous_action"], batch["obs"]["state"][:, -1])
     seen = seen[batch["action_mask"]] if mode == "relative" else seen[:60, 1]
 
-    assert_describes(cached_statistics(windows, space)["action"], seen, atol=1e-3)
+    assert_describes(cached_statistics(windows, space, ANY_ROBOT)["action"], seen, atol=1e-3)
     assert np.abs(seen).max() < 10
 
 
@@ -107,7 +111,7 @@ def test_deltas_are_zero_at_the_start_and_in_padding(tmp_path):
     arrays(np.float64, (2, 7, 3), elements=st.floats(-3, 3)), st.sampled_from(["delta", "relative"])
 )
 def test_actions_decode_to_what_was_encoded(values, mode):
-    space = ActionSpace(mode, "state", absolute=[2], angles=[1])
+    space = ActionSpace(mode, "state", absolute=[2], rotations=Rotations([Angle(1)]))
     actions, previous, state = values[:, 2:], values[:, 1], values[:, 0, :2]
 
     encoded = space.encode(actions, previous, state)
@@ -119,7 +123,7 @@ def test_actions_decode_to_what_was_encoded(values, mode):
 
 
 def test_an_angle_takes_the_short_way_round():
-    space = ActionSpace("relative", "state", angles=[0])
+    space = ActionSpace("relative", "state", rotations=Rotations([Angle(0)]))
     encoded = space.encode(np.array([[[-3.1]]]), np.zeros((1, 1)), np.array([[3.1]]))
     assert encoded.item() == pytest.approx(2 * np.pi - 6.2)
 
@@ -129,4 +133,4 @@ def test_a_nan_input_names_its_episode_and_step(tmp_path):
         3, arrays={"action": np.ones((3, 1)), "state": np.array([0, 1, np.nan])}
     )
     with pytest.raises(InputError, match="'state' is NaN or infinite at step 2 of episode e0"):
-        compute_statistics(WindowDataset(ingest([episode], tmp_path)), ActionSpace())
+        compute_statistics(WindowDataset(ingest([episode], tmp_path)), ActionSpace(), ANY_ROBOT)

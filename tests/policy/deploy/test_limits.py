@@ -78,6 +78,7 @@ FAULTS = {
 def test_a_strange_observation_is_named(policy, arm_store, fault):
     steps = observations(arm_store[0])[:12]
     steps = [FAULTS[fault](step, steps[0]) for step in steps]
+    policy.limits.observations = "warn"
     with pytest.warns(ObservationWarning, match=fault) as warned:
         act(policy, steps)
     assert len(warned) == 1 and len(policy.faults) == 1

@@ -40,7 +40,11 @@ def step(history):
 def test_an_export_describes_itself_and_holds_no_track_head(exported):
     policy = load_policy(exported)
     assert policy.inputs == {"img": (24, 48, 3), "state": (2,)} and policy.fps == 10
-    assert sorted(file.name for file in exported.iterdir()) == ["config.json", "model.safetensors"]
+    assert sorted(file.name for file in exported.iterdir()) == [
+        "config.json",
+        "model.safetensors",
+        "verdict.json",
+    ]
     assert b"track_heads" not in (exported / "model.safetensors").read_bytes()
 
 
@@ -95,7 +99,10 @@ def test_act_plays_out_the_chunks_that_predict_gives(exported, raw):
 @pytest.mark.parametrize("mode", ["relative", "delta"])
 def test_act_undoes_the_action_transform(trained, raw, mode):
     policy = load_policy(
-        trained(f"data.actions.mode={mode}", "data.actions.state=state") / "policy"
+        trained(
+            f"data.actions.mode={mode}", "data.actions.state=state", "policy.limits.enabled=false"
+        )
+        / "policy"
     )
     policy.network.sample = lambda batch, generator: torch.ones(1, 4, 2)
     observation = step(raw(3, 1))

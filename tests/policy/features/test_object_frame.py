@@ -49,7 +49,7 @@ def fit(folder, *more):
 @pytest.fixture(scope="module")
 def policy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("object")
-    assert fit(folder, "normalize=identity") == 0
+    assert fit(folder, "normalize=identity", "policy.limits.enabled=false") == 0
     return load_policy(folder / "run/policy")
 
 
