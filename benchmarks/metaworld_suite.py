@@ -25,10 +25,11 @@ TRACKS = ["tracker=klt", "queries=reseed", "queries.strategy.parts.grid.count=1"
 ROWS = {
     "clicks": ["recipe=points", "points={clicks}"],
     "auto": ["recipe=points", "points=auto"],
-    "pixels": ["recipe=pixels", "policy.tracks=none"],
+    "pixels": ["recipe=pixels", "policy.tracks=none", "policy.limits.enabled=false"],
     "tracks": [
         *("recipe=pixels", *TRACKS, "policy.tracks=auxiliary", "data.batch_size=48"),
         *("data.mix=[{{store: '{videos}'}}]", "data.tracks.horizon=24", "policy.track_weight=0.3"),
+        "policy.limits.enabled=false",
     ],
     "first-frame": [
         *(

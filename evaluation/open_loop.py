@@ -146,7 +146,7 @@ def _follow(policy: Policy, episode: Recorded) -> _Followed:
     for actor in blind.values():
         actor.limits.observations = "ignore"
     policy.limits.observations = "ignore" if policy.limits.observations == "ignore" else "warn"
-    acted, faults, blanked = [], [], {camera: list[np.ndarray]() for camera in blind}
+    acted, faults, blanked = [], list[str](), {camera: list[np.ndarray]() for camera in blind}
     with warnings.catch_warnings(action="ignore", category=ObservationWarning):
         for seen in episode.observations(keys, count):
             acted.append(policy.act(seen))

@@ -3,7 +3,7 @@
 import math
 import zipfile
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ class RunRecord:
     def of(cls, checkpoint: dict[str, Any]) -> "RunRecord":
         run = {each.name: checkpoint["trackpolicy"][each.name] for each in fields(cls)}
         spec, splits = DataSpec.from_json(run["spec"]), [Split(**each) for each in run["splits"]]
-        return cls(**run | {"spec": spec, "splits": splits})
+        return replace(cls(**run), spec=spec, splits=splits)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -24,8 +24,6 @@ from trackpolicy.pipeline.config import (
     as_path,
     build,
     environments,
-    is_overridden,
-    is_within,
     plain,
 )
 from trackpolicy.pipeline.loggers import RunLog
@@ -53,10 +51,7 @@ def evaluate_again(cfg: DictConfig) -> dict[str, Any]:
     data = _Data(record, Path(run.trained.store), as_path(cfg.store) if is_other_store else None)
     if not (metrics := _evaluate(cfg, policy, data, RunLog(), 0, run.changes)):
         raise InputError("The run has neither an environment nor held-out episodes to evaluate on.")
-    if not any(is_within(key, "store", "task") for key in run.changes) and not is_overridden(
-        cfg, "task", "experiment"
-    ):
-        write_verdict(folder, metrics["verdict"])
+    write_verdict(folder, metrics["verdict"])
     _say(verdict_lines(metrics["verdict"]))
     return metrics
 

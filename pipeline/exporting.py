@@ -14,15 +14,16 @@ from trackpolicy.policy.deploy.watch import Watch
 
 _WATCHED_EPISODES, _WATCHED_STEPS = 16, 300  # whose frames are decoded
 _EPISODES_WITH_POINTS = 200
+_COMMON = 0.8  # a quantile of the episodes, so that one with a dead camera excuses no other
 
 
 def export_policy(folder: Path, export: Export, data: TrainingData) -> None:
-    spec = data.spec
+    spec, rotations = data.spec, data.spec.actions.rotations
     if spec.has_actions:
         export = export._replace(
             envelopes=[
-                survey and survey.envelope(spec.actions.rotations.within(len(survey.names)), robot)
-                for survey, robot in zip(data.surveys, spec.embodiments, strict=True)
+                each.envelope(rotations.within(len(each.names)), robot) if each else None
+                for each, robot in zip(data.surveys, spec.embodiments, strict=True)
             ],
             usual=[_usual(spec, *pair) for pair in zip(spec.embodiments, data.train, strict=True)],
         )
@@ -40,12 +41,18 @@ def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[st
         watches.append(Watch(robot, spec.fps, {}))
         for step in recorded.observations(keys, min(len(recorded), _WATCHED_STEPS)) if keys else ():
             watches[-1](robot.unwrap(step))
+    usual, watches = _longest(watches, _COMMON), []
     if found := spec.found_points:
         for episode in episodes[:: math.ceil(len(episodes) / _EPISODES_WITH_POINTS)]:
             names = (name for name in map(windows.stored_name, cameras) if name in episode.cameras)
             visible = [episode.tracks(name, found.track_set).visible for name in names]
             watches.append(Watch(robot, spec.fps, {}))
             for each in np.hstack(visible)[:: windows.stride] if visible else ():
-                watches[-1].points(each.any()[None])
+                watches[-1].points(each[None], each[None].astype(float))
+    return usual | _longest(watches, 1)
+
+
+def _longest(watches: list[Watch], quantile: float) -> dict[str, int]:
     conditions = sorted({condition for watch in watches for condition in watch.longest})
-    return {name: max(watch.longest.get(name, 0) for watch in watches) for name in conditions}
+    steps = {name: [watch.longest.get(name, 0) for watch in watches] for name in conditions}
+    return {name: int(np.quantile(own, quantile, method="higher")) for name, own in steps.items()}

@@ -13,7 +13,7 @@ from trackpolicy.common.names import suggest
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.exclusions import Listing, exclusion_file, read_exclusions
 from trackpolicy.datasets.recording import Recording
-from trackpolicy.datasets.sources import MappingError, open_source
+from trackpolicy.datasets.sources import MappingError, apply_mapping, open_source
 from trackpolicy.datasets.sources.listing import listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.index import FAILED, FORGOTTEN, SKIPPED, STORED
@@ -65,6 +65,13 @@ class Recordings:
 
     def listing(self) -> Listing:
         return listing_of(self.source) if self.store is None else self.store.listing()
+
+    def as_trained(self) -> "Recordings":
+        """With each action beside the observation that it was taken on, as a store has it."""
+        paired = copy.copy(self)
+        if self.store is None and self.source.action_shift():
+            paired.source = apply_mapping(self.source)
+        return paired
 
     def without(self, ids: Container[str]) -> "Recordings":
         fewer = copy.copy(self)

@@ -11,6 +11,7 @@ data:
 
 policy:
   n_action_steps: 6
+  limits: {margin: null, step: null, blend: 0} # as in the results that it is compared with
   tracks: none
   object: keypoints
   head: {width: 256, temperature: 0.4}

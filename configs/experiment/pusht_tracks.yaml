@@ -26,6 +26,7 @@ augment:
   shift: 0.02
 
 policy:
+  limits: {margin: null, step: null, blend: 0} # as in the results that it is compared with
   detect: []
   origin: null
 

@@ -10,7 +10,7 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
-from trackpolicy.datasets.store.serials import serials
+from trackpolicy.datasets.store.serials import recording_keys, serials
 
 log = logging.getLogger(__name__)
 
@@ -107,8 +107,10 @@ class SplitRule:
 def _unseen(store: EpisodeStore, val: list[Record], train: list[Record]) -> list[Record]:
     """Without those that repeat a training episode, whose error would flatter the policy."""
     lengths = {record.length for record in val}
-    trained = {store.key(record, True): record.id for record in train if record.length in lengths}
-    copies = {r.id: trained[key] for r in val if (key := store.key(r, True)) and key in trained}
+    train = [record for record in train if record.length in lengths]
+    trained = dict(zip(recording_keys(store, train), (r.id for r in train), strict=True))
+    keys = zip(val, recording_keys(store, val), strict=True)
+    copies = {record.id: trained[key] for record, key in keys if key in trained}
     for copy, original in list(copies.items())[:1]:
         log.info(
             f"{len(copies)} validation episodes repeat training ones, as {copy} repeats "

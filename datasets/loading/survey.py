@@ -62,6 +62,19 @@ class Survey:
     def actions(self) -> np.ndarray:
         return np.vstack(self.episodes)
 
+    @property
+    def is_finite(self) -> bool:
+        arrays = (each for some in (self.episodes, *self.readings.values()) for each in some)
+        return all(np.isfinite(each).all() for each in arrays)
+
+    @property
+    def copied_state(self) -> str | None:
+        """The state that a moving action equals in every step, if any."""
+        for key, episodes in self.readings.items() if np.ptp(self.actions, axis=0).any() else ():
+            if all(map(np.array_equal, episodes, self.episodes)):
+                return key
+        return None
+
     @cached_property
     def names(self) -> list[str]:
         """Empty strings where the data has none."""

@@ -89,7 +89,9 @@ class TrainingData:
             for item, split in pairs:
                 keys = [item.aliases.get(key, key) for key in (ACTION, *self.spec.fields.arrays)]
                 require_one_layout(item.store, [*split.train, *split.val], keys)
-            for windows in (*self.train, *self.val):
+            surveyed = zip(self.train, self.surveys, strict=True)
+            suspect = [windows for windows, survey in surveyed if survey and not survey.is_finite]
+            for windows in (*suspect, *self.val):  # the statistics see to the others
                 require_finite(windows)
             self.spec = self._with_actions(self.spec)
             for embodiment, windows in zip(self.spec.embodiments, self.train, strict=True):
@@ -249,6 +251,12 @@ class TrainingData:
             raise InputError(f"No training episode of {self.mix[0].store.path} has actions.")
         robots = []
         for robot, survey, windows in zip(spec.embodiments, self.surveys, self.train, strict=True):
+            if survey and (key := survey.copied_state) and not spec.n_latency_steps:
+                raise InputError(
+                    f"In {windows.store.path}, the action equals {key!r} in every step, so it says "
+                    "'stay'. Learn the next state: ingest with mapping.shift_actions=1, or keep "
+                    "this store and give data.n_latency_steps=1."
+                )
             if survey and (setting := _thinning(windows)):
                 self.settings.actions.require_positions(survey, setting)
             robots.append(_surveyed(robot, survey, spec) if survey else robot)

@@ -23,7 +23,7 @@ class ActionSpace:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "ActionSpace":
-        return cls(**values | {"rotations": Rotations.from_json(values["rotations"])})
+        return replace(cls(**values), rotations=Rotations.from_json(values["rotations"]))
 
     @property
     def embedding(self) -> Rotations:

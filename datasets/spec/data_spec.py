@@ -28,7 +28,7 @@ class Embodiment:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Embodiment":
         states = {key: StateSpace.from_json(each) for key, each in values["states"].items()}
-        return cls(**values | {"schema": Schema.from_json(values["schema"]), "states": states})
+        return replace(cls(**values), schema=Schema.from_json(values["schema"]), states=states)
 
     def unwrap(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """With one spelling for each rotation of the state."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Envelope:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Envelope":
-        return cls(**values | {"rotations": Rotations.from_json(values["rotations"])})
+        return replace(cls(**values), rotations=Rotations.from_json(values["rotations"]))
 
     @property
     def idle(self) -> np.ndarray:

@@ -4,7 +4,7 @@ They are angles that wrap, quaternions of either sign, and rotation vectors near
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class Rotations:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Rotations":
-        return cls(**values | {"angles": [Angle(*angle) for angle in values["angles"]]})
+        return replace(cls(**values), angles=[Angle(*angle) for angle in values["angles"]])
 
     @property
     def wrapping(self) -> list[int]:

@@ -1,6 +1,6 @@
 """The robot's state as a network sees it: one spelling for each rotation, and no parked joint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ class StateSpace:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "StateSpace":
-        return cls(**values | {"rotations": Rotations.from_json(values["rotations"])})
+        return replace(cls(**values), rotations=Rotations.from_json(values["rotations"]))
 
     def unwrap(self, values: Array) -> Array:
         """The same state, with its rotations in the numbers that are nearest to the centre."""

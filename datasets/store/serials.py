@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterable
 
 from trackpolicy.common.checks import MALFORMED, count
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
-from trackpolicy.datasets.store.index import STORED
+from trackpolicy.datasets.store.index import STORED, Record
 from trackpolicy.datasets.store.store import EpisodeStore
 
 _FILE = "serials.json"
@@ -22,6 +23,12 @@ def serials(store: EpisodeStore) -> dict[str, int]:
         return _from_ids(store)
     ledger = _extended(store, ledger)
     return {name: ledger[store.index.records[name].digest][1] for name in _from_ids(store)}
+
+
+def recording_keys(store: EpisodeStore, records: Iterable[Record]) -> list[str]:
+    """Equal for copies of one recording, and read from the episodes only if not yet recorded."""
+    ledger = _read(store)
+    return [ledger[r.digest][0] if r.digest in ledger else _key(store, r) for r in records]
 
 
 def record_serials(store: EpisodeStore) -> None:
@@ -45,12 +52,16 @@ def _extended(store: EpisodeStore, ledger: Ledger) -> Ledger:
     for name, serial in _from_ids(store).items():
         record = store.index.records[name]
         if record.digest not in ledger:
-            key = store.key(record, all_arrays=True) or record.digest
+            key = _key(store, record)
             while key not in by_key and serial in taken:
                 serial += 1
             taken.add(by_key.setdefault(key, serial))
             ledger[record.digest] = key, by_key[key]
     return ledger
+
+
+def _key(store: EpisodeStore, record: Record) -> str:
+    return store.key(record, all_arrays=True) or record.digest
 
 
 def _read(store: EpisodeStore) -> Ledger:

@@ -32,9 +32,11 @@ class LivePoints:
             )
         return {camera: found.xy for camera, found in self._found.items()}
 
-    def any_visible(self) -> np.ndarray:
-        """bool (B,)"""
-        return np.hstack([found.visible for found in self._found.values()]).any(axis=1)
+    def together(self) -> Points:
+        """Of all cameras: (B, N, ...)."""
+        return Points(
+            *(np.concatenate(each, 1) for each in zip(*self._found.values(), strict=True))
+        )
 
     def by_name(self) -> dict[str, dict[str, Points]]:
         return {

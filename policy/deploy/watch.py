@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ _FAR = 2.0  # widths of the training range, beyond either of its ends
 _NARROWEST = 0.1  # of an input's widest column: the width that an idle one is given
 _BLANK = 6.0  # levels of deviation across a frame; a covered lens has only noise
 _MOVED = 0.02  # of a column's width
+_VANISHES = 0.25  # the fall in confidence within one step
 _BRIEF_STEPS, _BRIEF_SECONDS = 6, 0.5
 
 
@@ -35,7 +36,8 @@ class Watch:
         self._frames: dict[str, np.ndarray] = {}
         self._states: dict[str, np.ndarray] = {}  # (B, S), when each picture last changed
         self._runs: dict[str, np.ndarray] = {}  # (B,) by condition
-        self._has_seen = np.False_
+        self._has_seen = self._vanished = np.zeros(1, bool)
+        self._confidence = np.zeros(1)  # of the best point in the last step
         self.longest: dict[str, int] = {}
 
     def __call__(self, step: Mapping[str, np.ndarray]) -> dict[str, Fault]:
@@ -61,11 +63,18 @@ class Watch:
                     faults[camera] = Fault(message, episodes)
         return faults
 
-    def points(self, any_visible: np.ndarray) -> dict[str, Fault]:
-        """From bool (B,): whether any point of any camera was found in this step."""
-        self._has_seen = self._has_seen | any_visible
+    def points(self, visible: np.ndarray, confidence: np.ndarray) -> dict[str, Fault]:
+        """From this step's points (B, N) of all cameras.
+
+        The robot may hide them for a while, but then they fade rather than vanish.
+        """
+        lost, best = visible.sum(axis=1) == 0, confidence.max(axis=1)
+        self._has_seen = self._has_seen | ~lost
+        self._vanished = lost & (self._vanished | (best < self._confidence - _VANISHES))
+        self._confidence = np.where(lost, 0, best)
+        patience = np.where(self._vanished, 2, 10) * self._brief
         unseen = self._lasts("points unseen", ~self._has_seen, 0)
-        episodes = unseen | self._lasts("points lost", ~any_visible, 2 * self._brief)
+        episodes = unseen | self._lasts("points lost", lost, patience)
         message = (
             "Every point is lost. Check that each camera is the one that its name says and has not "
             "moved, and that the objects are in view."
@@ -73,13 +82,13 @@ class Watch:
         return {POINTS: Fault(message, episodes)} if episodes.any() else {}
 
     def _lasts(
-        self, condition: str, holds: np.ndarray, least: int, counts: np.ndarray = np.True_
+        self, condition: str, holds: np.ndarray, least: Any, counts: Any = True
     ) -> np.ndarray:
         """bool (B,): where it has held for more than `least` steps, and twice as long as usual."""
         runs = self._runs[condition] = (self._runs.get(condition, 0) + 1) * holds
         if longest := int((runs * counts).max()):
             self.longest[condition] = max(longest, self.longest.get(condition, 0))
-        return counts & (runs > max(least, 2 * self._usual.get(condition, 0)))
+        return counts & (runs > np.maximum(least, 2 * self._usual.get(condition, 0)))
 
     def _columns(self, key: str, values: np.ndarray) -> tuple[np.ndarray, ...]:
         values = values.reshape(len(values), -1, (1, *values.shape[1:])[-1])

@@ -57,6 +57,15 @@ def test_what_the_demonstrations_did_too_is_no_fault(tmp_path):
         acted(policy, warming_up(9, 5))
 
 
+def test_one_demonstration_with_a_dead_camera_excuses_no_other(tmp_path):
+    shown = [filmed(seed) for seed in range(10)]
+    shown[0]["front"][:] = 0
+    policy = policy_of(map(episode, shown), tmp_path)
+
+    with pytest.raises(InputError, match="is blank"):
+        policy.act({key: shown[0][key][:1] for key in policy.inputs})
+
+
 @pytest.mark.parametrize("names", [["x", "y", "gripper"], None])
 def test_a_gripper_keeps_to_its_own_range(tmp_path, names):
     def shown(seed):

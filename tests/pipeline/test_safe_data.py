@@ -90,6 +90,15 @@ def test_a_validation_episode_that_repeats_a_training_one_is_not_scored(tmp_path
     assert run_on(episodes, tmp_path).metrics["held_out"] == ["e4"]
 
 
+def test_an_action_that_only_repeats_the_state_is_refused(source):
+    for number in range(4):
+        record(source, number, {"state": waves(number), "action": waves(number)})
+
+    with pytest.raises(InputError, match="the action equals 'state' in every step"):
+        trained()
+    assert trained("mapping.shift_actions=1").metrics["open_loop"]["steps"] == 40
+
+
 LATER = {
     "its end": lambda state: np.tile(state[-1], (len(state), 1)),
     "a part of its end": lambda state: np.tile(state[-1, 1:], (len(state), 1)),

@@ -76,7 +76,7 @@ def export(
         raise InputError(f"{flag} applies to an upload. Add --push OWNER/NAME, or drop it.")
     if state is not None and format not in ("lerobot", "hf"):
         raise InputError(f"--format {format} has no state column. Drop --state.")
-    data = data if isinstance(data, Recordings) else Recordings(data)
+    data = (data if isinstance(data, Recordings) else Recordings(data)).as_trained()
     folder = check_output(Path(out), data.path, overwrite)
     repository = HubRepository(push, public=public, overwrite=overwrite) if push else None
 

@@ -293,6 +293,16 @@ def test_liberos_frames_get_the_action_that_was_taken_on_them(cosmos, given, shi
     assert source.settings() == ({"mapping": {"shift_actions": shift}} if shift else {})
 
 
+def test_an_export_of_libero_has_that_pairing_too():
+    hdf5.write_libero(DATA / "a_demo.hdf5", [5])
+    export(DATA, "npz", "exported")
+
+    source = open_source("exported")
+    episode = source.load(source.episodes()[0].id)
+    assert shown(episode, min(episode.cameras)) == [0, 1, 2, 3]
+    assert episode.arrays["action"][:, 0].tolist() == [1, 2, 3, 4]
+
+
 def test_a_store_with_liberos_own_pairing_goes_on_only_when_asked(capsys):
     hdf5.write_libero(DATA / "a_demo.hdf5", [5])
     assert [*ingested("mapping.shift_actions=0").values()] == [0]
