@@ -1,7 +1,6 @@
-"""Success on the demo for each head, for guided tracks, and with and without language; and the
-open-loop error on real data after one step of training and after 500.
+"""Success on the demo for each head, for guided tracks, and with and without language.
 
-    python benchmarks/policies.py [RUN ...] [--data DIR] [--out DIR] [--set KEY=VALUE ...]
+    python benchmarks/policies.py [RUN ...] [--out DIR] [--set KEY=VALUE ...]
 
 Each run takes about a minute of one core. With the same --out, finished runs are only evaluated
 again, and their CPU time says nothing.
@@ -11,7 +10,6 @@ import argparse
 import contextlib
 import io
 import json
-import os
 import sys
 import tempfile
 import time
@@ -23,7 +21,7 @@ import torch
 from trackpolicy.cli import main as trackpolicy
 from trackpolicy.policy import load_policy
 
-DEMO = {
+RUNS = {
     "flow": "task=demo policy=flow",
     "diffusion": "task=demo policy=diffusion",
     "bc": "task=demo policy=bc",
@@ -32,11 +30,6 @@ DEMO = {
     "language": "experiment=demo_language",
     "no_language": "experiment=demo_language policy.language=null",
 }
-REAL = {
-    "droid": "task=droid source={data}/droid/rlds/1.0.0 calibration={data}/droid/cameras",
-    "picknplace": "task=custom source={data}/lerobot/v2-picknplace",
-}
-RUNS = DEMO | REAL
 
 
 def command(*words):
@@ -69,8 +62,9 @@ def train(words, run_dir):
 
 
 def demo_row(name, out, overrides):
-    words = [word.format(out=out) for word in DEMO[name].split()]
+    words = [word.format(out=out) for word in RUNS[name].split()]
     words += [f"store={out / ('two_goals' if 'language' in name else 'demo')}"]
+    words += ["policy.limits.enabled=false", "data.split.rule=diffusion_policy"]
     words += ["trainer.max_steps=1500", "eval.episodes=100", "eval.videos=0", *overrides]
     command("preprocess", *words)
     seconds, result = train(words, out / name)
@@ -84,28 +78,11 @@ def demo_row(name, out, overrides):
     )
 
 
-def real_row(name, out, overrides, data):
-    if not data:
-        return "left out: give --data"
-    words = [word.format(data=data) for word in REAL[name].split()]
-    words += ["tracker=klt", f"store={out / name / 'store'}", "preprocess.previews=0"]
-    words += ["data.batch_size=16", "data.image_size=64", "trainer.max_steps=500", *overrides]
-    command("preprocess", *words)
-    _, before = train([*words, "trainer.max_steps=1"], out / name / "first_step")
-    seconds, after = train(words, out / name / "trained")
-    before, after = before["open_loop"], after["open_loop"]
-    return (
-        f"{seconds:4.0f} CPU-s, open-loop error {before['action_error']:.3g} to "
-        f"{after['action_error']:.3g}; holding the last action gives {after['holding_error']:.3g}"
-    )
-
-
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("runs", nargs="*", help=f"of {', '.join(RUNS)}; by default all")
-    parser.add_argument("--data", default=os.environ.get("TRACKPOLICY_TEST_DATA"))
     parser.add_argument("--out", type=Path, help="keep the stores and runs here")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every run")
     options = parser.parse_args()
@@ -117,11 +94,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         out = (options.out or Path(scratch)).resolve()
         for name in filter(wanted.__contains__, RUNS):
-            if name in DEMO:
-                row = demo_row(name, out, options.set)
-            else:
-                row = real_row(name, out, options.set, options.data)
-            print(f"{name:12}{row}", flush=True)
+            print(f"{name:12}{demo_row(name, out, options.set)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from trackpolicy.datasets.sources import apply_mapping, open_source
 from trackpolicy.policy import load_policy
 from trackpolicy.preprocess.droid import DroidSource
 from trackpolicy.tools.check import check
+from trackpolicy.tools.export import export
 
 DATA, STEPS = Path("data"), np.arange(12)
 
