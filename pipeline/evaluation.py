@@ -48,7 +48,8 @@ def evaluate_again(cfg: DictConfig) -> dict[str, Any]:
     folder = run.policy()
     policy = _load(cfg, folder, plain(cfg.eval.allow_targets))
     record = RunRecord.of(read_checkpoint(run.checkpoint)) if run.checkpoint.exists() else None
-    data = _Data(record, Path(run.trained.store), as_path(cfg.store) if is_other_store else None)
+    own, other = Path(run.trained.store), as_path(cfg.store) if is_other_store else None
+    data = _Data(record, own, other, EpisodeStore(own) if is_store(own) else None)
     if not (metrics := _evaluate(cfg, policy, data, RunLog(), 0, run.changes)):
         raise InputError("The run has neither an environment nor held-out episodes to evaluate on.")
     write_verdict(folder, metrics["verdict"])
@@ -63,7 +64,7 @@ def evaluate_trained(
     metrics, folder = {}, Path(cfg.run_dir) / "policy"
     if cfg.eval.episodes:
         policy = _load(cfg, folder, targets_in(plain(cfg)))
-        metrics = _evaluate(cfg, policy, _Data(run, store.path), run_log, step, {})
+        metrics = _evaluate(cfg, policy, _Data(run, store.path, None, store), run_log, step, {})
     for preview in previews(cfg)[:1]:
         run_log.log_videos("tracks/preview", [preview], step)
         log.info("Track preview: %s", preview)
@@ -79,15 +80,16 @@ class _Data:
     """A run's episodes. Only an open-loop evaluation needs its store."""
 
     run: RunRecord | None  # None if its checkpoint is gone
-    store: Path
-    other: Path | None = None  # a store to score instead
+    path: Path
+    other: Path | None  # a store to score instead
+    store: EpisodeStore | None  # as training saw it; None if it has gone
 
     def held_out(self) -> list[Recorded]:
         """The run's validation episodes, or all of the other store's that it did not train on."""
         if not self.run:
             return []
         if not self.other:
-            return self._recorded(EpisodeStore(self.store), {*self.run.splits[0].val})
+            return self._recorded(self.store or EpisodeStore(self.path), {*self.run.splits[0].val})
         store, trained = (
             EpisodeStore(self.other),
             {*(self.run.trained_on or self.run.splits[0].train)},
@@ -101,10 +103,10 @@ class _Data:
 
     def demonstrations(self) -> list[Recorded]:
         """A sample of the training episodes, unless their store has gone."""
-        if not (self.run and is_store(self.store)):
+        if not (self.run and self.store):
             return []
         ids = self.run.splits[0].train
-        return self._recorded(EpisodeStore(self.store), {*ids[:: math.ceil(len(ids) / _COMPARED)]})
+        return self._recorded(self.store, {*ids[:: math.ceil(len(ids) / _COMPARED)]})
 
     def _recorded(self, store: EpisodeStore, ids: set[str]) -> list[Recorded]:
         assert self.run

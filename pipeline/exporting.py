@@ -48,7 +48,7 @@ def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[st
             visible = [episode.tracks(name, found.track_set).visible for name in names]
             watches.append(Watch(robot, spec.fps, {}))
             for each in np.hstack(visible)[:: windows.stride] if visible else ():
-                watches[-1].points(each[None], each[None].astype(float))
+                watches[-1].points(each[None])
     return usual | _longest(watches, 1)
 
 

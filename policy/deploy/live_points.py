@@ -32,11 +32,9 @@ class LivePoints:
             )
         return {camera: found.xy for camera, found in self._found.items()}
 
-    def together(self) -> Points:
-        """Of all cameras: (B, N, ...)."""
-        return Points(
-            *(np.concatenate(each, 1) for each in zip(*self._found.values(), strict=True))
-        )
+    def visible(self) -> np.ndarray:
+        """bool (B, N), of all cameras."""
+        return np.hstack([found.visible for found in self._found.values()])
 
     def by_name(self) -> dict[str, dict[str, Points]]:
         return {

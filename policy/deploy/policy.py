@@ -219,8 +219,8 @@ class Policy:
             if self.limits.observations != "ignore":
                 self._faults |= self._watch(step)
                 if found:
-                    _, confidence, visible = self.live_points.together()
-                    self._faults |= self._watch.points(visible, confidence)
+                    visible = self.live_points.visible()
+                    self._faults |= self._watch.points(visible, self._point_models)
             if self._faults and self.limits.observations == "error":
                 self._planned, self._chunks, self._until_plan = [], [], 0  # they will be stale
                 raise InputError(" ".join(self.faults.values()))

@@ -1,7 +1,7 @@
 """Noticing observations that are nothing like the training data."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ POINTS = "points"  # the key of a fault of the points that are found in the fram
 
 _FAR = 2.0  # widths of the training range, beyond either of its ends
 _NARROWEST = 0.1  # of an input's widest column: the width that an idle one is given
+_OUTSIDE = 0.04  # likewise: so far beyond the range, the robot may have left the picture
 _BLANK = 6.0  # levels of deviation across a frame; a covered lens has only noise
 _MOVED = 0.02  # of a column's width
-_VANISHES = 0.25  # the fall in confidence within one step
-_BRIEF_STEPS, _BRIEF_SECONDS = 6, 0.5
+_CUT_LEVELS, _CUT_SHARE = 20, 1 / 3  # a cut changes this share of the pixels by so many levels
+_FROZEN_STEPS, _FROZEN_SECONDS = 6, 0.5
+_HIDDEN_STEPS, _HIDDEN_SECONDS = 12, 3.0
 
 
 class Fault(NamedTuple):
@@ -32,22 +34,25 @@ class Watch:
     def __init__(self, robot: Embodiment, fps: float | None, usual: Mapping[str, int]) -> None:
         """`usual` is `longest` of the demonstrations. What they did too is no fault."""
         self._robot, self._usual = robot, usual
-        self._brief = max(_BRIEF_STEPS, math.ceil(_BRIEF_SECONDS * (fps or 0)))
+        self._frozen = max(_FROZEN_STEPS, math.ceil(_FROZEN_SECONDS * (fps or 0)))
+        self._hidden = max(_HIDDEN_STEPS, math.ceil(_HIDDEN_SECONDS * (fps or 0)))
         self._frames: dict[str, np.ndarray] = {}
         self._states: dict[str, np.ndarray] = {}  # (B, S), when each picture last changed
         self._runs: dict[str, np.ndarray] = {}  # (B,) by condition
-        self._has_seen = self._vanished = np.zeros(1, bool)
-        self._confidence = np.zeros(1)  # of the best point in the last step
+        self._cuts: dict[str, np.ndarray] = {}  # (B,): whether the whole picture has just changed
+        self._has_seen = self._lost_in_a_cut = np.zeros(1, bool)
         self.longest: dict[str, int] = {}
 
     def __call__(self, step: Mapping[str, np.ndarray]) -> dict[str, Fault]:
         """What is wrong, by input."""
         faults, size = {}, len(next(iter(step.values())))
-        states = [np.zeros((size, 0))]
+        states, is_inside = [np.zeros((size, 0))], np.ones(size, bool)
         for key in (key for key in step if key in self._robot.statistics):
             values, low, high, widths = self._columns(key, step[key])
             states.append((values / widths).reshape(size, -1))
-            far = np.maximum(low - values, values - high) > _FAR * widths
+            beyond = np.maximum(low - values, values - high)
+            is_inside &= ~(beyond > _OUTSIDE * widths.max()).any(axis=(1, 2))
+            far = beyond > _FAR * widths
             for *place, column in np.argwhere(far)[:1]:
                 names = self._robot.schema.arrays[key].columns
                 message = (
@@ -57,22 +62,24 @@ class Watch:
                 )
                 faults[key] = Fault(message, far.any(axis=(1, 2)))
         for camera in (key for key in step if key in self._robot.schema.cameras):
-            for what, episodes in self._camera_faults(camera, step[camera], np.hstack(states)):
+            for what, episodes in self._camera_faults(
+                camera, step[camera], np.hstack(states), is_inside
+            ):
                 if episodes.any():
                     message = f"Camera {camera!r} {what}. Check that it is connected and open."
                     faults[camera] = Fault(message, episodes)
         return faults
 
-    def points(self, visible: np.ndarray, confidence: np.ndarray) -> dict[str, Fault]:
-        """From this step's points (B, N) of all cameras.
+    def points(self, visible: np.ndarray, cameras: Collection[str] = ()) -> dict[str, Fault]:
+        """After each step, from bool (B, N): which points were found in these `cameras`.
 
-        The robot may hide them for a while, but then they fade rather than vanish.
+        The robot may hide them all for a while, but then the rest of the picture stays.
         """
-        lost, best = visible.sum(axis=1) == 0, confidence.max(axis=1)
+        lost = visible.sum(axis=1) == 0
         self._has_seen = self._has_seen | ~lost
-        self._vanished = lost & (self._vanished | (best < self._confidence - _VANISHES))
-        self._confidence = np.where(lost, 0, best)
-        patience = np.where(self._vanished, 2, 10) * self._brief
+        is_cut = np.all([self._cuts[camera] for camera in cameras], axis=0) if cameras else False
+        self._lost_in_a_cut = lost & (self._lost_in_a_cut | is_cut)
+        patience = np.where(self._lost_in_a_cut, 0, self._hidden)
         unseen = self._lasts("points unseen", ~self._has_seen, 0)
         episodes = unseen | self._lasts("points lost", lost, patience)
         message = (
@@ -98,7 +105,7 @@ class Watch:
         return values, low, high, np.maximum(high - low, narrowest)
 
     def _camera_faults(
-        self, camera: str, frames: np.ndarray, state: np.ndarray
+        self, camera: str, frames: np.ndarray, state: np.ndarray, is_inside: np.ndarray
     ) -> Iterator[tuple[str, np.ndarray]]:
         same = np.zeros(len(frames), bool)
         if (last := self._frames.get(camera)) is not None:
@@ -106,10 +113,13 @@ class Watch:
         self._frames[camera] = frames
         then = self._states[camera] = np.where(same[:, None], self._states.get(camera, 0), state)
         moved = (np.abs(state - then) > _MOVED).any(axis=1)
-        frozen = self._lasts(f"{camera} frozen", same, self._brief - 1, moved)
+        frozen = self._lasts(f"{camera} frozen", same & is_inside, self._frozen - 1, moved)
         yield "is frozen: it keeps repeating one frame as the robot moves", frozen
         stride = max(1, min(frames.shape[1:3]) // 24)
         sample = frames[:, ::stride, ::stride].reshape(len(frames), -1, 3)
+        before = frames if last is None or last.shape != frames.shape else last
+        changes = np.abs(sample - before[:, ::stride, ::stride].reshape(sample.shape).astype(int))
+        self._cuts[camera] = (changes.max(axis=2) > _CUT_LEVELS).mean(axis=1) > _CUT_SHARE
         plain = ((sample.std(axis=1) < _BLANK) & (np.ptp(sample, axis=1) < 8 * _BLANK)).all(axis=1)
         for row in np.flatnonzero(plain):  # the sample may have missed a small object
             plain[row] = np.ptp(frames[row], axis=(0, 1)).max() < 16 * _BLANK

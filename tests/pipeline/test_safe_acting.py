@@ -44,6 +44,14 @@ def test_a_fault_stops_act_the_server_and_the_loop(policy, wrong, cause):
             remote.infer(bad)
 
 
+def test_a_robot_that_has_left_the_picture_is_no_frozen_camera(policy):
+    still = filmed(9) | {"front": filmed(9)["front"][[0] * 40]}
+
+    assert len(acted(policy, still | {"state": still["state"] * [0, 1] + [1.2, 0]})) == 40
+    with pytest.raises(InputError, match="is frozen"):
+        acted(policy, still)
+
+
 def test_what_the_demonstrations_did_too_is_no_fault(tmp_path):
     def warming_up(seed, dark):
         arrays = filmed(seed)
@@ -130,10 +138,11 @@ def test_small_motion_beside_large_is_not_taken_for_jitter(tmp_path):
 
 
 def two_views(seed):
-    """A red block before one camera and a blue one before the other."""
-    rng, arrays = np.random.default_rng(seed), following(waves(seed, steps=30))
+    """A red block before one camera and a blue one, on a lighter table, before the other."""
+    rng, arrays = np.random.default_rng(seed), following(waves(seed))
     for key, colour in {"left": (220, 30, 30), "right": (30, 30, 220)}.items():
-        (x, y), frames = rng.integers(12, 52, 2), rng.integers(117, 123, (30, 64, 64, 3), "u1")
+        (x, y), frames = rng.integers(12, 52, 2), rng.integers(117, 123, (40, 64, 64, 3), "u1")
+        frames += np.uint8(40 * (key == "right"))
         frames[:, y - 3 : y + 4, x - 3 : x + 4] = colour
         arrays |= {key: frames, f"{key} at": (int(x), int(y))}
     return arrays
@@ -155,10 +164,18 @@ def test_losing_every_point_is_a_fault(tmp_path):
         left[steps], right[steps] = new["right"][steps], new["left"][steps]
         return new | {"left": left, "right": right}
 
-    assert len(acted(policy, exchanged(slice(5, 10)))) == 30  # as when a hand passes by
-    for steps in (slice(0, 1), slice(5, 30)):
+    def hidden(steps):
+        frames = {key: new[key].copy() for key in cameras}
+        for each in frames.values():
+            each[steps] = each[0, 0, 0]
+            each[steps, :4] = 0  # so that the frame is not blank
+            each[steps, 0, 0, 0] = np.arange(40)[steps]  # nor frozen
+        return new | frames
+
+    assert len(acted(policy, hidden(slice(5, 35)))) == 40  # as behind the hand, for 3 s
+    for wrong in (exchanged(slice(0, 1)), exchanged(slice(5, 6)), hidden(slice(5, 36))):
         with pytest.raises(InputError, match="Every point is lost"):
-            acted(policy, exchanged(steps))
+            acted(policy, wrong)
 
 
 def told(seed, side):

@@ -160,15 +160,15 @@ def test_a_head_learns_the_chunk_that_its_context_asks_for(make):
 
 def test_ensembling_averages_the_chunks_that_cover_a_step(demo, tmp_path):
     words = ("policy=bc", f"policy.ensembling={np.log(2)}", "data.actions.angles=[1]")
-    policy = load_policy(fit(demo, tmp_path, *words))
-    plans = iter([[[10, 3.1], [20, 3.1]], [[50, -3.1], [60, 0]], [[90, 0], [0, 0]]])
+    policy = load_policy(fit(demo, tmp_path, *words, "policy.limits.enabled=false"))
+    plans = iter([[[10, 178], [20, 178]], [[50, -178], [60, 0]], [[90, 0], [0, 0]]])
     policy._chunk = lambda *_: np.array([next(plans)], np.float32)
     step = {key: values[:, 0] for key, values in history().items()}
 
     actions = np.concatenate([policy.act(step) for _ in range(3)])
 
     np.testing.assert_allclose(actions[:, 0], [10, 30, 70], rtol=1e-5)
-    assert np.cos(actions[1, 1]) < -0.99  # across the seam, not through zero
+    assert actions[1, 1] == pytest.approx(179 + 1 / 3)  # degrees, across the seam, not through zero
 
 
 def test_an_export_never_asks_for_pretrained_weights(demo, tmp_path, monkeypatch):

@@ -116,19 +116,21 @@ def test_what_is_recorded_after_the_step_is_no_input(capsys):
 
 
 def test_robomimics_object_is_an_input_where_there_is_no_camera(capsys):
-    write("h5", {key: hdf5.counter(0, 9, 3) for key in ("actions", "obs/object", "obs/eef_pos")})
+    keys = ("actions", "obs/object", "obs/eef_pos")
+    write("h5", {key: hdf5.counter(number, 9, 3) for number, key in enumerate(keys)})
     fit("inputs=null")
 
     assert {*load_policy("run/policy").inputs} == {"obs/object", "obs/eef_pos"}
     assert "no camera" not in capsys.readouterr().err
 
 
-def test_pictures_that_are_not_read_as_cameras_are_named_first(capsys):
+def test_pictures_that_are_not_read_as_cameras_stop_a_run_that_names_no_inputs(capsys):
     stacked = np.zeros((6, 16, 16, 6), np.uint8)
     save(DATA / "e0.npz", 0, pair=stacked, centred=stacked[..., :3] - 0.5, reward=np.zeros(6))
-    fit("inputs=null", "encoder=cnn")
+    fit("inputs=null", "encoder=cnn", code=2)
 
-    assert "warning: Left out of the inputs: pair, centred (shaped like" in capsys.readouterr().err
+    assert "'pair' is shaped like pictures" in capsys.readouterr().err
+    fit("inputs=[state]")
 
 
 @pytest.mark.parametrize("names", [["b", "a"], ["a", "b", "c"]])
