@@ -1,16 +1,8 @@
 """Prepare what the store lacks, train, export and evaluate: `python train.py task=demo`."""
 
 import sys
-from functools import partial
 
-from trackpolicy.cli.overrides import run_stage
-from trackpolicy.pipeline import train
-
-
-def main(argv: list[str]) -> int:
-    # A command has no use for the result, so the other ranks free their devices at once.
-    return run_stage(partial(train, all_ranks_wait=False), "train", argv)
-
+from trackpolicy.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(["train", *sys.argv[1:]]))

@@ -21,10 +21,7 @@ def is_abandoned(draft: Path) -> bool:
         last_write = max(path.stat().st_mtime for path in [draft, *draft.rglob("*")])
         return time.time() - last_write > _ABANDONED_AFTER_SECONDS
     try:
-        os.kill(int(pid), 0)  # signal 0 only asks whether the process exists
         # A killed rank stays a zombie until it is reaped, which in a container may be never.
         return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except (ProcessLookupError, psutil.NoSuchProcess):
-        return True
-    except (PermissionError, psutil.AccessDenied):
-        return False
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from trackpolicy.common.errors import InputError
 
 _FLUSHERS = 8
@@ -19,7 +21,7 @@ _ROOTED_PATH = re.compile(r"""(?:^|[\s='"`(\[,:])(?:(?:~\w*|\.{0,2})/+|[A-Za-z]:
 
 def user_cache() -> Path:
     """Where downloads and derived figures are kept between runs."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trackpolicy"
+    return user_cache_path("trackpolicy")
 
 
 def mentions_path(text: str) -> bool:

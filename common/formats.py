@@ -1,8 +1,7 @@
-"""Formats and settings that can grow without orphaning what a release has written."""
+"""Checking the version of a file, and comparing the settings that it records."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import field, fields, is_dataclass
 from typing import Any
 
 from trackpolicy.common.errors import InputError
@@ -17,31 +16,6 @@ def check_version(what: str, version: object, newest: int) -> None:
             f"{what} has format version {version}, but this trackpolicy reads versions up to "
             f"{newest}. Upgrade trackpolicy."
         )
-
-
-def added(default: Any) -> Any:
-    """A dataclass field that came after a release, with the value that older records meant.
-
-    At that value it is left out of records, and so changes no name, hash or comparison.
-    """
-    return field(default=default, metadata={"added": True})
-
-
-def recorded_fields(settings: Any) -> dict[str, Any]:
-    """The fields of a dataclass that belong in its record."""
-    return {
-        each.name: getattr(settings, each.name)
-        for each in fields(settings)
-        if not (each.metadata.get("added") and getattr(settings, each.name) == each.default)
-    }
-
-
-def as_record(value: Any) -> Any:
-    """Like `dataclasses.asdict`, without the `added` fields that are at their defaults."""
-    value = recorded_fields(value) if is_dataclass(value) else value
-    if isinstance(value, dict):
-        return {key: as_record(item) for key, item in value.items()}
-    return [as_record(item) for item in value] if isinstance(value, list) else value
 
 
 def with_defaults(record: Any, defaults: Any) -> Any:

@@ -7,13 +7,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from natsort import natsort_keygen
+
 from trackpolicy.common.errors import InputError
 
+_natural = natsort_keygen()
 
-def natural_key(name: object) -> tuple[list[list[Any]], str]:
+
+def natural_key(name: object) -> tuple[Any, str]:
     """A sort key that puts demo_2 before demo_10, folder by folder."""
-    parts = [re.split(r"([0-9]+)", part.casefold()) for part in str(name).split("/")]
-    return [[int(x) if i % 2 else x for i, x in enumerate(part)] for part in parts], str(name)
+    return _natural(str(name).casefold().split("/")), str(name)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.settings import DataConfig, DataSettings
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.recording import only_track_set
@@ -16,6 +15,7 @@ from trackpolicy.datasets.spec.data_spec import FoundPoints
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.pipeline.checkpoints import RunRecord
 from trackpolicy.pipeline.config import as_path, plain, section
 from trackpolicy.pipeline.source import excluded_by_config, has_source

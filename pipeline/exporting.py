@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from trackpolicy.datasets.loading.training_data import TrainingData
-from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
+from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.evaluation.recorded import Recorded
 from trackpolicy.policy.deploy.export import Export, write_export
 from trackpolicy.policy.deploy.watch import Watch

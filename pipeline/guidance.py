@@ -13,10 +13,10 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file
 from trackpolicy.datasets.images import encode_png
 from trackpolicy.datasets.loading.batches import Batches
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.pipeline.data import tracker_sets
 from trackpolicy.pipeline.monitor import track_overlays
 

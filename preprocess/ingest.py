@@ -1,14 +1,13 @@
 """Copying a source's episodes into a store."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError, describe
 from trackpolicy.common.files import is_storage_error
-from trackpolicy.common.formats import as_record
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.sources.mapping.source import MappingError
@@ -29,7 +28,7 @@ class Ingester:
     location: str  # where the source is now, for telling it from others
 
     def settings(self) -> dict[str, Any]:
-        fixed = {key: value for key, value in as_record(self.encoder).items() if key != "large"}
+        fixed = {key: value for key, value in asdict(self.encoder).items() if key != "large"}
         return {"format": self.source.format, **self.source.settings(), **fixed}
 
     def listing(self) -> list[EpisodeRef]:

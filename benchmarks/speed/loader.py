@@ -22,13 +22,13 @@ from benchmarks.speed import inputs
 from benchmarks.speed.common import Options, preprocess, strong_augmentation
 from benchmarks.speed.pages import table
 from trackpolicy.datasets.loading.batches import Batches
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.windows import WindowDataset
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
 
 BATCH, WORKERS = 64, 2
 DROID_MAPPING = (

@@ -13,13 +13,13 @@ from benchmarks.speed import inputs
 from benchmarks.speed.common import Options, in_new_process, seconds
 from benchmarks.speed.pages import table
 from trackpolicy.datasets.loading.batches import Batches
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.tracks import Segment
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.preprocess.droid import DroidSource
 from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.preprocess.prepare import Preparation

@@ -10,9 +10,9 @@ from trackpolicy.datasets.loading.known_points import read_points
 from trackpolicy.datasets.loading.pools import Endings, pools
 from trackpolicy.datasets.loading.sampling import in_turn, shares, shuffled
 from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer
-from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.batch import Batch, concatenate, make_batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
+from trackpolicy.datasets.windows import WindowDataset
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size, resize_points
-from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.windows import WindowDataset
 
 
 def count_points(stores: Iterable[tuple[EpisodeStore, str]], name: str) -> int:

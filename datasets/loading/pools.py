@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trackpolicy.datasets.loading.windows import WindowDataset
+from trackpolicy.datasets.windows import WindowDataset
 
 
 @dataclass

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trackpolicy.datasets.loading.action_settings import ActionSettings
-from trackpolicy.datasets.loading.future_tracks import TrackSampling
 from trackpolicy.datasets.loading.pools import Endings
 from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.synthesis import Synthesis
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.data_spec import FoundPoints
 from trackpolicy.datasets.spec.normalization import Normalization
+from trackpolicy.datasets.windows.future_tracks import TrackSampling
 
 
 @dataclass

@@ -14,13 +14,13 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import user_cache, write_json
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.statistics import Summary
-from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.data_spec import Embodiment
 from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.datasets.spec.normalization import Statistics
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part import Part
+from trackpolicy.datasets.windows import WindowDataset
 
 _VERSION = 4  # raise it when results change, so that cached ones are not used
 _QUANTILES = {"median": 0.5, "q01": 0.01, "q99": 0.99}

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from trackpolicy.datasets.loading.inputs import state_keys
-from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.data_spec import Embodiment
 from trackpolicy.datasets.spec.envelope import GRIPPER_NAME, STILL, Envelope
 from trackpolicy.datasets.spec.fields import ACTION
@@ -17,6 +16,7 @@ from trackpolicy.datasets.spec.find_rotations import find_rotations
 from trackpolicy.datasets.spec.rotations import Rotations, as_quaternions
 from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.datasets.spec.states import StateSpace
+from trackpolicy.datasets.windows import WindowDataset
 
 _EPISODES = 1000  # a larger store is sampled evenly
 _COMPARED_STEPS = 5000

@@ -18,10 +18,10 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.statistics import unexplained
-from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.spec.data_spec import Embodiment
 from trackpolicy.datasets.spec.fields import Window
 from trackpolicy.datasets.spec.rotations import Rotations
+from trackpolicy.datasets.windows import WindowDataset
 
 _PARTNERS = 9  # episodes that one is blended with
 _ALIKE = 2.5  # deviations by which the steps of a blend may differ

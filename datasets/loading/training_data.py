@@ -8,8 +8,6 @@ from functools import cached_property
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
-from trackpolicy.datasets.loading.gather import FoundArray
 from trackpolicy.datasets.loading.inputs import (
     UNREAD_PICTURES,
     default_inputs,
@@ -26,7 +24,6 @@ from trackpolicy.datasets.loading.statistics import (
     require_finite,
 )
 from trackpolicy.datasets.loading.survey import Survey
-from trackpolicy.datasets.loading.windows import WindowDataset, schemas_of
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.augmentation import ImagePoints
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment, FoundPoints
@@ -34,6 +31,9 @@ from trackpolicy.datasets.spec.fields import ACTION, Fields
 from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.format import recorded_ingest
+from trackpolicy.datasets.windows.dataset import WindowDataset, schemas_of
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
+from trackpolicy.datasets.windows.gather import FoundArray
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,11 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 from trackpolicy.common.checks import count, folder_name, texts, typed
-from trackpolicy.common.formats import as_record
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.images import FrameTransform, Size
 from trackpolicy.datasets.limits import MAX_ARRAY_BYTES, MAX_FRAME_PIXELS
@@ -40,11 +39,11 @@ class Schema:
 
     @cached_property
     def fingerprint(self) -> str:
-        return stable_hash(as_record(self))
+        return stable_hash(asdict(self))
 
     @classmethod
     def from_json(cls, schema: dict[str, Any]) -> "Schema":
-        """The inverse of `as_record`. Raises one of `checks.MALFORMED`."""
+        """The inverse of `asdict`. Raises one of `checks.MALFORMED`."""
         return cls(
             {folder_name(name): _camera(one) for name, one in schema["cameras"].items()},
             {folder_name(key): _array(key, one) for key, one in schema["arrays"].items()},

@@ -8,13 +8,12 @@ import logging
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from trackpolicy.common.checks import MALFORMED, all_typed, count, typed
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.formats import as_record
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.limits import MAX_STEPS
 from trackpolicy.datasets.spec.schema import Schema
@@ -120,7 +119,7 @@ class Index:
             attributes = {
                 "fields": Record._fields,
                 "episodes": list(self.records.values()),
-                "schemas": [as_record(schema) for schema in self.schemas],
+                "schemas": [asdict(schema) for schema in self.schemas],
                 "parts": self.parts,
             }
             layout.publish_group(root / "index", attributes | {"digest": stable_hash(attributes)})

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from trackpolicy.common.checks import MALFORMED
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import json_value
-from trackpolicy.common.formats import as_record
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import escape
 from trackpolicy.datasets.sources.base import SourceEpisode
@@ -107,7 +106,7 @@ class PartDraft:
             tracks = [(r.start, EpisodeTracks(episode.tracks[known])) for r, episode in pairs]
             write_track_set(self.path / "tracks" / escape(known), tracks)
         attributes = {
-            "schema": as_record(self.schema),
+            "schema": asdict(self.schema),
             "rows": self.rows,
             "records": [record._asdict() for record in self.records],
             "metadata": {record.id: episode.metadata for record, episode in pairs},
@@ -205,7 +204,7 @@ def _readable(schema: Schema, record: Record) -> Schema:
     """`schema`, once it and `record` pass the reader's checks. Else one would spoil the store."""
     try:
         check_records([record])
-        Schema.from_json(as_record(schema))
+        Schema.from_json(asdict(schema))
     except MALFORMED as error:
         raise InputError(
             f"The episode cannot be stored: {error}. Correct the reader or the mapping."

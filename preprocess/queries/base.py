@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from trackpolicy.common.checks import check_fields
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.formats import recorded_fields
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Tracks
@@ -81,7 +80,7 @@ class Strategy(ABC):
 
     def settings(self) -> dict[str, Any]:
         """All that shapes the result, as JSON values."""
-        values = {name: _as_json(value) for name, value in recorded_fields(self).items()}
+        values = {each.name: _as_json(getattr(self, each.name)) for each in fields(self)}
         return {"strategy": type(self).__name__, **values}
 
     def _check(self, *positive: str, **least: int) -> None:

@@ -1,6 +1,6 @@
 """Lucas-Kanade from frame to frame, corrected against each point's first appearance."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import cv2
@@ -8,7 +8,6 @@ import numpy as np
 
 from trackpolicy.common.checks import check_fields
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.formats import as_record
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.trackers.anchors import Anchors, Pose
@@ -40,7 +39,7 @@ class KltTracker(Tracker):
         check_fields(self, "tracker.", ["max_error"], window=7)
 
     def settings(self) -> dict[str, Any]:
-        return {"name": "klt", "version": _VERSION, **as_record(self)}
+        return {"name": "klt", "version": _VERSION, **asdict(self)}
 
     def track(self, frames: Frames, queries: np.ndarray) -> Tracks:
         queries = checked_queries(frames, queries)

@@ -8,17 +8,10 @@ import pytest
 from hydra.core.config_store import ConfigStore
 
 from support import unfinished
-from support.fixtures import DEMO
 from support.runs import checkpoint
-from trackpolicy.common.formats import added
 from trackpolicy.configs import schema
-from trackpolicy.datasets.spec.schema import CameraSchema
-from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.store.encoding import FrameEncoder
-from trackpolicy.pipeline import InputError, configure, prepare, train
+from trackpolicy.pipeline import InputError, configure, train
 from trackpolicy.policy.heads.flow import FlowHead
-from trackpolicy.preprocess.queries import Grid
-from trackpolicy.preprocess.trackers.klt import KltTracker
 
 RUN = unfinished.RUNS["detector"]
 
@@ -77,41 +70,3 @@ def test_a_resumed_run_keeps_its_inputs_when_the_default_ones_change(monkeypatch
 
     inputs = [checkpoint(run.run_dir)["trackpolicy"]["spec"]["inputs"] for run in runs]
     assert inputs == [["image", "agent_pos"], ["agent_pos", "image"]]
-
-
-@pytest.mark.parametrize(
-    ("target", "base", "refusal"),
-    [
-        ("pipeline.source.FrameEncoder", FrameEncoder, None),
-        ("preprocess.trackers.klt.KltTracker", KltTracker, "tracker.extra was unset, now 2"),
-        ("preprocess.queries.Grid", Grid, "extra was unset, now 2"),
-    ],
-)
-def test_an_added_setting_changes_nothing_until_it_is_used(monkeypatch, target, base, refusal):
-    (store,) = Path("outputs/stores").resolve().iterdir()
-    grown = grown_by_a_field(base)
-    monkeypatch.setattr(f"trackpolicy.{target}", grown)
-    assert prepare(configure(*DEMO)).store == store
-
-    monkeypatch.setattr(f"trackpolicy.{target}", lambda **options: grown(**options, extra=2))
-    if refusal:
-        with pytest.raises(InputError, match=refusal):
-            prepare(configure(*DEMO))
-    else:
-        assert prepare(configure(*DEMO)).store != store
-
-
-def test_an_added_field_of_the_schema_leaves_digests_alone(monkeypatch):
-    monkeypatch.setattr(
-        "trackpolicy.datasets.spec.schema.CameraSchema", grown_by_a_field(CameraSchema)
-    )
-    store = EpisodeStore(*Path("outputs/stores").iterdir())
-
-    assert store.index.schemas[0].cameras["image"].extra == 1
-    for episode in store:
-        episode.verify()
-
-
-def grown_by_a_field(base):
-    members = {"__annotations__": {"extra": int}, "extra": added(1)}
-    return dataclass(type(base.__name__, (base,), members), frozen=base.__dataclass_params__.frozen)

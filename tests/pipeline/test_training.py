@@ -10,11 +10,11 @@ from support.runs import checkpoint, metric, same_weights, wandb_history, wandb_
 from support.stores import camera, counting_episode, ingest
 from trackpolicy.cli import main
 from trackpolicy.datasets.loading.batches import Batches
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.pipeline import configure
 from trackpolicy.pipeline.config import plain
 from trackpolicy.policy import load_policy

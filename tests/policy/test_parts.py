@@ -20,12 +20,12 @@ from trackpolicy.cli import main
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.images import resize_points
 from trackpolicy.datasets.loading.batches import Batches
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.demo.drawing import draw
 from trackpolicy.demo.scene import DemoScene
 from trackpolicy.demo.source import DemoSource

@@ -22,12 +22,12 @@ MAY_IMPORT = {
     "tools": LOWEST | {"preprocess"},
     "configs": LOWEST | MIDDLE,
     "pipeline": LOWEST | MIDDLE | {"configs"},
-    "cli": LOWEST | MIDDLE | {"configs", "pipeline", "train"},
+    "cli": LOWEST | MIDDLE | {"configs", "pipeline"},
 }
 # Within a package, from the top. Those in one string do not import each other.
 LAYERS = {
     "policy": ["remote", "deploy", "networks", "features", "encoders heads"],
-    "datasets": ["loading", "store", "sources", "spec video points"],
+    "datasets": ["loading", "windows", "store", "sources", "spec video points"],
 }
 
 

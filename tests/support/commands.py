@@ -17,7 +17,8 @@ ROOT = Path(__file__).parents[2]
 TRACKPOLICY = [str(Path(sys.executable).with_name("trackpolicy"))]
 TRAIN_PY = [sys.executable, str(ROOT / "train.py")]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
-ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "tests")}
+_PATHS = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+ENVIRONMENT = {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(_PATHS)}
 
 # A network and batches so small that a step takes milliseconds.
 TINY = [

@@ -7,9 +7,9 @@ from support.plain import ANY_ROBOT
 from support.stores import counting_episode, ingest
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer, align
-from trackpolicy.datasets.loading.windows import WindowDataset
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.spec.rotations import Rotations
+from trackpolicy.datasets.windows import WindowDataset
 
 
 def synthesized(tmp_path, episodes, settings, instructions=(None,)):

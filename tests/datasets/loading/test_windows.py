@@ -11,13 +11,13 @@ from support.frames import read_indices
 from support.stores import MemorySource, counting_episode, ingest, prepare
 from support.trackers import drifting
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.loading.future_tracks import FutureTracks
 from trackpolicy.datasets.loading.inputs import default_inputs
 from trackpolicy.datasets.loading.splits import SplitRule
-from trackpolicy.datasets.loading.windows import schemas_of
 from trackpolicy.datasets.sources import apply_mapping, open_source
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.windows import WindowDataset
+from trackpolicy.datasets.windows.dataset import schemas_of
+from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.preprocess.queries import Grid, Reseed
 
 LENGTHS = [1, 3, 9, 20]
@@ -66,7 +66,7 @@ def test_windows_match_their_definition(store, n_obs, horizon, before, after, la
 
 def test_a_store_too_large_for_memory_gives_the_same_windows(store, monkeypatch):
     small = WindowDataset(store, stride=2).batch(range(33))
-    monkeypatch.setattr("trackpolicy.datasets.loading.windows._VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr("trackpolicy.datasets.windows.dataset._VALUES_IN_MEMORY", 0)
     np.testing.assert_equal(WindowDataset(store, stride=2).batch(range(33)), small)
 
 

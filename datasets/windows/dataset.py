@@ -8,18 +8,18 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
-from trackpolicy.datasets.loading.collate import split
-from trackpolicy.datasets.loading.future_tracks import FutureTracks, TrackRequest
-from trackpolicy.datasets.loading.gather import (
+from trackpolicy.datasets.spec.fields import ACTION, Fields, Window
+from trackpolicy.datasets.spec.schema import Schema
+from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.index import Record
+from trackpolicy.datasets.windows.collate import split
+from trackpolicy.datasets.windows.future_tracks import FutureTracks, TrackRequest
+from trackpolicy.datasets.windows.gather import (
     ArrayGatherer,
     FoundArray,
     PointGatherer,
     gather_frames,
 )
-from trackpolicy.datasets.spec.fields import ACTION, Fields, Window
-from trackpolicy.datasets.spec.schema import Schema
-from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.datasets.store.index import Record
 
 _VALUES_IN_MEMORY = 8_000_000  # arrays larger than this in all are read window by window
 _SAMPLED = 16
