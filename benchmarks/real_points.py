@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.pages import publish, table
-from trackpolicy.preprocess.points.clicks import parse_clicks
-from trackpolicy.preprocess.points.tracker import find_points, learn_models
+from trackpolicy.points.clicks import parse_clicks
+from trackpolicy.points.finders.patches import PatchFinder
+from trackpolicy.points.learning import learn_models
 from trackpolicy.preprocess.trackers.klt import KltTracker
 from trackpolicy.tools.recordings import Recordings
 
@@ -20,12 +21,12 @@ NEAR_PX = 8  # the marks themselves are good to about 2
 
 def by_finder(clicks, episodes):
     """By episode and name, the positions (T, 2) and whether each is claimed to be visible (T,)."""
-    ((camera, model),) = learn_models(clicks, episodes).items()
-    found = {episode.id: find_points(model, episode, camera) for episode in episodes}
+    ((camera, model),) = learn_models(PatchFinder(), clicks, episodes).items()
+    found = {episode.id: model.find(episode, camera) for episode in episodes}
     return {
-        (episode, name): (points.xy[:, number], points.visible[:, number])
+        (episode, name): (point.xy, point.visible)
         for episode, points in found.items()
-        for number, name in enumerate(model.names)
+        for name, point in points.items()
     }
 
 

@@ -21,10 +21,13 @@ def main(argv: list[str]) -> int:
     add("--rigid", action="store_true", help="find them as rigid_points=true does")
     args = parser.parse_args(argv)
 
+    from trackpolicy.points.finders.patches import PatchFinder
+    from trackpolicy.points.finders.rigid import RigidFinder
     from trackpolicy.tools.annotate.server import AnnotationServer
     from trackpolicy.tools.annotate.session import Annotation
 
-    annotation = Annotation(open_data(args), Path(args.out).expanduser().resolve(), args.rigid)
+    finder = RigidFinder() if args.rigid else PatchFinder()
+    annotation = Annotation(open_data(args), Path(args.out).expanduser().resolve(), finder)
     with AnnotationServer(annotation, args.port) as server, suppress(KeyboardInterrupt):
         port = server.server_port
         print(f"Open {server.url}")

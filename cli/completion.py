@@ -24,7 +24,7 @@ def _completions(words: list[str]) -> Iterable[str]:
         return (f"{verb} " for verb in VERBS if verb.startswith(word))
     if before[0] not in ("train", "preprocess", "eval") or "/" in word:
         return ()
-    from trackpolicy.pipeline.config import group_choices, known_keys
+    from trackpolicy.pipeline.config.compose import group_choices, known_keys
 
     key, equals, value = word.partition("=")
     if equals:  # the shell takes = for the start of a word

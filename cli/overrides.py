@@ -14,10 +14,11 @@ from trackpolicy.cli import sweep
 from trackpolicy.cli.completion import HOOK
 from trackpolicy.cli.console import EPISODES_FAILED, guarded
 from trackpolicy.cli.stage_help import help_text
+from trackpolicy.common.files import as_path
 from trackpolicy.common.process import environment, log_to_terminal
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.datasets.marker import is_store
-from trackpolicy.pipeline.config import CONFIGS, as_path, complete, explained, spelled_out
+from trackpolicy.pipeline.config.compose import CONFIGS, complete, explained, spelled_out
 from trackpolicy.pipeline.preparation import EpisodesFailed, Prepared
 from trackpolicy.pipeline.stages import Run
 

@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
     policy.limits.observations = args.observations or policy.limits.observations
     new_session = partial(Session, policy, dict(pair.split("=", 1) for pair in args.rename))
     inputs = new_session().metadata["inputs"]
-    unchecked = policy.another()
+    unchecked = policy.clone()
     unchecked.limits.observations = "ignore"
     unchecked.predict(policy.example())  # the first call is the slowest, and no robot should wait
     options = (args.host, args.port, key, args.max_megabytes, args.max_connections)

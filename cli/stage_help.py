@@ -1,6 +1,6 @@
 """One screen of help for each command that takes Hydra's overrides."""
 
-from trackpolicy.pipeline.config import group_choices
+from trackpolicy.pipeline.config.compose import group_choices
 
 _GROUPS = {
     "train": ("task", "recipe", "policy", "encoder", "network", "tracker", "augment", "logger"),

@@ -54,7 +54,7 @@ class Coordinator:
     def _pause(self) -> None:
         time.sleep(_POLL_SECONDS)
 
-    def finish_with(self, work: Callable[[], Any]) -> Any:
+    def run_on_first(self, work: Callable[[], Any]) -> Any:
         """Do `work` on rank 0, and give every rank its JSON result or its error."""
         if self.rank == 0:
             try:

@@ -19,6 +19,10 @@ _FLUSHERS = 8
 _ROOTED_PATH = re.compile(r"""(?:^|[\s='"`(\[,:])(?:(?:~\w*|\.{0,2})/+|[A-Za-z]:\\)[\w.]""")
 
 
+def as_path(value: object) -> Path:
+    return Path(os.path.expanduser(str(value))).resolve()  # noqa: PTH111 (Path's raises on ~typo)
+
+
 def user_cache() -> Path:
     """Where downloads and derived figures are kept between runs."""
     return user_cache_path("trackpolicy")
@@ -40,7 +44,7 @@ def check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
 
 def is_storage_error(error: BaseException) -> bool:
     """Whether the disk refused a write, which no other episode would fare better with."""
-    refusals = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+    refusals = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENOLCK)
     return isinstance(error, OSError) and error.errno in refusals
 
 

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+from functools import cache
 from pathlib import Path
+
+_LARGE_BYTES = 10**8  # a smaller file may be written twice within one tick of the clock
 
 
 def stable_hash(*values: object) -> str:
@@ -17,5 +20,13 @@ def stable_seed(*values: object) -> int:
 
 
 def file_sha256(path: Path) -> str:
+    """A gigabyte takes seconds, so a large file is read again only when it has changed."""
+    status = path.stat()
+    digest = _sha256 if status.st_size > _LARGE_BYTES else _sha256.__wrapped__
+    return digest(path.resolve(), status.st_ctime_ns)
+
+
+@cache
+def _sha256(path: Path, changed_ns: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

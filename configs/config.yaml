@@ -4,6 +4,7 @@ defaults:
   - _self_
   - tracker: klt
   - queries: default
+  - finder: patches
   - augment: none
   - normalize: min_max
   - network: mlp

@@ -14,6 +14,7 @@ from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.policy.deploy.limits import LimitSettings
+from trackpolicy.policy.optimization import Optimization
 
 # Each has several forms, which the mapping checks itself: see docs/mapping.md.
 _MAPPING = (
@@ -32,7 +33,7 @@ def _open(**defaults: Any) -> Any:
 
 
 @dataclass
-class Task:
+class TaskConfig:
     name: str = MISSING
     env: Any = None  # a Gymnasium environment for rollouts
     embedded: bool = False  # whether the reader makes its own episodes, and so takes no path
@@ -40,7 +41,7 @@ class Task:
 
 
 @dataclass
-class Tracks:
+class TracksConfig:
     name: str | None = None  # by default the tracker's name
     cameras: Any = None  # by default all
     compact: bool = False  # store new tracks to a sixteenth of a pixel
@@ -48,7 +49,7 @@ class Tracks:
 
 
 @dataclass
-class Preprocess:
+class PreprocessConfig:
     devices: int | None = None  # ranks to start; by default one for each GPU, else one
     previews: int = 20
     allow_failed: bool = False  # go on without the episodes that failed
@@ -56,7 +57,7 @@ class Preprocess:
 
 
 @dataclass
-class Policy:
+class PolicyConfig:
     """See docs/policies.md."""
 
     predicts: str = "actions"  # or tracks, which policy=track_predictor sets
@@ -67,9 +68,7 @@ class Policy:
     tracks: str = "auto"  # none, auxiliary, guided, or auto: auxiliary if the store has tracks
     track_weight: float = 1.0
     predictor: str | None = None  # the exported track predictor that tracks=guided reads
-    language: str | None = (
-        "auto"  # words, a text model's name, or auto: words if instructions differ
-    )
+    language: str | None = "auto"  # words, a text model, or auto: words if instructions differ
     detect: list[str] = field(default_factory=list)  # image points that are only training labels
     init: str | None = None  # an exported policy or track predictor to start from
     freeze: list[str] = field(default_factory=list)  # parts that do not train, such as encoder
@@ -97,20 +96,12 @@ class Policy:
 
 
 @dataclass
-class Optimizer:
-    lr: float = 1e-3
-    weight_decay: float = 1e-4
-    warmup_steps: int = 100
-    ema_decay: float = 0.999
-
-
-@dataclass
-class Checkpoint:
+class CheckpointConfig:
     every_n_steps: int = 500
 
 
 @dataclass
-class Eval:
+class EvalConfig:
     checkpoint: str | None = None  # best, last or a file; by default the exported policy
     episodes: int = 50  # 0 turns rollouts off
     first_seed: int = 100_000
@@ -137,21 +128,22 @@ class Config:
     dry_run: bool = False  # describe what would be ingested, and write nothing
     shard: Any = None  # I/N: do the I-th of N independent shares of the preparation, from 0
 
-    task: Task = field(default_factory=Task)
+    task: TaskConfig = field(default_factory=TaskConfig)
     reader: Any = _open(_target_="trackpolicy.datasets.sources.open_source", path="${source}")
     mapping: Any = _open(**dict.fromkeys(_MAPPING), episodes=dict.fromkeys(_EPISODES))
     ingest: FrameEncoder = field(default_factory=FrameEncoder)
     tracker: Any = None
     queries: Any = None
-    tracks: Tracks = field(default_factory=Tracks)
-    preprocess: Preprocess = field(default_factory=Preprocess)
+    finder: Any = None
+    tracks: TracksConfig = field(default_factory=TracksConfig)
+    preprocess: PreprocessConfig = field(default_factory=PreprocessConfig)
 
     data: DataConfig = field(default_factory=DataConfig)
     augment: Augmentation = field(default_factory=Augmentation)
     normalize: Normalization = field(default_factory=Normalization)
     network: Any = None
-    policy: Policy = field(default_factory=Policy)
-    optimizer: Optimizer = field(default_factory=Optimizer)
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
+    optimizer: Optimization = field(default_factory=Optimization)
     trainer: Any = _open(  # Lightning's Trainer takes any others
         max_steps=IntegerNode(10_000, is_optional=False),
         accelerator="auto",  # cuda if there is one, else cpu
@@ -163,6 +155,6 @@ class Config:
         log_every_n_steps=IntegerNode(50, is_optional=False),
         compile=BooleanNode(False),
     )
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     logger: Any = None
-    eval: Eval = field(default_factory=Eval)
+    eval: EvalConfig = field(default_factory=EvalConfig)

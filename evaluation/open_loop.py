@@ -48,7 +48,7 @@ def evaluate_open_loop(
     """What `act` gives in `episodes`, in JSON values. `demonstrations` were trained on."""
     policy = policy.for_stored_frames()
     envelope, rotations = policy.limits.envelope, policy.rotations
-    followed = [_follow(policy.another(), episode) for episode in episodes]
+    followed = [_follow(policy.clone(), episode) for episode in episodes]
     recorded, acted = np.vstack([each.recorded for each in followed]), [f.acted for f in followed]
     names = policy.columns.get(ACTION) or [str(n) for n in range(recorded.shape[1])]
     idle = envelope.idle if envelope else np.ptp(recorded, axis=0) == 0
@@ -142,7 +142,7 @@ def _follow(policy: Policy, episode: Recorded) -> _Followed:
         raise InputError(
             f"Episode {episode.episode.id} is shorter than the policy's latency. Exclude it."
         )
-    blind = {camera: policy.another() for camera in keys if episode.is_camera(camera)}
+    blind = {camera: policy.clone() for camera in keys if episode.is_camera(camera)}
     for actor in blind.values():
         actor.limits.observations = "ignore"
     policy.limits.observations = "ignore" if policy.limits.observations == "ignore" else "warn"

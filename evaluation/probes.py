@@ -123,7 +123,7 @@ class Probes:
         return episode.observations(list(self._policy.inputs), count)
 
     def _fresh(self) -> Policy:
-        policy = self._policy.another()
+        policy = self._policy.clone()
         policy.limits.observations = "ignore"
         return policy
 

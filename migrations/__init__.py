@@ -21,6 +21,16 @@ def upgrade_track_settings(settings: Json) -> Json:
     return to_2.track_settings(settings)
 
 
+def upgrade_point_model(arrays: Json) -> Json:
+    """One camera's arrays in the `.npz` file of a store's or an export's points."""
+    return arrays if "finder" in arrays else to_3.point_model(arrays)
+
+
+def older_point_set_name(choice: Any, finder: str, settings: Json) -> str | None:
+    """The name under which a store may have these points from before finders had names."""
+    return to_3.point_set_name(choice, finder, settings)
+
+
 def upgrade_checkpoint(record: Json, read_config: Callable[[], Json | None]) -> Json:
     """A checkpoint's entry `trackpolicy`. `read_config` gives its run's config.yaml, if any."""
     version = record["format_version"]

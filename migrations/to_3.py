@@ -1,12 +1,18 @@
 """From what release 0.2.0 wrote. It read a key that a file lacked as its own default."""
 
+import json
 import math
 from typing import Any
 
 from trackpolicy.common.formats import with_defaults
+from trackpolicy.common.hashing import stable_hash
 
 Json = dict[str, Any]
 
+_PATCHES, _RIGID, _TAPNEXT = (
+    f"trackpolicy.points.finders.{name}"
+    for name in ("patches.PatchFinder", "rigid.RigidFinder", "tapnext.TapNextFinder")
+)
 _LIMITS = {
     "enabled": False,
     "margin": 0.05,
@@ -27,6 +33,7 @@ _SETTINGS = {
 }
 _CONFIG = {
     "points": None,
+    "finder": {"_target_": _PATCHES},
     "rigid_points": False,
     "mapping": {"shift_actions": None, "trim_idle": None},
     "ingest": {"large": "jpeg"},
@@ -99,6 +106,24 @@ def policy(file: Json) -> Json:
     }
 
 
+def point_model(arrays: Json) -> Json:
+    """The arrays told which finder they were of."""
+    if "sha256" not in arrays:
+        return arrays | {"finder": _RIGID if "offsets" in arrays else _PATCHES, "files": "{}"}
+    digest = str(arrays["sha256"])
+    files = {"tapnext": (f"tapnext-{digest[:8]}.pt", digest)}
+    return arrays | {"finder": _TAPNEXT, "files": json.dumps(files)}
+
+
+def point_set_name(choice: Any, finder: str, settings: Json) -> str | None:
+    if finder not in (_PATCHES, _RIGID, _TAPNEXT):
+        return None
+    weights = []
+    if finder == _TAPNEXT:
+        weights = [settings["checkpoint_sha256"], json.dumps(settings["options"], sort_keys=True)]
+    return f"points-{stable_hash(1, choice, finder == _RIGID, *weights)[:8]}"
+
+
 def _with_options(tree: Any, but: tuple[str, ...] = ()) -> Any:
     """A checkpoint leaves out those that may change within a run."""
     if not isinstance(tree, dict):
@@ -110,14 +135,27 @@ def _with_options(tree: Any, but: tuple[str, ...] = ()) -> Any:
 
 def _spec(spec: Json) -> Json:
     unsurveyed: Json = {"states": {}, "grippers": [], "velocities": []}
-    return (
-        {"found_points": None}
-        | spec
-        | {
-            "actions": _with_rotations({"circular": []} | spec["actions"]),
-            "embodiments": [each | unsurveyed for each in spec["embodiments"]],
-        }
-    )
+    return {key: value for key, value in spec.items() if not key.endswith("_points")} | {
+        "actions": _with_rotations({"circular": []} | spec["actions"]),
+        "embodiments": [each | unsurveyed for each in spec["embodiments"]],
+        "image_points": _image_points(spec),
+    }
+
+
+def _image_points(spec: Json) -> Json:
+    """Points moved with their frames only if they were listed, and those frames were read."""
+    points = {
+        key: listed
+        | {"track_set": key if key in spec.get("known_points", ()) else None}
+        | {"follows_frames": listed["camera"] in spec["fields"]["cameras"]}
+        for key, listed in spec["image_points"].items()
+    }
+    found = spec.get("found_points") or {"names": {}}
+    for camera, names in found["names"].items():
+        own = points.get(f"points of {camera}", {"centred": True, "follows_frames": False})
+        found_as = {"camera": camera, "track_set": found["track_set"], "names": names}
+        points[f"points of {camera}"] = own | found_as
+    return points
 
 
 def _envelope(envelope: Json) -> Json:

@@ -2,71 +2,93 @@
 
 import inspect
 import logging
+from dataclasses import asdict, dataclass
 
 import torch
-from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import as_path
+from trackpolicy.configs.schema import PolicyConfig
 from trackpolicy.datasets.loading.training_data import TrainingData
-from trackpolicy.datasets.spec.data_spec import FoundPoints
+from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.pipeline.checkpoints import RunRecord
-from trackpolicy.pipeline.config import as_path, network_config, plain
-from trackpolicy.pipeline.data import instructions, training_data
-from trackpolicy.pipeline.points import point_models
+from trackpolicy.pipeline.data import Needs, TrainingDataConfig, instructions, training_data
+from trackpolicy.pipeline.points import PointsConfig, learned_name, point_models, point_set
+from trackpolicy.pipeline.source import DataSource
+from trackpolicy.pipeline.targets import Target
 from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import (
-    ACTING_KEYS,
     Export,
     build_network,
     read_export,
     read_predictor,
     targets_in,
 )
+from trackpolicy.policy.deploy.limits import ACTING_KEYS
 from trackpolicy.policy.features.language import ModelEncoder, TextEncoder, WordEncoder
 from trackpolicy.policy.finetune import freeze, load_matching
 
 log = logging.getLogger(__name__)
 
 
-def assemble(cfg: DictConfig, run: RunRecord | None) -> tuple[TrainingData, Export]:
+@dataclass(frozen=True)
+class ModelConfig:
+    seed: int
+    policy: PolicyConfig
+    network: Target
+    finding: PointsConfig
+    training_data: TrainingDataConfig
+
+    @property
+    def targets(self) -> list[str]:
+        """The classes that the user has named, and so trusts."""
+        return targets_in([asdict(self.policy), self.network, self.finding.finder])
+
+
+def assemble(config: ModelConfig, run: RunRecord | None) -> tuple[TrainingData, Export]:
     """`run` is the checkpoint's record, when the run resumes."""
-    policy, config = plain(cfg.policy), network_config(cfg)
-    acts, trusted = policy["predicts"] == "actions", targets_in([policy, config])
-    predictor = None
-    if acts and policy["predictor"]:
-        predictor = read_predictor(as_path(policy["predictor"]), trusted)
-    language = policy["language"]
+    policy, target, source = config.policy, config.network["_target_"], config.finding.data_source
+    acts, predictor, language = policy.predicts == "actions", None, policy.language
+    if acts and policy.predictor:
+        predictor = read_predictor(as_path(policy.predictor), config.targets)
     if language == "auto":
-        reads = run.reads_words if run else acts and _has_instructions(cfg, config["_target_"])
+        reads = run.reads_words if run else acts and _has_instructions(source, target)
         language = WordEncoder.kind if reads else None
-    uses_language = bool(language or (predictor and predictor.text))
-    learns_tracks = getattr(module_class(config["_target_"]), "learns_tracks", False)
-    points = found = None
-    if acts and cfg.points:
-        name, stored = point_models(cfg)
-        aliases = {key: alias for alias, key in cfg.data.aliases.items()}
-        points = {aliases.get(camera, camera): model for camera, model in stored.items()}
-        found = FoundPoints(name, {camera: model.names for camera, model in points.items()})
-    data = training_data(cfg, run, uses_language, learns_tracks, found)
+    learns_tracks = getattr(module_class(target), "learns_tracks", False)
+    if acts and policy.tracks == "auxiliary" and not learns_tracks:
+        raise InputError(f"{target} has no auxiliary loss. Set policy.tracks=none.")
+    name = learned_name(config.finding) if acts and config.finding.points else None
+    points = point_models(config.finding, name) if name else {}
+    needs = Needs(
+        frames=bool(config.network.get("encoder", True) or policy.detect or policy.predictor),
+        language=bool(language or (predictor and predictor.text)),
+        tracks=learns_tracks,
+        found_points={
+            f"points of {camera}": ImagePoints(camera, track_set=name, names=model.names)
+            for camera, model in points.items()
+        },
+        point_sets=[name and point_set(config.finding, name, each)[0] for each in source.stores],
+    )
+    data = training_data(config.training_data, run, needs)
     text: TextEncoder | None = None
     if language:
         text = WordEncoder() if language == WordEncoder.kind else ModelEncoder(language)
-    torch.manual_seed(cfg.seed)
-    network = build_network(data.spec, config, text, predictor)
+    torch.manual_seed(config.seed)
+    network = build_network(data.spec, config.network, text, predictor)
     log.info(f"Network: {sum(weight.numel() for weight in network.parameters()):,} parameters")
     if not run:
         network.fit(data.train[0].episode_arrays)
-        if policy["init"]:
-            load_matching(network, read_export(as_path(policy["init"]), trusted).network)
-    if policy["freeze"]:
-        freeze(network, policy["freeze"])
-    acting = {key: policy[key] for key in ACTING_KEYS if acts}
-    return data, Export(network, config, acting, text, predictor, points)
+        if policy.init:
+            load_matching(network, read_export(as_path(policy.init), config.targets).network)
+    if policy.freeze:
+        freeze(network, policy.freeze)
+    acting = {key: value for key, value in asdict(policy).items() if acts and key in ACTING_KEYS}
+    return data, Export(network, config.network, acting, text, predictor, points)
 
 
-def _has_instructions(cfg: DictConfig, network: str) -> bool:
+def _has_instructions(source: DataSource, network: str) -> bool:
     """Whether the demonstrations have several, so that the policy must tell them apart."""
-    if len(texts := instructions(cfg)) < 2:
+    if len(texts := instructions(source)) < 2:
         return False
     options = inspect.signature(module_class(network)).parameters
     if "text" not in options and all(each.kind != each.VAR_KEYWORD for each in options.values()):

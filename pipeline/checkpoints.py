@@ -18,7 +18,7 @@ from trackpolicy.common.process import STOPS, signals
 from trackpolicy.datasets.loading.splits import Split
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.migrations import CHECKPOINT_VERSION, upgrade_checkpoint
-from trackpolicy.pipeline.config import read_run_config
+from trackpolicy.pipeline.run_folder import read_run_config
 
 _STEPS_BETWEEN_VOTES = 10  # ranks must agree on when to stop, and asking stalls a GPU
 

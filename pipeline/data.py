@@ -2,136 +2,137 @@
 
 import logging
 from collections import defaultdict
-from typing import Any
-
-from omegaconf import DictConfig
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.loading.settings import DataConfig, DataSettings
+from trackpolicy.configs.schema import PolicyConfig
+from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
 from trackpolicy.datasets.recording import only_track_set
 from trackpolicy.datasets.spec.augmentation import Augmentation
-from trackpolicy.datasets.spec.data_spec import FoundPoints
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION
+from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.pipeline.checkpoints import RunRecord
-from trackpolicy.pipeline.config import as_path, plain, section
-from trackpolicy.pipeline.source import excluded_by_config, has_source
+from trackpolicy.pipeline.source import DataSource
+from trackpolicy.points.track_set import is_point_set
 from trackpolicy.preprocess.manifest import departed
 
 log = logging.getLogger(__name__)
 
 
-def training_data(
-    cfg: DictConfig,
-    run: RunRecord | None,
-    uses_language: bool,
-    learns_tracks: bool,
-    found: FoundPoints | None,
-) -> TrainingData:
+@dataclass(frozen=True)
+class TrainingDataConfig:
+    run_dir: str
+    data_source: DataSource
+    inputs: list[str] | str | None
+    augment: Augmentation
+    normalize: Normalization
+    policy: PolicyConfig
+
+
+class Needs(NamedTuple):
+    """What the network asks of its data."""
+
+    frames: bool
+    language: bool
+    tracks: bool  # whether it can learn from them
+    found_points: dict[str, ImagePoints]
+    point_sets: list[str | None]  # the track set that holds those, in each store
+
+
+def training_data(config: TrainingDataConfig, run: RunRecord | None, needs: Needs) -> TrainingData:
     """`run` is the checkpoint's record, when the run resumes."""
-    data, inputs = plain(cfg.data), plain(cfg.inputs)
-    video_only = cfg.policy.predicts == "tracks"
-    if video_only:  # a window is one frame, whatever the task sets for its policies
-        data |= {"n_obs_steps": 1, "horizon": 1, "n_latency_steps": 0}
+    source, data = config.data_source, config.data_source.data
+    if video_only := config.policy.predicts == "tracks":
+        # A window is one frame, whatever the task sets for its policies.
+        data = replace(data, n_obs_steps=1, horizon=1, n_latency_steps=0)
     settings = DataSettings(
-        **vars(section(DataConfig, data)),
-        inputs=[inputs] if isinstance(inputs, str) else inputs,
-        labels=[] if video_only else plain(cfg.policy.detect),
-        found_points=found,
-        reads_frames=bool(
-            cfg.network.get("encoder", True) or cfg.policy.detect or cfg.policy.predictor
-        ),
-        uses_language=uses_language,
+        **vars(data),
+        inputs=[config.inputs] if isinstance(config.inputs, str) else config.inputs,
+        labels=[] if video_only else config.policy.detect,
+        found_points=needs.found_points,
+        reads_frames=needs.frames,
+        uses_language=needs.language,
         video_only=video_only,
-        normalization=section(Normalization, plain(cfg.normalize)),
-        augmentation=section(Augmentation, plain(cfg.augment)),
+        normalization=config.normalize,
+        augmentation=config.augment,
     )
-    if run and run.spec.found_points != found:
+    if run and _identity(run.spec.found_points) != _identity(needs.found_points):
         raise InputError(
-            f"{cfg.run_dir} was trained on other points. Restore points= and its file to resume, "
-            "or give a new run_dir."
+            f"{config.run_dir} was trained on other points. Restore points= and its file to "
+            "resume, or give a new run_dir."
         )
     mix = []
-    for number, entry in enumerate(_entries(cfg)):
-        store = EpisodeStore(as_path(entry["store"]))
-        wanted = entry.get("tracks")
-        name = run.track_sets[number] if run else _track_set(cfg, store, wanted, learns_tracks)
-        if name and wanted and name != wanted:
+    for number, entry in enumerate(source.stores):
+        store, use = EpisodeStore(entry.store), "targets" if video_only else config.policy.tracks
+        name = run.track_sets[number] if run else _track_set(store, entry.tracks, use, needs)
+        if name and entry.tracks and name != entry.tracks:
             raise InputError(
-                f"{cfg.run_dir} was trained on the track set {name!r}, not {wanted!r}. "
+                f"{config.run_dir} was trained on the track set {name!r}, not {entry.tracks!r}. "
                 "Restore tracks.name to resume, or give a new run_dir."
             )
         tracks = FutureTracks(name=name, **vars(settings.tracks)) if name else None
-        weight, aliases = entry.get("weight", 1.0), entry.get("aliases", {})
-        mix.append(WeightedStore(store, weight, aliases, tracks, departed(store.path)))
-    excluded = excluded_by_config(cfg)
+        gone, points = departed(store.path), needs.point_sets[number]
+        mix.append(WeightedStore(store, entry.weight, entry.aliases, tracks, gone, points))
+    excluded = source.excluded()
     if run:
-        _compare_episodes(cfg, run, mix[0].store, excluded)
+        _compare_episodes(config.run_dir, run, mix[0].store, excluded)
     result = TrainingData(mix, settings, excluded, (run.spec, run.splits) if run else None)
     if run and run.content != result.content():
         raise InputError(
-            f"{cfg.run_dir} was trained on episodes with these ids but other contents. "
+            f"{config.run_dir} was trained on episodes with these ids but other contents. "
             "Resume with the store that it had, or give a new run_dir."
         )
-    _describe(result, read_only=not has_source(cfg))
+    _describe(result, read_only=not source.has_source)
     return result
 
 
-def instructions(cfg: DictConfig) -> set[str]:
+def instructions(source: DataSource) -> set[str]:
     """Of the episodes with actions, whatever their case and their final stop."""
-    texts, excluded = set(), excluded_by_config(cfg)
-    for entry in _entries(cfg):
-        store, action = EpisodeStore(as_path(entry["store"])), entry.get("aliases", {}).get(ACTION)
+    texts, excluded = set(), source.excluded()
+    for entry in source.stores:
+        store, action = EpisodeStore(entry.store), entry.aliases.get(ACTION, ACTION)
         unused = {*excluded, *departed(store.path)}
         texts |= {
             (record.instruction or "").casefold().strip(" .")
             for record in store.records
-            if record.id not in unused
-            and (action or ACTION) in store.part(record.part).schema.arrays
+            if record.id not in unused and action in store.part(record.part).schema.arrays
         }
     return texts - {""}
 
 
-def _entries(cfg: DictConfig) -> list[dict[str, Any]]:
-    """The run's own store, and those of its mix."""
-    own = {"store": cfg.store, "aliases": plain(cfg.data.aliases), "tracks": cfg.tracks.name}
-    for entry in (mix := plain(cfg.data.mix)):
-        if "store" not in entry or entry.keys() - {"store", "weight", "aliases", "tracks"}:
-            raise InputError(f"data.mix takes store, weight, aliases and tracks, not {entry}.")
-    return [own, *mix]
+def _identity(found: dict[str, ImagePoints]) -> dict[str, object]:
+    return {key: (points.track_set, points.names) for key, points in found.items()}
 
 
 def _compare_episodes(
-    cfg: DictConfig, run: RunRecord, store: EpisodeStore, excluded: set[str]
+    run_dir: str, run: RunRecord, store: EpisodeStore, excluded: set[str]
 ) -> None:
     used = {name for split in run.splits for name in (*split.train, *split.val)}
     if dropped := sorted(used & excluded):
         raise InputError(
-            f"{cfg.run_dir} was trained with {len(dropped)} episodes that exclude= now lists, such "
+            f"{run_dir} was trained with {len(dropped)} episodes that exclude= now lists, such "
             f"as {dropped[0]}. Give a new run_dir, or take them off the list."
         )
     if others := [r.id for r in store.records if r.id not in used and r.id not in excluded]:
         log.info(
             f"{len(others):,} episodes of the store, such as {others[-1]}, are new or unused. "
             "A run keeps those it began with. To use them, give a new run_dir, and "
-            f"policy.init={cfg.run_dir}/policy to go on from these weights."
+            f"policy.init={run_dir}/policy to go on from these weights."
         )
 
 
 def tracker_sets(store: EpisodeStore) -> list[str]:
-    """Not those of `points=`, which are inputs and no targets."""
-    return [name for name, settings in store.track_sets.items() if "looks" not in settings]
+    return [name for name, settings in store.track_sets.items() if not is_point_set(settings)]
 
 
-def _track_set(cfg: DictConfig, store: EpisodeStore, name: str | None, learns: bool) -> str | None:
+def _track_set(store: EpisodeStore, name: str | None, use: str, needs: Needs) -> str | None:
     made = tracker_sets(store)
-    use = cfg.policy.tracks if cfg.policy.predicts == "actions" else "targets"
-    if use == "auxiliary" and not learns:
-        raise InputError(f"{cfg.network._target_} has no auxiliary loss. Set policy.tracks=none.")
-    if use in ("none", "guided") or (use == "auto" and not (learns and (name or made))):
+    if use in ("none", "guided") or (use == "auto" and not (needs.tracks and (name or made))):
         return None
     known = {n for schema in store.index.schemas for n in schema.known_tracks}
     if name and name not in store.track_sets and name not in known:

@@ -33,7 +33,7 @@ def export_policy(folder: Path, export: Export, data: TrainingData) -> None:
 def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[str, int]:
     """For how long the demonstrations themselves met each condition that `Watch` looks for."""
     episodes = [windows.store.episode(record) for record in windows.records]
-    cameras = list(spec.point_cameras.values())
+    cameras = [each.camera for each in spec.found_points.values()]
     watches = []
     for episode in episodes[:: math.ceil(len(episodes) / _WATCHED_EPISODES)]:
         recorded = Recorded(episode, windows.aliases, windows.stride)
@@ -42,13 +42,15 @@ def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[st
         for step in recorded.observations(keys, min(len(recorded), _WATCHED_STEPS)) if keys else ():
             watches[-1](robot.unwrap(step))
     usual, watches = _longest(watches, _COMMON), []
-    if found := spec.found_points:
-        for episode in episodes[:: math.ceil(len(episodes) / _EPISODES_WITH_POINTS)]:
-            names = (name for name in map(windows.stored_name, cameras) if name in episode.cameras)
-            visible = [episode.tracks(name, found.track_set).visible for name in names]
-            watches.append(Watch(robot, spec.fps, {}))
-            for each in np.hstack(visible)[:: windows.stride] if visible else ():
-                watches[-1].points(each[None])
+    found = [points for points, _ in windows.points.values() if points.names]
+    sets = {windows.stored_name(points.camera): points.track_set for points in found}
+    for episode in episodes[:: math.ceil(len(episodes) / _EPISODES_WITH_POINTS)]:
+        visible = [
+            episode.tracks(c, name).visible for c, name in sets.items() if c in episode.cameras
+        ]
+        watches.append(Watch(robot, spec.fps, {}))
+        for each in np.hstack(visible)[:: windows.stride] if visible else ():
+            watches[-1].points(each[None])
     return usual | _longest(watches, 1)
 
 

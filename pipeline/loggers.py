@@ -12,20 +12,14 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch.loggers import Logger
-from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import atomic_file, mentions_path, write_json
+from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.datasets.images import encode_png
-from trackpolicy.pipeline.config import plain
+from trackpolicy.pipeline.privacy import LogConfig, without_paths
 
 log = logging.getLogger(__name__)
 
-_HIDDEN = "(local path)"
-_PATH_KEYS = (
-    *("source", "store", "run_dir", "calibration", "exclude"),
-    *("points", "checkpoint", "init", "predictor"),
-)
 # What W&B would add by itself: the host, the user, the command line, git's state and the code.
 _NOTHING_LOCAL: dict[str, Any] = {
     "host": "",
@@ -94,16 +88,18 @@ class CsvLog(RunLog):
 class WandbLog(RunLog):
     """It is given no footage and no local path unasked, even offline, which may be synced later."""
 
-    def __init__(self, cfg: DictConfig, folder: Path, job_type: str) -> None:
+    def __init__(self, config: LogConfig, folder: Path, job_type: str) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # they hold paths
         import wandb
 
         self._wandb, self._folder = wandb, folder
-        options = {key: value for key, value in plain(cfg.logger).items() if key != "kind"}
-        self._footage, self._paths = (_asked(options, f"upload_{x}") for x in ("footage", "paths"))
+        options, self._footage, self._paths = (
+            dict(config.options),
+            config.upload_footage,
+            config.upload_paths,
+        )
         options["name"] = options["name"] or folder.name
         options["mode"] = mode = _wandb_mode(options["mode"])
-        config = plain(cfg) if self._paths else _config_without_paths(cfg)
         private = {} if self._paths else _NOTHING_LOCAL
         try:
             self._run = wandb.init(
@@ -111,7 +107,7 @@ class WandbLog(RunLog):
                 id=_run_id(folder) if mode == "online" else None,
                 resume="allow" if mode == "online" else None,
                 dir=folder,
-                config=config,
+                config=config.shown,
                 job_type=job_type,
                 settings=wandb.Settings(silent=True, console="off", **private),
                 **options,
@@ -140,25 +136,24 @@ class WandbLog(RunLog):
 
     def log_json(self, path: Path) -> None:
         content, copy = json.loads(path.read_bytes()), Path(self._run.dir) / path.name
-        write_json(copy, content if self._paths else _without_paths(content))
+        write_json(copy, content if self._paths else without_paths(content))
         self._run.save(copy, base_path=copy.parent, policy="now")
 
     def close(self, failed: bool = False) -> None:
         self._run.finish(exit_code=int(failed))
 
 
-def open_log(cfg: DictConfig, step: int) -> RunLog:
+def open_log(config: LogConfig, folder: Path, step: int) -> RunLog:
     """The run's log, continued from `step`."""
-    folder = Path(cfg.run_dir)
-    return CsvLog(folder, step) if cfg.logger.kind == "csv" else WandbLog(cfg, folder, "train")
+    return CsvLog(folder, step) if config.kind == "csv" else WandbLog(config, folder, "train")
 
 
 def log_preparation(
-    cfg: DictConfig, manifest: Path, counts: dict[str, int], previews: list[Path]
+    config: LogConfig, manifest: Path, counts: dict[str, int], previews: list[Path]
 ) -> None:
-    if cfg.logger.kind != "wandb":
+    if config.kind != "wandb":
         raise InputError("preprocess.wandb=true needs logger=wandb.")
-    run = WandbLog(cfg, manifest.parent, "preprocess")
+    run = WandbLog(config, manifest.parent, "preprocess")
     run.log_metrics({f"episodes/{name}": count for name, count in counts.items()}, 0)
     run.log_videos("preview", previews, 0)
     run.log_json(manifest)
@@ -168,34 +163,6 @@ def log_preparation(
 def _keep_image(folder: Path, name: str, picture: np.ndarray, step: int) -> None:
     with atomic_file(folder / "images" / f"{name.replace('/', '_')}_{step}.png") as draft:
         draft.write_bytes(encode_png(picture))
-
-
-def _asked(options: dict[str, Any], key: str) -> bool:
-    """Takes `key` out of `options`. A text such as "no" must not count as consent."""
-    if not isinstance(value := options.pop(key, False), bool):
-        raise InputError(f"logger.{key}={value} is neither true nor false. Give one of them.")
-    return value
-
-
-def _config_without_paths(cfg: DictConfig) -> dict[str, Any]:
-    # Before it is resolved, since other keys repeat these, as reader.path does.
-    hidden = {key: _HIDDEN for key in _PATH_KEYS if isinstance(cfg.get(key), str)}
-    config = plain(OmegaConf.merge(cfg, hidden))
-    del config["command"]
-    return _without_paths(config)
-
-
-def _without_paths(value: Any, key: str = "") -> Any:
-    """JSON values, less each text that is a path by its key, by its form or by being on disk."""
-    if isinstance(value, dict):
-        return {_without_paths(name): _without_paths(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_without_paths(item, key) for item in value]
-    if not isinstance(value, str):
-        return value
-    # A bare word such as demo may be a folder's name by chance. Path's tests raise on long texts.
-    is_on_disk = (os.path.exists if "/" in value else os.path.isfile)(value)
-    return _HIDDEN if key in _PATH_KEYS or mentions_path(value) or is_on_disk else value
 
 
 def _run_id(folder: Path) -> str:
@@ -208,17 +175,13 @@ def _run_id(folder: Path) -> str:
 
 def _wandb_mode(wanted: str | None) -> str:
     """Never a mode in which W&B would ask for a key."""
-    mode = wanted or os.environ.get("WANDB_MODE") or ("online" if _is_logged_in() else "offline")
-    if mode == "online" and not _is_logged_in():
-        raise InputError("W&B is set to online, but you are not logged in. Run `wandb login`.")
-    return mode
-
-
-def _is_logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
     import wandb
-    from wandb.sdk.lib.wbauth import read_netrc_auth
 
-    settings = wandb.setup().settings  # unlike wandb.login, neither of these asks a server
-    return bool(settings.api_key or read_netrc_auth(host=settings.base_url))
+    mode = wanted or os.environ.get("WANDB_MODE")
+    if mode not in (None, "", "online"):
+        return str(mode)
+    if wandb.login(prompt=False, verify=False):
+        return "online"
+    if mode:
+        raise InputError("W&B is set to online, but you are not logged in. Run `wandb login`.")
+    return "offline"

@@ -1,84 +1,122 @@
 """The points of a run, from `points=FILE` or `points=auto`."""
 
 import logging
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-
-from omegaconf import DictConfig
+from typing import Any
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import write_json
-from trackpolicy.datasets.points.models import PointModel, load_models, save_models
+from trackpolicy.common.files import as_path, write_json
+from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.store import Episode, EpisodeStore
-from trackpolicy.pipeline.config import as_path, build, plain
-from trackpolicy.preprocess.points.clicks import Clicks, parse_clicks, read_clicks
-from trackpolicy.preprocess.points.tracker import (
-    choose_clicks,
-    learn_models,
-    models_path,
-    point_set_name,
-    require_found,
-    sample,
-)
+from trackpolicy.pipeline.source import DataSource, MixEntry
+from trackpolicy.pipeline.targets import Target, build
+from trackpolicy.points import Finder
+from trackpolicy.points.auto import choose_clicks
+from trackpolicy.points.clicks import Clicks, parse_clicks, read_clicks
+from trackpolicy.points.finders.patches import PatchFinder
+from trackpolicy.points.finders.rigid import RigidFinder
+from trackpolicy.points.finders.tapnext import TapNextFinder
+from trackpolicy.points.learning import finder_name, learn_models, require_found, sample
+from trackpolicy.points.model import PointModel, load_models, save_models
+from trackpolicy.points.track_set import EpisodeFinder, models_path, point_set_name
 from trackpolicy.preprocess.trackers.tapnext import TapNext
 
 log = logging.getLogger(__name__)
 
 
-def learn_points(cfg: DictConfig) -> str:
+@dataclass(frozen=True)
+class PointsConfig:
+    points: Any  # None, a file of clicks, its content, or "auto"
+    finder: Target
+    rigid_points: bool
+    tracker: Target
+    inputs: list[str] | str | None
+    data_source: DataSource
+
+    def build_finder(self) -> Finder:
+        """`rigid_points=true` and `tracker=tapnext` each take the default one's place."""
+        if not isinstance(finder := build(self.finder), Finder):
+            raise InputError(f"{self.finder['_target_']} must subclass trackpolicy.points.Finder.")
+        chosen: dict[str, Finder] = {} if type(finder) is PatchFinder else {"finder=": finder}
+        if self.rigid_points:
+            chosen["rigid_points=true"] = RigidFinder()
+        if self.tracker["_target_"] == f"{TapNext.__module__}.TapNext":
+            chosen["tracker=tapnext"] = TapNextFinder(**vars(build(self.tracker)))
+        if len(chosen) > 1:
+            raise InputError(f"{' and '.join(chosen)} both find the points. Choose one.")
+        return next(iter(chosen.values()), finder)
+
+
+def learn_points(config: PointsConfig) -> str:
     """Learn how the points look, unless the store knows already. Returns their set's name."""
-    store = EpisodeStore(cfg.store)
-    name, clicks = _identify(cfg, store)
+    store, finder = EpisodeStore(config.data_source.store), config.build_finder()
+    name, clicks = _identify(config, store, finder)
     if not (path := models_path(store.path, name)).exists():
         log.info("Learning how the points look")
-        episodes = [_episode(store, each) for each in sample(_ids(store), clicks or [])]
-        clicks = clicks or choose_clicks(episodes, _cameras(cfg, store))
-        models = learn_models(clicks, episodes, cfg.rigid_points, tapnext_tracker(cfg))
-        require_found(models, episodes)
+        episodes = _sampled(store, clicks or [])
+        clicks = clicks or choose_clicks(episodes, _cameras(config, store))
+        models = learn_models(finder, clicks, episodes)
+        require_found(models, episodes, finder.device, store.path)
         write_json(path.with_suffix(".json"), {"frames": [each._asdict() for each in clicks]})
         save_models(path, models)
     log.info("Points: %s", path.with_suffix(".json"))
+    for entry in config.data_source.stores[1:]:
+        (own_name, own), other = point_set(config, name, entry), EpisodeStore(entry.store)
+        if own_name not in other.track_sets:
+            require_found(own.models, _sampled(other, []), finder.device, other.path)
     return name
 
 
-def point_models(cfg: DictConfig) -> tuple[str, dict[str, PointModel]]:
-    """The set's name, and by camera what `learn_points` has learned."""
-    name, _ = _identify(cfg, EpisodeStore(cfg.store))
-    return name, load_models(models_path(Path(cfg.store), name))
+def learned_name(config: PointsConfig) -> str:
+    """What `learn_points` has returned."""
+    return _identify(config, EpisodeStore(config.data_source.store), config.build_finder())[0]
 
 
-def tapnext_tracker(cfg: DictConfig) -> TapNext | None:
-    """The one tracker that is causal, and so can find the points live."""
-    target = (cfg.tracker or {}).get("_target_")
-    return build(cfg.tracker) if target == f"{TapNext.__module__}.TapNext" else None
+def point_models(config: PointsConfig, name: str) -> dict[str, PointModel]:
+    """By the policy's name for each camera."""
+    first = config.data_source.stores[0]
+    models = load_models(models_path(first.store, name), [finder_name(config.build_finder())])
+    aliases = {stored: alias for alias, stored in first.aliases.items()}
+    return {aliases.get(camera, camera): model for camera, model in models.items()}
 
 
-def _identify(cfg: DictConfig, store: EpisodeStore) -> tuple[str, list[Clicks] | None]:
+def point_set(config: PointsConfig, name: str, entry: MixEntry) -> tuple[str, EpisodeFinder]:
+    """The points' track set in one store of the mix: its name there, and what makes it."""
+    models = {entry.aliases.get(c, c): model for c, model in point_models(config, name).items()}
+    finder = EpisodeFinder(models, config.build_finder().device)
+    if entry == config.data_source.stores[0]:
+        return name, finder
+    # This store may have learned points of its own from the same choice.
+    return f"{name}-{stable_hash(finder.settings())[:8]}", finder
+
+
+def _identify(
+    config: PointsConfig, store: EpisodeStore, finder: Finder
+) -> tuple[str, list[Clicks] | None]:
     if not len(store):
         raise InputError(f"The store {store.path} has no episodes to find points in.")
-    if (tracker := tapnext_tracker(cfg)) and cfg.rigid_points:
-        raise InputError("rigid_points=true and tracker=tapnext both find the points. Choose one.")
-    if cfg.points == "auto":
-        if cfg.rigid_points:
+    if config.points == "auto":
+        if config.rigid_points:
             raise InputError("rigid_points=true needs clicks on the object. Give points=FILE.")
-        return point_set_name(_cameras(cfg, store), tracker=tracker), None
-    episodes = _ids(store), partial(_episode, store)
-    if isinstance(cfg.points, str):
-        clicks = read_clicks(as_path(cfg.points), *episodes)
+        return point_set_name(store.path, _cameras(config, store), finder), None
+    episodes = [record.id for record in store.records], partial(_episode, store)
+    if isinstance(config.points, str):
+        clicks = read_clicks(as_path(config.points), *episodes)
     else:
-        clicks = parse_clicks(plain(cfg.points), *episodes, "`points`")
-    return point_set_name(clicks, cfg.rigid_points, tracker), clicks
+        clicks = parse_clicks(config.points, *episodes, "`points`")
+    return point_set_name(store.path, clicks, finder), clicks
 
 
-def _cameras(cfg: DictConfig, store: EpisodeStore) -> list[str]:
+def _cameras(config: PointsConfig, store: EpisodeStore) -> list[str]:
     """Those among the inputs, under their stored names."""
-    inputs = [cfg.inputs] if isinstance(cfg.inputs, str) else plain(cfg.inputs)
-    stored = [cfg.data.aliases.get(key, key) for key in inputs or ()]
+    inputs = [config.inputs] if isinstance(config.inputs, str) else config.inputs
+    stored = [config.data_source.data.aliases.get(key, key) for key in inputs or ()]
     return [camera for camera in store[0].cameras if not stored or camera in stored]
 
 
-def _ids(store: EpisodeStore) -> list[str]:
-    return [record.id for record in store.records]
+def _sampled(store: EpisodeStore, clicks: list[Clicks]) -> list[Episode]:
+    return [_episode(store, each) for each in sample([r.id for r in store.records], clicks)]
 
 
 def _episode(store: EpisodeStore, episode_id: str) -> Episode:

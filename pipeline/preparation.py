@@ -6,36 +6,36 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from omegaconf import DictConfig
+import cv2
 
 from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.names import escape
+from trackpolicy.common.files import as_path
 from trackpolicy.common.process import let_every_rank_warn
 from trackpolicy.common.ranks import current_ranks
+from trackpolicy.configs.schema import PreprocessConfig
 from trackpolicy.datasets.exclusions import exclusion_file
 from trackpolicy.datasets.images import same_aspect
-from trackpolicy.datasets.points.models import load_models, on_device
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.format import recorded_ingest
-from trackpolicy.datasets.store.metadata import read_attributes
-from trackpolicy.pipeline.config import as_path, build, plain
 from trackpolicy.pipeline.launch import launch
-from trackpolicy.pipeline.points import learn_points, tapnext_tracker
-from trackpolicy.pipeline.source import excluded_by_config, open_ingester
+from trackpolicy.pipeline.points import PointsConfig, learn_points, point_set
+from trackpolicy.pipeline.privacy import LogConfig
+from trackpolicy.pipeline.source import DataSource, MixEntry
+from trackpolicy.pipeline.targets import Target, build
 from trackpolicy.preprocess.dry_run import dry_run
 from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.preprocess.manifest import manifest_path
 from trackpolicy.preprocess.plan import Plan, Shard
-from trackpolicy.preprocess.points.tracker import PointTracker, models_path
 from trackpolicy.preprocess.prepare import Preparation, preview_folder
 from trackpolicy.preprocess.tracking import EpisodeTracker
 
 log = logging.getLogger(__name__)
 
-_GPU_DEVICES = ("nvidiactl", "dxg", "kfd")  # CUDA, CUDA under WSL, ROCm
 _ROUND_TRIP = 6  # steps
 
 
@@ -50,45 +50,65 @@ class Prepared:
     failed: int  # episodes, which only preprocess.allow_failed=true lets pass
 
 
-def prepare_store(cfg: DictConfig, ingester: Ingester | None, adds_tracks: bool = True) -> Prepared:
+@dataclass(frozen=True)
+class PrepareConfig:
+    data_source: DataSource
+    tracker: Target
+    queries: Target
+    finding: PointsConfig
+    preprocess: PreprocessConfig
+    shard: Any
+    log: LogConfig | None
+
+
+def prepare_store(
+    config: PrepareConfig, ingester: Ingester | None, adds_tracks: bool = True
+) -> Prepared:
     """Ingest and track, and then find the points if there are any."""
-    preparation, failed = _preparation(cfg, ingester), 0
-    if cfg.points and cfg.shard is not None:
+    source, points = config.data_source, config.finding
+    preparation, failed = _preparation(config, ingester), 0
+    if points.points and config.shard is not None:
         raise InputError("points= needs all episodes. Add it once every shard has finished.")
-    if cfg.dry_run:
+    if source.dry_run:
         if ingester is None:
             raise InputError("dry_run=true describes a source. Add source=PATH.")
         if current_ranks().is_first:
             excluded = preparation.ignored() | preparation.dropped_entries.keys()
-            log.info(dry_run(ingester, plain(cfg.mapping), excluded))
+            log.info(dry_run(ingester, source.mapping, excluded))
         return Prepared(preparation.store, preparation.track_set, 0)
     if ingester:
-        _require_same_pairing(cfg, ingester)
+        _require_same_pairing(source, ingester)
     if ingester or adds_tracks:
-        failed = _complete(cfg, preparation, partial(_reopened, cfg), _ranks_to_start(cfg))
+        failed = _complete(config, preparation, partial(_reopened, config), uses_gpu=True)
     if current_ranks().is_first:
         _name_odd_aspects(EpisodeStore(preparation.store))
-    if cfg.points:
-        make = partial(_point_finding, cfg, join_ranks().finish_with(partial(learn_points, cfg)))
-        ranks = _ranks_to_start(cfg, uses_gpu=tapnext_tracker(cfg) is not None)
-        failed = max(failed, _complete(cfg, make(), make, ranks))
+    if points.points:
+        name = join_ranks().run_on_first(partial(learn_points, points))
+        for entry in source.stores:
+            make = partial(_point_finding, config, name, entry)
+            failed = max(failed, _complete(config, make(), make, points.build_finder().uses_gpu))
     return Prepared(preparation.store, preparation.track_set, failed)
 
 
-def previews(cfg: DictConfig) -> list[Path]:
-    return sorted(preview_folder(Path(cfg.store), cfg.tracks.name or "").glob("*.mp4"))
+def previews(source: DataSource) -> list[Path]:
+    return sorted(preview_folder(Path(source.store), source.tracks.name or "").glob("*.mp4"))
 
 
 def _complete(
-    cfg: DictConfig, preparation: Preparation, remake: Callable[[], Preparation], ranks: int
+    config: PrepareConfig,
+    preparation: Preparation,
+    remake: Callable[[], Preparation],
+    uses_gpu: bool,
 ) -> int:
-    """Do the work here, or on as many new `ranks`, each of which calls `remake` for its own."""
-    plan = preparation.plan() if ranks and not current_ranks().launcher else None
-    if plan and plan.jobs:  # with nothing to do, no ranks are started
-        failed = launch(partial(_run_rank, cfg, remake, plan), ranks)
+    """Do the work here, or on new ranks, each of which calls `remake` for its own."""
+    if (devices := config.preprocess.devices) is not None and devices < 1:
+        raise InputError(f"preprocess.devices={devices} is not a number of ranks. Use 1 or more.")
+    plan = None if current_ranks().launcher else preparation.plan()
+    if plan and plan.jobs and (ranks := _ranks_to_start(devices, uses_gpu)):
+        failed = launch(partial(_run_rank, config, remake, plan), ranks)
     else:
-        failed = _run(cfg, preparation, plan)
-    if failed and not cfg.preprocess.allow_failed:
+        failed = _run(config, preparation, plan)
+    if failed and not config.preprocess.allow_failed:
         raise EpisodesFailed(
             f"{failed} episodes failed; {manifest_path(preparation.store)} lists them. Repair "
             "them, drop them with `trackpolicy clean`, or go on without them with "
@@ -97,57 +117,50 @@ def _complete(
     return failed
 
 
-def _run_rank(cfg: DictConfig, remake: Callable[[], Preparation], plan: Plan) -> int:
-    return _run(cfg, remake(), plan)
+def _run_rank(config: PrepareConfig, remake: Callable[[], Preparation], plan: Plan) -> int:
+    return _run(config, remake(), plan)
 
 
-def _reopened(cfg: DictConfig) -> Preparation:
-    return _preparation(cfg, open_ingester(cfg))
+def _reopened(config: PrepareConfig) -> Preparation:
+    return _preparation(config, config.data_source.open())
 
 
-def _point_finding(cfg: DictConfig, name: str) -> Preparation:
-    store = as_path(cfg.store)
-    device = cfg.tracker.device if tapnext_tracker(cfg) else None
-    tracker = PointTracker(on_device(load_models(models_path(store, name)), device))
-    ignored = cache(partial(excluded_by_config, cfg))
-    return Preparation(
-        store, None, tracker, name, previews=cfg.preprocess.previews, ignored=ignored
-    )
+def _point_finding(config: PrepareConfig, name: str, entry: MixEntry) -> Preparation:
+    name, finder = point_set(config.finding, name, entry)
+    shown, ignored = config.preprocess.previews, cache(config.data_source.excluded)
+    return Preparation(entry.store, None, finder, name, previews=shown, ignored=ignored)
 
 
-def _run(cfg: DictConfig, preparation: Preparation, plan: Plan | None) -> int:
+def _run(config: PrepareConfig, preparation: Preparation, plan: Plan | None) -> int:
     """Returns the number of failures."""
     if threads := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]:
-        import cv2
-
         cv2.setNumThreads(int(threads))  # it ignores the variable, and would crowd other ranks
     let_every_rank_warn()
     failed = preparation.run(join_ranks(), plan)
-    if cfg.preprocess.wandb and current_ranks().is_first:
+    if config.log and current_ranks().is_first:
         from trackpolicy.pipeline.loggers import log_preparation
 
         counts = preparation.manifest["counts"] + preparation.manifest["counts_by_reason"]
-        log_preparation(cfg, manifest_path(preparation.store), counts, previews(cfg))
+        manifest = manifest_path(preparation.store)
+        log_preparation(config.log, manifest, counts, previews(config.data_source))
     return failed
 
 
-def _preparation(cfg: DictConfig, ingester: Ingester | None) -> Preparation:
-    tracker = None
-    if cfg.tracker._target_:
-        _keep_precision(cfg)
-        cameras = plain(cfg.tracks.cameras)
-        parts = build(cfg.tracker), build(cfg.queries)
-        tracker = EpisodeTracker(*parts, cameras, cfg.tracks.seed, _ROUND_TRIP)
+def _preparation(config: PrepareConfig, ingester: Ingester | None) -> Preparation:
+    source, tracks, tracker = config.data_source, config.data_source.tracks, None
+    if config.tracker["_target_"]:
+        parts = build(config.tracker), build(config.queries)
+        tracker = EpisodeTracker(*parts, tracks.cameras, tracks.seed, _ROUND_TRIP)
     return Preparation(
-        store=as_path(cfg.store),
+        store=Path(source.store),
         ingester=ingester,
         tracker=tracker,
-        track_set=cfg.tracks.name if tracker else None,
-        compact=cfg.tracks.compact,
-        shard=Shard.parse(cfg.shard),
-        previews=cfg.preprocess.previews,
-        dropped=exclusion_file(as_path(cfg.source)) if cfg.source else None,
-        ignored=cache(partial(excluded_by_config, cfg)),
+        track_set=tracks.name if tracker else None,
+        compact=tracks.compact,
+        shard=Shard.parse(config.shard),
+        previews=config.preprocess.previews,
+        dropped=exclusion_file(as_path(source.source)) if source.source else None,
+        ignored=cache(source.excluded),
     )
 
 
@@ -168,9 +181,10 @@ def _name_odd_aspects(store: EpisodeStore) -> None:
             )
 
 
-def _require_same_pairing(cfg: DictConfig, ingester: Ingester) -> None:
+def _require_same_pairing(source: DataSource, ingester: Ingester) -> None:
     """The store would refuse the other pairing too, but could not say how to go on."""
-    if cfg.mapping.shift_actions is not None or not (made := recorded_ingest(as_path(cfg.store))):
+    made = recorded_ingest(Path(source.store))
+    if not made or source.mapping.get("shift_actions") is not None:
         return
     stored, wanted = (
         settings.get("mapping", {}).get("shift_actions", 0)
@@ -178,29 +192,15 @@ def _require_same_pairing(cfg: DictConfig, ingester: Ingester) -> None:
     )
     if wanted and not stored:
         raise InputError(
-            f"The store {cfg.store} pairs each action with the observation after it, as the source "
-            "does, and no policy sees that when it acts. Give a new store=, or go on with this "
-            "one by adding mapping.shift_actions=0."
+            f"The store {source.store} pairs each action with the observation after it, as the "
+            "source does, and no policy sees that when it acts. Give a new store=, or go on with "
+            "this one by adding mapping.shift_actions=0."
         )
 
 
-def _keep_precision(cfg: DictConfig) -> None:
-    """A set goes on in the precision that it began with."""
-    group = as_path(cfg.store) / "track_sets" / escape(cfg.tracks.name or "")
-    if cfg.tracker.get("precision") == "auto" and (group / "zarr.json").exists():
-        cfg.tracker.precision = read_attributes(group).get("tracker", {}).get("precision", "auto")
-
-
-def _ranks_to_start(cfg: DictConfig, uses_gpu: bool = True) -> int:
+def _ranks_to_start(devices: int | None, uses_gpu: bool) -> int:
     """Zero to work in this process. One GPU still gets a rank, which then frees its memory."""
-    ranks = cfg.preprocess.devices
-    if ranks is not None and ranks < 1:
-        raise InputError(f"preprocess.devices={ranks} is not a number of ranks. Use 1 or more.")
-    if ranks is not None and ranks > 1:
-        return ranks
-    has_gpu = any(Path("/dev", name).exists() for name in _GPU_DEVICES)
-    if current_ranks().launcher or not (uses_gpu and has_gpu):
-        return 0  # spares the seconds that importing torch takes
-    import torch
-
-    return min(torch.cuda.device_count(), ranks or torch.cuda.device_count())
+    if devices is not None and devices > 1:
+        return devices
+    gpus = import_module("torch").cuda.device_count() if uses_gpu else 0
+    return min(gpus, devices or gpus)

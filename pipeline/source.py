@@ -1,12 +1,14 @@
-"""Builds the mapped source that a config describes."""
+"""Where a stage's episodes come from: the source, the stores, and the exclusion lists."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from omegaconf import DictConfig, OmegaConf
+from typing import Any
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import as_path
 from trackpolicy.common.names import suggest
+from trackpolicy.configs.schema import TaskConfig, TracksConfig
 from trackpolicy.datasets.exclusions import (
     exclusion_file,
     pin_entries,
@@ -14,65 +16,91 @@ from trackpolicy.datasets.exclusions import (
     read_exclusion_file,
     unpinned_ids,
 )
+from trackpolicy.datasets.loading.settings import DataConfig
 from trackpolicy.datasets.sources import apply_mapping
 from trackpolicy.datasets.sources.listing import listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.encoding import FrameEncoder
-from trackpolicy.pipeline.config import as_path, build, plain
+from trackpolicy.pipeline.targets import Target, build
 from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.tools.trash import trash_folder
 
 
-def has_source(cfg: DictConfig) -> bool:
-    """False when `store=` is all there is."""
-    return cfg.source is not None or cfg.task.embedded
+@dataclass(frozen=True)
+class MixEntry:
+    store: Path
+    weight: float = 1.0
+    aliases: dict[str, str] = field(default_factory=dict)  # stored names by the policy's
+    tracks: str | None = None
 
 
-def open_ingester(cfg: DictConfig) -> Ingester | None:
-    if not has_source(cfg):
-        return None
-    reader = cfg.reader
-    if cfg.task.embedded:
-        reader = OmegaConf.create(
-            {key: item for key, item in plain(reader).items() if key != "path"}
-        )
-    mapping = {key: value for key, value in plain(cfg.mapping).items() if value is not None}
-    location = str(as_path(cfg.source)) if cfg.source else cfg.task.name
-    source = apply_mapping(build(reader), **mapping)
-    return Ingester(source, FrameEncoder(**plain(cfg.ingest)), location)
+@dataclass(frozen=True)
+class DataSource:
+    source: str | None
+    store: str
+    task: TaskConfig
+    reader: Target
+    mapping: dict[str, Any]
+    ingest: FrameEncoder
+    tracks: TracksConfig
+    data: DataConfig
+    exclude: str | None
+    dry_run: bool
 
+    @property
+    def has_source(self) -> bool:
+        """False when `store=` is all there is."""
+        return self.source is not None or self.task.embedded
 
-def excluded_by_config(cfg: DictConfig) -> set[str]:
-    """Today's ids of the episodes that `exclude=` lists, once every exclusion list is checked."""
-    _check_own_lists(cfg)
-    if not cfg.exclude or not read_exclusion_file(file := as_path(cfg.exclude)):
-        return set()
-    paths = [as_path(path) for path in (cfg.store, *(each["store"] for each in cfg.data.mix))]
-    stores = [EpisodeStore(path) for path in paths if is_store(path)]
-    ingester = open_ingester(cfg)
-    listing = listing_of(ingester.source) if ingester else stores[0].listing()
-    entries = read_entries(file, lambda: listing)
-    known = {*listing.stamps, *(name for store in stores for name in store.index.records)}
-    _require_known(file, known)
-    if not (cfg.dry_run or (cfg.source and file.is_relative_to(as_path(cfg.source)))):
-        pin_entries(file, lambda: listing)
-    return set(entries)
+    @property
+    def stores(self) -> list[MixEntry]:
+        """The run's own, and then those of its mix."""
+        entries = [MixEntry(as_path(self.store), 1.0, self.data.aliases, self.tracks.name)]
+        for entry in self.data.mix:
+            try:
+                entries.append(MixEntry(**entry | {"store": as_path(entry["store"])}))
+            except (TypeError, KeyError):
+                message = f"data.mix takes store, weight, aliases and tracks, not {entry}."
+                raise InputError(message) from None
+        return entries
 
+    def open(self) -> Ingester | None:
+        if not self.has_source:
+            return None
+        reader = {k: v for k, v in self.reader.items() if k != "path" or not self.task.embedded}
+        mapping = {key: value for key, value in self.mapping.items() if value is not None}
+        location = str(as_path(self.source)) if self.source else self.task.name
+        return Ingester(apply_mapping(build(reader), **mapping), self.ingest, location)
 
-def _check_own_lists(cfg: DictConfig) -> None:
-    """The lists beside the source and in the store may have been edited by hand."""
-    files = [exclusion_file(as_path(path)) for path in (cfg.source, cfg.store) if path]
-    if not (files := [file for file in files if unpinned_ids(file)]):
-        return
-    known = {*EpisodeStore(cfg.store).index.records} if is_store(cfg.store) else set()
-    if ingester := open_ingester(cfg):
-        known |= listing_of(ingester.source).stamps.keys()
-    if cfg.source:  # an id is its file's path, with or without the suffix
-        trash = trash_folder(as_path(cfg.source))
-        moved = [file.relative_to(trash) for file in trash.rglob("*")]
-        known |= {name.as_posix() for file in moved for name in (file, file.with_suffix(""))}
-    for file in files:
+    def excluded(self) -> set[str]:
+        """Today's ids of the episodes that `exclude=` lists, once every such list is checked."""
+        self._check_own_lists()
+        if not self.exclude or not read_exclusion_file(file := as_path(self.exclude)):
+            return set()
+        stores = [EpisodeStore(entry.store) for entry in self.stores if is_store(entry.store)]
+        ingester = self.open()
+        listing = listing_of(ingester.source) if ingester else stores[0].listing()
+        entries = read_entries(file, lambda: listing)
+        known = {*listing.stamps, *(name for store in stores for name in store.index.records)}
         _require_known(file, known)
+        if not (self.dry_run or (self.source and file.is_relative_to(as_path(self.source)))):
+            pin_entries(file, lambda: listing)
+        return set(entries)
+
+    def _check_own_lists(self) -> None:
+        """The lists beside the source and in the store may have been edited by hand."""
+        files = [exclusion_file(as_path(path)) for path in (self.source, self.store) if path]
+        if not (files := [file for file in files if unpinned_ids(file)]):
+            return
+        known = {*EpisodeStore(self.store).index.records} if is_store(self.store) else set()
+        if ingester := self.open():
+            known |= listing_of(ingester.source).stamps.keys()
+        if self.source:  # an id is its file's path, with or without the suffix
+            trash = trash_folder(as_path(self.source))
+            moved = [file.relative_to(trash) for file in trash.rglob("*")]
+            known |= {name.as_posix() for file in moved for name in (file, file.with_suffix(""))}
+        for file in files:
+            _require_known(file, known)
 
 
 def _require_known(file: Path, known: Collection[str]) -> None:

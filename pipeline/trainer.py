@@ -3,20 +3,29 @@
 import logging
 import signal
 import warnings
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict
 
 import torch
 from lightning import Callback, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.loggers import Logger
-from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.pipeline.checkpoints import AtomicCheckpointIO
-from trackpolicy.pipeline.config import plain
 
 _ACCELERATORS = ("auto", "cpu", "cuda", "gpu")
+
+
+class TrainerConfig(TypedDict):
+    """The `trainer` section. It may also have any other argument of Lightning's Trainer."""
+
+    max_steps: int
+    accelerator: str
+    devices: int | str
+    log_every_n_steps: int
+    compile: bool
 
 
 class _SlurmRanks(SLURMEnvironment):
@@ -31,8 +40,8 @@ class _SlurmRanks(SLURMEnvironment):
         return current_ranks().size
 
 
-def on_gpu(cfg: DictConfig) -> bool:
-    accelerator = cfg.trainer.accelerator
+def on_gpu(config: TrainerConfig) -> bool:
+    accelerator = config["accelerator"]
     if accelerator not in _ACCELERATORS:
         raise InputError(f"trainer.accelerator={accelerator}: use {', '.join(_ACCELERATORS)}.")
     if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
@@ -40,12 +49,12 @@ def on_gpu(cfg: DictConfig) -> bool:
     return accelerator != "cpu" and torch.cuda.is_available()
 
 
-def local_ranks(cfg: DictConfig) -> int:
+def local_ranks(config: TrainerConfig) -> int:
     """How many ranks train on this machine."""
     if (ranks := current_ranks()).launcher:
         return ranks.local_size
-    gpus = torch.cuda.device_count() if on_gpu(cfg) else 0
-    devices = cfg.trainer.devices
+    gpus = torch.cuda.device_count() if on_gpu(config) else 0
+    devices = config["devices"]
     if devices == "auto":
         return max(1, gpus)
     if not isinstance(devices, int) or devices < 1 or devices > (gpus or devices):
@@ -56,11 +65,13 @@ def local_ranks(cfg: DictConfig) -> int:
     return devices
 
 
-def build_trainer(cfg: DictConfig, logger: Logger, callbacks: list[Callback], val: bool) -> Trainer:
+def build_trainer(
+    config: TrainerConfig, run_dir: Path, logger: Logger, callbacks: list[Callback], val: bool
+) -> Trainer:
     _quieten_lightning()
-    options: dict[str, Any] = plain(cfg.trainer)
+    options: dict[str, Any] = dict(config)
     del options["compile"]
-    gpu, ranks, devices = on_gpu(cfg), current_ranks().size, local_ranks(cfg)
+    gpu, ranks, devices = on_gpu(config), current_ranks().size, local_ranks(config)
     plugins: list[Any] = [AtomicCheckpointIO()]
     if ranks == 1:  # Lightning would otherwise take a SLURM allocation for a launch
         plugins.append(LightningEnvironment())
@@ -86,7 +97,7 @@ def build_trainer(cfg: DictConfig, logger: Logger, callbacks: list[Callback], va
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
-        "default_root_dir": cfg.run_dir,
+        "default_root_dir": run_dir,
     }
     try:
         return Trainer(**defaults | options, logger=logger, callbacks=callbacks, plugins=plugins)

@@ -1,8 +1,6 @@
 """The training step that every policy and the track predictor share."""
 
 import copy
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,22 +9,7 @@ from torch import Tensor
 
 from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.policy.networks import Network
-
-
-@dataclass(frozen=True)
-class Optimization:
-    """AdamW, with a linear warm-up and then a cosine down to zero at the last step."""
-
-    lr: float
-    weight_decay: float
-    warmup_steps: int
-    ema_decay: float
-
-    def lr_factor(self, step: int, max_steps: int) -> float:
-        if step < self.warmup_steps:
-            return (step + 1) / self.warmup_steps
-        progress = (step - self.warmup_steps) / max(1, max_steps - self.warmup_steps)
-        return (1 + math.cos(math.pi * progress)) / 2
+from trackpolicy.policy.optimization import Optimization
 
 
 class PolicyModule(LightningModule):

@@ -8,6 +8,8 @@ from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.datasets.spec.normalization import Affine
 
+_UNCHANGED = Affine(np.ones(2), np.zeros(2))
+
 
 class AffineMap(nn.Module):
     """A scale and an offset along the last axis, for each embodiment. It is not saved."""
@@ -54,6 +56,13 @@ class Normalizer(AffineMap):
 
 def to_pixels(spec: DataSpec, key: str) -> AffineMap:
     """From an array of image points to the pixels of its camera's frames, as loaded."""
-    scales = (spec.point_scales(number).get(key) for number in range(len(spec.embodiments)))
-    unused = Affine(np.ones(2), np.zeros(2))
-    return AffineMap([Affine(*scale[1:]) if scale else unused for scale in scales])
+    maps = (spec.point_maps(number).get(key) for number in range(len(spec.embodiments)))
+    return AffineMap([own[1] if own else _UNCHANGED for own in maps])
+
+
+def to_first_store(spec: DataSpec, key: str) -> AffineMap:
+    """From image points in the pixels of each store of a mix to those of the first."""
+    points = spec.image_points[key]
+    cameras = [each.schema.cameras.get(points.camera) for each in spec.embodiments]
+    first = next(filter(None, cameras)).size
+    return AffineMap([points.to_pixels(first, own.size) if own else _UNCHANGED for own in cameras])

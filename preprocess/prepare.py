@@ -99,7 +99,7 @@ class Preparation:
                     return self.finish(plan, [report["work"] for report in reports])
             raise InputError(errors[0])
 
-        return int(ranks.finish_with(account))
+        return int(ranks.run_on_first(account))
 
     def plan(self) -> Plan:
         """Check the settings, create the store if need be, and list what it lacks."""

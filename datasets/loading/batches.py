@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from trackpolicy.common.hashing import stable_seed
-from trackpolicy.datasets.loading.known_points import read_points
 from trackpolicy.datasets.loading.pools import Endings, pools
 from trackpolicy.datasets.loading.sampling import in_turn, shares, shuffled
 from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer
@@ -51,7 +50,7 @@ class Batches:
     @cached_property
     def _synthesizers(self) -> list[Synthesizer]:
         actions = self.spec.actions
-        points = {*self.spec.point_cameras, *self.spec.image_points} - {*actions.state_keys}
+        points = self.spec.image_points.keys() - {*actions.state_keys}
         state = [key for key in self.spec.fields.arrays if key not in points]
         return [
             Synthesizer(windows, self.synthesis, state, actions.rotations, robot)
@@ -66,12 +65,6 @@ class Batches:
             indices = shuffled(positions, len(windows), self.seed + store)
         window = windows.batch(indices, rng)
         self._synthesizers[store](window, indices, rng)
-        visible = window["visible"] = {}
-        for key in spec.known_points:
-            camera = spec.image_points[key].camera
-            if stored := spec.embodiments[store].schema.cameras.get(camera):
-                read = read_points(windows, indices, key, camera, stored.size)
-                window["obs"][key], visible[key], window["present"][key] = read
         if spec.uses_language:
             records = (windows.records[number] for number in windows.locate(indices)[0])
             window["instruction"] = np.array([record.instruction or "" for record in records])

@@ -8,7 +8,7 @@ from trackpolicy.datasets.loading.pools import Endings
 from trackpolicy.datasets.loading.splits import SplitRule
 from trackpolicy.datasets.loading.synthesis import Synthesis
 from trackpolicy.datasets.spec.augmentation import Augmentation
-from trackpolicy.datasets.spec.data_spec import FoundPoints
+from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.windows.future_tracks import TrackSampling
 
@@ -43,7 +43,7 @@ class DataConfig:
 class DataSettings(DataConfig):
     inputs: list[str] | None = None
     labels: list[str] = field(default_factory=list)  # arrays that only the loss reads
-    found_points: FoundPoints | None = None
+    found_points: dict[str, ImagePoints] = field(default_factory=dict)  # further inputs
     reads_frames: bool = True  # otherwise cameras serve only to find points in
     uses_language: bool = False  # whether each episode's instruction is an input
     video_only: bool = False  # no actions, and of the inputs only the cameras

@@ -81,11 +81,11 @@ def require_finite(windows: WindowDataset) -> None:
 
 def found_statistics(windows: WindowDataset) -> Statistics:
     """Of the points that were found in the frames, which the episodes' digests do not cover."""
-    summaries = {key: Summary(2) for key in windows.found}
+    summaries = {key: Summary(2) for key, (points, _) in windows.points.items() if points.names}
     for key, summary in summaries.items():
         for xy in windows.episode_arrays(key):
             summary.add(xy.reshape(-1, 2).astype(np.float64))
-    return {key: _figures(summary) for key, summary in summaries.items()}
+    return {key: _figures(summary) for key, summary in summaries.items() if summary.rows}
 
 
 def _figures(summary: Summary) -> dict[str, list[float]]:

@@ -14,7 +14,6 @@ from trackpolicy.datasets.loading.inputs import (
     require_one_layout,
     vectors_of,
 )
-from trackpolicy.datasets.loading.known_points import count_points, frame_statistics
 from trackpolicy.datasets.loading.memory import require_memory
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import Split
@@ -25,15 +24,14 @@ from trackpolicy.datasets.loading.statistics import (
 )
 from trackpolicy.datasets.loading.survey import Survey
 from trackpolicy.datasets.spec.actions import ActionSpace
-from trackpolicy.datasets.spec.augmentation import ImagePoints
-from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment, FoundPoints
+from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
 from trackpolicy.datasets.spec.fields import ACTION, Fields
+from trackpolicy.datasets.spec.image_points import ImagePoints, frame_statistics
 from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.format import recorded_ingest
 from trackpolicy.datasets.windows.dataset import WindowDataset, schemas_of
 from trackpolicy.datasets.windows.future_tracks import FutureTracks
-from trackpolicy.datasets.windows.gather import FoundArray
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +48,7 @@ class WeightedStore:
     aliases: dict[str, str] = field(default_factory=dict)  # stored names by the policy's
     tracks: FutureTracks | None = None
     departed: Collection[str] = ()  # ids that have left its source
+    point_set: str | None = None  # its name for the track set of the found points
 
 
 class TrainingData:
@@ -76,9 +75,9 @@ class TrainingData:
             self.splits = self.fresh_splits()
             self.spec = self._describe()
         require_memory(self.spec, settings)
-        pairs = list(zip(mix, self.splits, strict=True))
-        self.train = [self._windows(item, self._useful(s), s.action_free) for item, s in pairs]
-        self.val = [self._windows(item, split.val, ()) for item, split in pairs]
+        stores = list(zip(mix, self.spec.embodiments, self.splits, strict=True))
+        self.train = [self._windows(i, r, self._useful(s), s.action_free) for i, r, s in stores]
+        self.val = [self._windows(item, robot, split.val, ()) for item, robot, split in stores]
         for windows in self.train:
             if not len(windows):
                 raise InputError(
@@ -86,7 +85,7 @@ class TrainingData:
                     "Lower data.horizon, or raise data.pad_after."
                 )
         if not resumed and not settings.video_only:
-            for item, split in pairs:
+            for item, _, split in stores:
                 keys = [item.aliases.get(key, key) for key in (ACTION, *self.spec.fields.arrays)]
                 require_one_layout(item.store, [*split.train, *split.val], keys)
             surveyed = zip(self.train, self.surveys, strict=True)
@@ -160,13 +159,18 @@ class TrainingData:
                 "No camera or robot state was recognised. Name some with inputs=[...]."
             )
         keys = list(dict.fromkeys([*inputs, *settings.labels]))
-        known = self._known_points(keys, every_schema)
-        stored = [key for key in keys if key not in known]
+        points = self._image_points(keys, every_schema)
+        stored = [key for key in keys if not (key in points and points[key].track_set)]
         fields = Fields.of(every_schema, stored, settings.image_size, settings.auto_size)
-        fields = replace(fields, arrays=fields.arrays | known)
-        embodiments = [self._embodiment(some, keys, known) for some in schemas]
+        fields = replace(fields, arrays=fields.arrays | self._point_shapes(points))
+        embodiments = [_embodiment(some, keys, points, fields) for some in schemas]
         if found := settings.found_points:
-            fields, inputs = self._with_found_points(found, fields, inputs)
+            for camera in {each.camera for each in found.values()} - fields.cameras.keys():
+                raise InputError(f"The points lie on camera {camera!r}. Add it to `inputs`.")
+            if not settings.reads_frames:
+                inputs = [key for key in inputs if key not in fields.cameras]
+                fields = replace(fields, cameras={})
+            inputs = [*inputs, *found]
         if settings.video_only:
             fields = replace(fields, action_size=0)
         elif ACTION not in embodiments[0].schema.arrays:
@@ -181,9 +185,6 @@ class TrainingData:
             raise InputError(
                 f"normalize.per_key names {min(unknown)!r}, which is not one of {keys}."
             )
-        points = {
-            k: ImagePoints(**p) for k, p in settings.image_points.items() if k in (*keys, *inputs)
-        }
         for key in points:
             if fields.arrays.get(key, ())[-1:] != (2,):
                 raise InputError(f"data.image_points names {key!r}, which is not (..., 2) points.")
@@ -201,49 +202,44 @@ class TrainingData:
             image_points=points,
             track_horizon=max(item.tracks.horizon if item.tracks else 0 for item in self.mix),
             uses_language=settings.uses_language,
-            known_points=list(known),
-            found_points=settings.found_points,
         )
 
-    def _with_found_points(
-        self, found: FoundPoints, fields: Fields, inputs: list[str]
-    ) -> tuple[Fields, list[str]]:
-        """The points join the inputs, and replace the cameras if nothing else reads those."""
-        if len(self.mix) > 1:
-            raise InputError("Points are found in one store. Use points= without data.mix.")
-        for camera in found.names.keys() - fields.cameras.keys():
-            raise InputError(f"The points lie on camera {camera!r}. Add it to `inputs`.")
-        shapes = {key: (len(found.names[camera]), 2) for key, camera in found.cameras.items()}
-        cameras = fields.cameras if self.settings.reads_frames else {}
-        kept = [key for key in inputs if key in cameras or key not in fields.cameras]
-        return replace(fields, cameras=cameras, arrays=fields.arrays | shapes), [*kept, *shapes]
-
-    def _known_points(self, keys: list[str], schemas: list[Schema]) -> dict[str, tuple[int, ...]]:
-        """The shapes of those `keys` that name a source's track set rather than an array."""
+    def _image_points(self, keys: list[str], schemas: list[Schema]) -> dict[str, ImagePoints]:
+        """Those that `data.image_points` lists among `keys`, and those that a finder gives."""
+        listed, points = self.settings.image_points, {}
         sets = {name for schema in schemas for name in schema.known_tracks}
         sets -= {key for schema in schemas for key in (*schema.cameras, *schema.arrays)}
-        shapes: dict[str, tuple[int, ...]] = {}
-        for key in (key for key in keys if key in sets):
-            if self.settings.image_points.get(key, {}).keys() != {"camera"}:
+        for key in sets & {*keys}:
+            if listed.get(key, {}).keys() != {"camera"}:
                 raise InputError(
                     f"{key!r} is a track set. Give its camera, and no extent, with "
                     f"+data.image_points.{key}.camera=NAME."
                 )
-            camera = self.settings.image_points[key]["camera"]
-            stores = [(item.store, item.aliases.get(camera, camera)) for item in self.mix]
-            shapes[key] = (count_points(stores, key), 2)
-        return shapes
+        for key, given in listed.items():
+            if not isinstance(given, dict) or given.keys() - {"extent"} != {"camera"}:
+                raise InputError(f"data.image_points.{key} takes a camera, and may have an extent.")
+            if key in keys:
+                points[key] = ImagePoints(**given, track_set=key if key in sets else None)
+        for key, found in self.settings.found_points.items():
+            extent = listed.get(key, {}).get("extent")
+            points[key] = replace(found, extent=extent, centred=key not in listed)
+        return points
 
-    def _embodiment(
-        self, schemas: list[Schema], keys: list[str], known: dict[str, tuple[int, ...]]
-    ) -> Embodiment:
-        cameras = {key: self.settings.image_points[key]["camera"] for key in known}
-        schema, statistics = _merged(schemas, [*keys, *cameras.values(), ACTION]), {}
-        for key, camera in cameras.items():
-            if camera in schema.cameras and any(key in s.known_tracks for s in schemas):
-                schema.arrays[key] = ArraySchema("float32", known[key], ["x", "y"])
-                statistics[key] = frame_statistics(schema.cameras[camera].size)
-        return Embodiment(schema, statistics)
+    def _point_shapes(self, points: dict[str, ImagePoints]) -> dict[str, tuple[int, ...]]:
+        """Of those that track sets hold, in the order of the inputs."""
+        order = [*(self.settings.inputs or ()), *self.settings.labels, *self.settings.found_points]
+        held = {key: points[key] for key in order if key in points and points[key].track_set}
+        return {key: (len(p.names) or self._count(key, p.camera), 2) for key, p in held.items()}
+
+    def _count(self, name: str, camera: str) -> int:
+        """The points in the first episode that has this track set of the source's."""
+        for item in self.mix:
+            for episode in item.store:
+                stored = item.aliases.get(camera, camera)
+                if name in episode.known_track_sets and stored in episode.cameras:
+                    for segment in episode.segments(stored, name):
+                        return segment.xy.shape[1]
+        raise InputError(f"No episode has {name!r} on the camera that data.image_points gives it.")
 
     def _with_actions(self, spec: DataSpec) -> DataSpec:
         """With what the demonstrations show of the actions and the state."""
@@ -270,7 +266,8 @@ class TrainingData:
 
     def _useful(self, split: Split) -> list[str]:
         """Without tracks to learn, an episode without actions would only thin batches."""
-        if self.spec.track_horizon or self.spec.known_points:
+        points = self.spec.image_points.values()
+        if self.spec.track_horizon or any(each.track_set and not each.names for each in points):
             return split.train
         withheld = set(split.action_free)
         return [episode for episode in split.train if episode not in withheld]
@@ -288,9 +285,15 @@ class TrainingData:
         return rates[0] / self.settings.stride if rates else None
 
     def _windows(
-        self, item: WeightedStore, ids: list[str], hidden: Collection[str]
+        self, item: WeightedStore, robot: Embodiment, ids: list[str], hidden: Collection[str]
     ) -> WindowDataset:
         settings = self.settings
+        cameras = robot.schema.cameras
+        points = {
+            key: (replace(p, track_set=item.point_set) if p.names else p, cameras[p.camera].size)
+            for key, p in self.spec.image_points.items()
+            if p.track_set and p.camera in cameras
+        }
         some = next((other.tracks for other in self.mix if other.tracks), None)
         return WindowDataset(
             item.store,
@@ -304,14 +307,23 @@ class TrainingData:
             aliases=item.aliases,
             episodes=ids,
             action_free=hidden,
-            found={
-                key: FoundArray(points.track_set, camera, self.spec.found_point_units(key))
-                for key, camera in points.cameras.items()
-            }
-            if (points := self.spec.found_points)
-            else None,
+            points=points,
             tracks=item.tracks or (some and replace(some, name=None)),
         )
+
+
+def _embodiment(
+    schemas: list[Schema], keys: list[str], points: dict[str, ImagePoints], fields: Fields
+) -> Embodiment:
+    """A source's track sets count as arrays, since a caller of `act` gives them too."""
+    schema = _merged(schemas, [*keys, *(each.camera for each in points.values()), ACTION])
+    statistics = {}
+    for key, each in points.items():
+        is_known = each.track_set and any(key in s.known_tracks for s in schemas)
+        if is_known and each.camera in schema.cameras:
+            schema.arrays[key] = ArraySchema("float32", fields.arrays[key], ["x", "y"])
+            statistics[key] = frame_statistics(schema.cameras[each.camera].size)
+    return Embodiment(schema, statistics)
 
 
 def _surveyed(robot: Embodiment, survey: Survey, spec: DataSpec) -> Embodiment:

@@ -13,23 +13,11 @@ import simplejpeg
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size, decode_jpeg
 from trackpolicy.datasets.spec.fields import Window
+from trackpolicy.datasets.spec.normalization import Affine
 from trackpolicy.datasets.tracks import inside
 
 LUMA = np.array([0.299, 0.587, 0.114])
 _GREY_AXIS_CROSS = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
-
-
-@dataclass(frozen=True)
-class ImagePoints:
-    """An array (..., 2) of positions on `camera`, where `extent` (x, y) spans the whole frame."""
-
-    camera: str
-    extent: tuple[float, float] | None = None  # None: the array is in stored pixels
-
-    def pixels_per_unit(self, size: Size, stored: Size) -> tuple[np.ndarray, np.ndarray]:
-        """Scale and offset (2,) from the array's units to pixels of a frame of `size`."""
-        scale = np.array(size[::-1]) / (self.extent or stored[::-1])
-        return scale, (0 if self.extent else 0.5) * scale - 0.5
 
 
 @dataclass
@@ -66,42 +54,47 @@ class Augmentation:
         self,
         window: Window,
         cameras: Mapping[str, Size],
-        points: Mapping[str, tuple[str, np.ndarray, np.ndarray]],
+        points: Mapping[str, tuple[str, Affine]],
         rng: np.random.Generator | None,
         on_device: bool = False,
     ) -> tuple[dict[str, np.ndarray], dict[str, dict[str, np.ndarray]]]:
         """Augment `window` in place. Without `rng`, give evaluation's view: the centre crop.
 
-        `points` has the image keypoints among `obs`: by key, the camera, and the scale and offset
-        to its pixels. Returns which of them stay in view, and by camera the matrices that
+        `points` has the image points among `obs`: by key, the camera and the map to its pixels.
+        Their camera may have no frames here. Returns which stay in view, and the matrices that
         `on_device` leaves for `augment_on_device`.
         """
-        in_view, pending = {}, {}
+        in_view, pending, count = {}, {}, len(next(iter(window["obs"].values())))
         for camera, size in cameras.items():
-            clips = window["obs"][camera]
-            if self.jpeg_quality:
-                for frame in clips.reshape(-1, *size, 3):
-                    decode_jpeg(
-                        simplejpeg.encode_jpeg(frame, self.jpeg_quality, "RGB", "420"), frame
-                    )
             moves = self.crop_area < 1 or (rng is not None and self.moves)
-            positions = self.positions(len(clips), size, rng) if moves else None
-            colours = self.colours(clips[:, 0], rng) if rng and self.recolours else None
-            if on_device:
-                matrices = {"positions": positions, "colours": colours}
-                pending[camera] = {
-                    name: m.astype(np.float32) for name, m in matrices.items() if m is not None
-                }
-            else:
-                augment_clips(clips, positions, colours)
+            positions = self.positions(count, size, rng) if moves else None
+            if camera in window["obs"]:
+                pending[camera] = self._frames(window["obs"][camera], positions, rng, on_device)
             if tracks := window.get("tracks", {}).get(camera):
                 self._move_tracks(tracks, positions, size, rng)
-            for key, (owner, scale, offset) in points.items():
+            for key, (owner, to_pixels) in points.items():
                 if owner == camera and key in window["obs"]:
-                    xy = self._moved(window["obs"][key] * scale + offset, positions, rng)
-                    window["obs"][key] = ((xy - offset) / scale).astype(np.float32)
+                    xy = self._moved(to_pixels.apply(window["obs"][key]), positions, rng)
+                    window["obs"][key] = to_pixels.invert(xy).astype(np.float32)
                     in_view[key] = inside(xy, size)
-        return in_view, pending
+        return in_view, pending if on_device else {}
+
+    def _frames(
+        self,
+        clips: np.ndarray,
+        positions: np.ndarray | None,
+        rng: np.random.Generator | None,
+        on_device: bool,
+    ) -> dict[str, np.ndarray]:
+        """Change `clips` (B, T, H, W, 3) in place, unless `on_device`. Returns the matrices."""
+        if self.jpeg_quality:
+            for frame in clips.reshape(-1, *clips.shape[2:]):
+                decode_jpeg(simplejpeg.encode_jpeg(frame, self.jpeg_quality, "RGB", "420"), frame)
+        colours = self.colours(clips[:, 0], rng) if rng and self.recolours else None
+        if not on_device:
+            augment_clips(clips, positions, colours)
+        matrices = {"positions": positions, "colours": colours}
+        return {name: m.astype(np.float32) for name, m in matrices.items() if m is not None}
 
     def positions(self, clips: int, size: Size, rng: np.random.Generator | None) -> np.ndarray:
         """(B, 2, 3) matrices from old to new pixel coordinates."""

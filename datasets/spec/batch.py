@@ -28,6 +28,7 @@ class Batch:
     obs: dict[str, Tensor]  # uint8 RGB (B, T, H, W, 3), or float32 (B, T, ...)
     present: dict[str, Tensor]  # bool (B,): False, with zeros in `obs`, if the episode lacks it
     visible: dict[str, Tensor]  # bool (B, T, ...), for each array of image points
+    confidence: dict[str, Tensor]  # float32, likewise: a finder's, or else 1 where visible
     embodiment: Tensor  # int64 (B,): which store of a mix
     instruction: np.ndarray  # str (B,)
     action: Tensor  # float32 (B, horizon, A), encoded as `data.actions` says
@@ -69,15 +70,17 @@ def make_batch(
         known = window["action_dims"]
         known = np.hstack([known, known[:, spec.actions.embedding.sources]])
         mask = window["action_mask"][..., None] & known[:, None]
-    points = spec.point_scales(embodiment)
-    in_view, pending = spec.augmentation(window, spec.fields.cameras, points, rng, on_device)
+    points, sizes = spec.point_maps(embodiment), spec.frame_sizes(embodiment)
+    in_view, pending = spec.augmentation(window, sizes, points, rng, on_device)
     visible = {key: np.ones(obs[key].shape[:-1], bool) for key in spec.image_points}
     for key, seen in (*window.get("visible", {}).items(), *in_view.items()):
         visible[key] &= seen
+    confidence = {key: seen.astype(np.float32) for key, seen in visible.items()}
     return Batch(
         obs=_tensors(robot.without_parked(obs)),
         present=_tensors(window["present"]),
         visible=_tensors(visible),
+        confidence=_tensors(confidence | window.get("confidence", {})),
         embodiment=torch.from_numpy(np.full(size, embodiment)),
         instruction=window.get("instruction", np.full(size, "")),
         action=torch.from_numpy(action),

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
+from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.arrays import Array
-from trackpolicy.datasets.spec.augmentation import Augmentation, ImagePoints
+from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.fields import Fields
+from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.datasets.spec.normalization import Affine, Normalization, Statistics
 from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.datasets.spec.states import StateSpace
@@ -41,19 +41,6 @@ class Embodiment:
 
 
 @dataclass(frozen=True)
-class FoundPoints:
-    """Points that are found in the frames: by preparation for training, and live in use."""
-
-    track_set: str
-    names: dict[str, list[str]]  # by camera
-
-    @property
-    def cameras(self) -> dict[str, str]:
-        """By the key of the input (N, 2) that each gives."""
-        return {f"points of {camera}": camera for camera in self.names}
-
-
-@dataclass(frozen=True)
 class DataSpec:
     fields: Fields  # inputs and labels, and the size of an encoded action
     inputs: list[str]  # the fields that the policy reads; the others are only training labels
@@ -68,8 +55,6 @@ class DataSpec:
     image_points: dict[str, ImagePoints]
     track_horizon: int  # 0 without track targets
     uses_language: bool = False  # whether each episode's instruction is an input too
-    known_points: list[str] = field(default_factory=list)  # arrays that are the source's track sets
-    found_points: FoundPoints | None = None
 
     @classmethod
     def from_json(cls, spec: dict[str, Any]) -> "DataSpec":
@@ -85,7 +70,6 @@ class DataSpec:
             "actions": ActionSpace.from_json(spec["actions"]),
             "normalization": Normalization(**spec["normalization"]),
             "augmentation": Augmentation(**spec["augmentation"]),
-            "found_points": FoundPoints(**found) if (found := spec["found_points"]) else None,
             "image_points": {key: ImagePoints(**p) for key, p in spec["image_points"].items()},
         }
         return cls(**spec | parsed)
@@ -97,30 +81,27 @@ class DataSpec:
         return replace(self.fields, action_size=self.fields.action_size - appended)
 
     @property
-    def point_cameras(self) -> dict[str, str]:
-        """The camera of each input that is found in its frames."""
-        return self.found_points.cameras if self.found_points else {}
-
-    def found_point_units(self, key: str) -> Affine:
-        """From stored pixels to the input `key`, for which `image_points` may give an extent."""
-        camera = self.point_cameras[key]
-        size = self.embodiments[0].schema.cameras[camera].size
-        scale, offset = self.image_points.get(key, ImagePoints(camera)).pixels_per_unit(size, size)
-        return Affine(1 / scale, -offset / scale)
+    def found_points(self) -> dict[str, ImagePoints]:
+        """The inputs that a finder gives."""
+        return {key: points for key, points in self.image_points.items() if points.names}
 
     @property
     def has_actions(self) -> bool:
         """False for the data of a track predictor."""
         return self.fields.action_size > 0
 
-    def point_scales(self, embodiment: int) -> dict[str, tuple[str, np.ndarray, np.ndarray]]:
-        """For each array of image points: its camera, and the scale and offset to loaded pixels."""
+    def frame_sizes(self, embodiment: int) -> dict[str, Size]:
+        """As each camera's frames are loaded, or as they are stored if only its points are."""
         stored = self.embodiments[embodiment].schema.cameras
+        owners = [p.camera for p in self.image_points.values() if p.follows_frames]
+        unread = [name for name in owners if name in stored and name not in self.fields.cameras]
+        return self.fields.cameras | {name: stored[name].size for name in unread}
+
+    def point_maps(self, embodiment: int) -> dict[str, tuple[str, Affine]]:
+        """For image points: their camera, and the map to the pixels of `frame_sizes`."""
+        stored, sizes = self.embodiments[embodiment].schema.cameras, self.frame_sizes(embodiment)
         return {
-            key: (
-                p.camera,
-                *p.pixels_per_unit(self.fields.cameras[p.camera], stored[p.camera].size),
-            )
+            key: (p.camera, p.to_pixels(sizes[p.camera], stored[p.camera].size))
             for key, p in self.image_points.items()
-            if p.camera in stored and p.camera in self.fields.cameras
+            if p.camera in stored and p.follows_frames
         }

@@ -23,6 +23,7 @@ class Window(TypedDict, total=False):
     obs_mask: np.ndarray  # bool (B, n_obs_steps): False in padding
     present: dict[str, np.ndarray]  # bool (B,): False, with zeros in `obs`, if the episode lacks it
     visible: dict[str, np.ndarray]  # bool (B, n_obs_steps, ...), for image points that may hide
+    confidence: dict[str, np.ndarray]  # float32, likewise
     instruction: np.ndarray  # str (B,)
     action: np.ndarray  # float32 (B, horizon, A), from the window's step `n_latency_steps` on
     action_mask: np.ndarray  # bool (B, horizon): False in padding, and without actions

@@ -125,6 +125,8 @@ class CameraTracks:
         self._groups = np.array(groups, str)
         self._path = path
         self._check_table()
+        file = path / _CONFIDENCE
+        self._confidence = layout.ArrayFile(file, "float32", ()) if file.exists() else None
         self.is_compact = (path / "blocks").exists()
         if self.is_compact:
             self._blocks = layout.ArrayFile(path / "blocks", "uint8")
@@ -145,6 +147,13 @@ class CameraTracks:
         xy, visible = self._files["xy"].rows(*rows), self._files["visible"].rows(*rows)
         return Tracks(xy.reshape(*shape, 2), visible.reshape(shape))
 
+    def confidence(self, row: SegmentRow, start: int, stop: int) -> np.ndarray | None:
+        """(stop - start, N), which only found points have."""
+        if not self._confidence:
+            return None
+        rows = row.first_xy + start * row.points, row.first_xy + stop * row.points
+        return self._confidence.rows(*rows).reshape(stop - start, row.points)
+
     def segment(self, row: SegmentRow) -> Segment:
         tracks = self.span(row, 0, row.length)
         points = row.first_query, row.first_query + row.points
@@ -152,12 +161,7 @@ class CameraTracks:
         codes = self._files["groups"].rows(*points)
         if (codes >= len(self._groups)).any():
             raise layout.damaged(self._path, "a point is in a group that has no name")
-        confidence = None
-        if (self._path / _CONFIDENCE).exists():
-            file = layout.ArrayFile(self._path / _CONFIDENCE, "float32", ())
-            confidence = file.rows(row.first_xy, row.first_xy + tracks.visible.size)
-            confidence = confidence.reshape(tracks.visible.shape)
-        groups = self._groups[codes]
+        groups, confidence = self._groups[codes], self.confidence(row, 0, row.length)
         return Segment(tracks.xy, tracks.visible, row.start, queries, groups, confidence)
 
     def _unpacked(self, row: SegmentRow, start: int, stop: int) -> Tracks:

@@ -8,7 +8,9 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
+from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.spec.fields import ACTION, Fields, Window
+from trackpolicy.datasets.spec.image_points import ImagePoints, unpack_points
 from trackpolicy.datasets.spec.schema import Schema
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
@@ -16,7 +18,6 @@ from trackpolicy.datasets.windows.collate import split
 from trackpolicy.datasets.windows.future_tracks import FutureTracks, TrackRequest
 from trackpolicy.datasets.windows.gather import (
     ArrayGatherer,
-    FoundArray,
     PointGatherer,
     gather_frames,
 )
@@ -47,13 +48,14 @@ class WindowDataset:
         episodes: Sequence[str] | None = None,
         action_free: Collection[str] = (),
         tracks: FutureTracks | None = None,
-        found: Mapping[str, FoundArray] | None = None,
+        points: Mapping[str, tuple[ImagePoints, Size]] | None = None,
     ) -> None:
         """By default each step is "now" in one window, and `inputs` are all that are numeric.
 
         `stride` is the distance between a window's steps. `aliases` gives stored names by the
         names to use. `episodes` are ids, as are those of `action_free`, which give only frames
-        and tracks: the state is withheld too, because it reveals the actions.
+        and tracks: the state is withheld too, because it reveals the actions. `points` are the
+        inputs that track sets hold, each with the size of its camera's stored frames.
         """
         if not 1 <= n_obs_steps <= horizon or n_latency_steps < 0 or stride < 1:
             raise InputError(
@@ -90,10 +92,10 @@ class WindowDataset:
             key: ArrayGatherer(store, self.records, self.stored_name(key), shape, small)
             for key, shape in shapes.items()
         }
-        self.found = dict(found or {})
-        for key, points in self.found.items():
-            where = (store, self.records, self.stored_name(points.camera), shapes[key], small)
-            self._arrays[key] = PointGatherer(points, *where)
+        self.points = dict(points or {})
+        for key, (own, size) in self.points.items():
+            where = (store, self.records, self.stored_name(own.camera), (shapes[key][0], 4), small)
+            self._arrays[key] = PointGatherer(own, size, *where)
 
     def __len__(self) -> int:
         return int(self.first_window[-1])
@@ -127,6 +129,8 @@ class WindowDataset:
         for key in self.fields.arrays:
             values, widths = self._read(key, numbers, steps[:, observed])
             batch["obs"][key], batch["present"][key] = values, widths > 0
+            if key in self.points:
+                unpack_points(batch, key, values)
         if self.fields.action_size:
             first = self.n_latency_steps
             actions, widths = self._read(ACTION, numbers, steps[:, first:])
@@ -179,6 +183,7 @@ class WindowDataset:
         """(steps, ...), or None if that episode lacks it or keeps no actions."""
         steps = np.arange(self.records[number].length)
         values, widths = self._read(key, np.array([number]), steps[None])
+        values = values[..., :2] if key in self.points else values
         return values[0] if widths[0] else None
 
     def stored_name(self, key: str) -> str:
@@ -188,7 +193,7 @@ class WindowDataset:
         self, key: str, numbers: np.ndarray, steps: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         values, widths = self._arrays[key](numbers, steps)
-        if self.action_free:
+        if self.action_free and key not in self.points:
             values[self.withheld[numbers]], widths[self.withheld[numbers]] = 0, 0
         return values, widths
 

@@ -5,12 +5,13 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size, resize
-from trackpolicy.datasets.spec.normalization import Affine
+from trackpolicy.datasets.spec.image_points import ImagePoints, pack_points
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part import Part
@@ -108,22 +109,34 @@ class ArrayGatherer:
         return rows.reshape(stop - first, -1)
 
 
-class FoundArray(NamedTuple):
-    """One camera's points in a track set, which serve as an array (N, 2)."""
-
-    track_set: str
-    camera: str
-    units: Affine  # from stored pixels
-
-
 class PointGatherer(ArrayGatherer):
-    def __init__(self, found: FoundArray, *arguments: Any) -> None:
+    """The N points that a track set has on the camera `key`, packed as (N, 4)."""
+
+    def __init__(self, points: ImagePoints, size: Size, *arguments: Any) -> None:
+        """`size` is that of the stored frames whose pixels they are given in."""
         super().__init__(*arguments)
-        self._found = found
+        self._points, self._size = points, size
 
     def _read(self, record: Record, first: int, stop: int) -> np.ndarray:
-        episode = self._store.episode(record)
-        if self._key not in episode.cameras:
+        part, points, count = self._store.part(record.part), self._points, self._shape[0]
+        assert points.track_set
+        if points.names and self._key in part.schema.cameras:
+            self._store.episode(record).track_metrics(
+                points.track_set
+            )  # raises if they are lacking
+        reader = part.tracks(points.track_set).camera(record.start, self._key)
+        if not (reader and (rows := reader.rows(record.start))):
             return np.empty((stop - first, 0))
-        xy = episode.tracks(self._key, self._found.track_set).xy[first:stop]
-        return self._found.units.apply(xy).reshape(stop - first, -1)
+        if [(row.start, row.length, row.points) for row in rows] != [(0, record.length, count)]:
+            raise InputError(
+                f"In episode {record.id}, {points.track_set!r} is not {count} points from the "
+                "first step to the last. Exclude it, or use a set whose points never change."
+            )
+        span, confidence = (
+            reader.span(rows[0], first, stop),
+            reader.confidence(rows[0], first, stop),
+        )
+        xy = points.to_pixels(part.schema.cameras[self._key].size, self._size).invert(span.xy)
+        if confidence is None:  # a source's points, which a projection may put anywhere
+            xy, confidence = np.nan_to_num(xy).clip(0, np.array(self._size[::-1]) - 1), span.visible
+        return pack_points(xy, confidence, span.visible).reshape(stop - first, -1)

@@ -19,18 +19,20 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file, write_json
 from trackpolicy.common.formats import check_version
 from trackpolicy.common.hashing import file_sha256, stable_hash
-from trackpolicy.datasets.points.models import PointModel, load_models, save_models
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.migrations import POLICY_VERSION, upgrade_policy
+from trackpolicy.points.model import OWN_FINDERS, PointModel, load_models, save_models
 from trackpolicy.policy.building import build_module
+from trackpolicy.policy.deploy.limits import ACTING_KEYS
 from trackpolicy.policy.features.language import ModelEncoder, TextEncoder, WordEncoder
 from trackpolicy.policy.networks import Network
 
-ACTING_KEYS: tuple[str, ...] = ("n_action_steps", "ensembling", "limits")  # none affects training
-
 _VERDICT = "verdict.json"
-_OWN_MODULES = tuple(f"trackpolicy.policy.{name}." for name in ("encoders", "heads", "networks"))
+_OWN_MODULES = (
+    OWN_FINDERS,
+    *(f"trackpolicy.policy.{n}." for n in ("encoders", "heads", "networks")),
+)
 
 
 class Export(NamedTuple):
@@ -114,7 +116,7 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
         usual = config["usual"]
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from error
-    points = load_models(folder / "points.npz") if network.spec.found_points else None
+    points = load_models(folder / "points.npz", allowed) if network.spec.found_points else None
     return Export(network, options, acting, text, predictor, points, envelopes, usual)
 
 
@@ -141,8 +143,8 @@ def read_predictor(folder: Path, allowed: Collection[str]) -> Export:
     return export
 
 
-def require_allowed(folder: Path, config: Any, allowed: Collection[str]) -> None:
-    for target in targets_in(config):
+def require_allowed(folder: Path, targets: list[str], allowed: Collection[str]) -> None:
+    for target in targets:
         if not target.startswith(_OWN_MODULES) and target not in allowed:
             raise InputError(
                 f"The policy {folder} would import {target}, which is not part of trackpolicy. "
@@ -172,7 +174,7 @@ def _read_config(folder: Path, allowed: Collection[str]) -> dict[str, Any]:
             f"{folder} is not an exported policy ({error}). Give the `policy` folder of a run."
         ) from error
     check_version(f"The policy {folder}", version, POLICY_VERSION)
-    require_allowed(folder, config, allowed)
+    require_allowed(folder, targets_in(config), allowed)
     if "digest" in config and config.pop("digest") != stable_hash(config):
         raise _damaged(folder, "config.json has changed; if you edited it, remove its `digest`")
     try:

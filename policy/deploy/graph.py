@@ -95,11 +95,11 @@ class PolicyGraph:
     def _points(self, key: str, xy: Tensor) -> tuple[Tensor, Tensor]:
         """Moved with the centre crop, and whether each is in view."""
         seen, xy = ~xy.isnan().any(-1), torch.where(xy.isnan(), 0, xy)
-        if not (owner := self._spec.point_scales(self._policy.robot).get(key)):
+        if not (owner := self._spec.point_maps(self._policy.robot).get(key)):
             return xy, seen
-        size = self._spec.fields.cameras[owner[0]]
+        size = self._spec.frame_sizes(self._policy.robot)[owner[0]]
         crop = self._spec.augmentation.positions(1, size, None)[0]
-        scale, offset = like(xy, owner[1]), like(xy, owner[2])
+        scale, offset = (like(xy, each) for each in owner[1])
         pixels = (xy * scale + offset) * like(xy, crop.diagonal().copy()) + like(xy, crop[:, 2])
         inside = (pixels >= -0.5) & (pixels <= like(xy, size[::-1]) - 0.5)
         return (pixels - offset) / scale, seen & inside.all(-1)

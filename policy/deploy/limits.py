@@ -12,6 +12,8 @@ from trackpolicy.datasets.spec.arrays import Array, library, like, where
 from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.datasets.spec.rotations import Rotations
 
+ACTING_KEYS = ("n_action_steps", "ensembling", "limits")  # of `policy`; none affects training
+
 _ARRAYS = ("low", "high", "max_step")
 _NOISE = 0.01  # of the widest range: how far from its value an idle joint's reading may be
 

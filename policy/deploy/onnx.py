@@ -26,7 +26,7 @@ def write_onnx(
     """Returns the largest difference from `predict`, on another input than the traced one."""
     runtime, _ = import_extra("onnxruntime", "onnx"), import_extra("onnxscript", "onnx")
     _require_exportable(policy, instruction)
-    policy = policy.another()
+    policy = policy.clone()
     policy.limits.observations = "ignore"
     (history, traced, _), (_, fed, expected) = (
         example_call(policy, seed, instruction, previous_action) for seed in (0, 1)

@@ -14,14 +14,14 @@ import torch
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import FrameTransform, resize
-from trackpolicy.datasets.points.finder import Points
-from trackpolicy.datasets.points.models import on_device
 from trackpolicy.datasets.spec.batch import make_batch
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION, Window
+from trackpolicy.datasets.spec.image_points import pack_points, unpack_points
+from trackpolicy.points import Points
+from trackpolicy.points.live import LivePoints
 from trackpolicy.policy.deploy.export import Export, read_export, read_verdict
 from trackpolicy.policy.deploy.input_checks import checked_array, checked_frames, checked_text
 from trackpolicy.policy.deploy.limits import Limited, Limits, LimitSettings, ObservationWarning
-from trackpolicy.policy.deploy.live_points import LivePoints
 from trackpolicy.policy.deploy.watch import Fault, Watch
 
 
@@ -67,12 +67,13 @@ class Policy:
 
     def __init__(self, export: Export, robot: int = 0) -> None:
         self.network, self._spec, self.robot = export.network, export.network.spec, robot
+        self._device = next(self.network.parameters()).device
         self._schema = schema = self._spec.embodiments[robot].schema
         shapes: dict[str, tuple[int, ...]]
         shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
         shapes |= {key: array.shape for key, array in schema.arrays.items()}
-        self._point_models = export.points or {}
-        self.follows_points = bool(export.points)
+        self._point_models = {c: m for c, m in (export.points or {}).items() if c in schema.cameras}
+        self.follows_points = bool(self._point_models)
         keys = [*self._point_models, *self._spec.inputs]
         self.inputs = {key: shapes[key] for key in keys if key in shapes}
         self.inputs |= {INSTRUCTION: ()} if self._spec.uses_language else {}
@@ -94,7 +95,7 @@ class Policy:
         self.verdict: dict[str, Any] | None = None
         self.reset()
 
-    def another(self) -> "Policy":
+    def clone(self) -> "Policy":
         """One with the same weights, and a history and limits of its own."""
         other = copy.copy(self)
         other.limits = copy.deepcopy(self.limits, {id(self.limits.envelope): self.limits.envelope})
@@ -123,7 +124,7 @@ class Policy:
             name: replace(camera, source_size=camera.size, transform=FrameTransform(camera.size))
             for name, camera in self._schema.cameras.items()
         }
-        other = self.another()
+        other = self.clone()
         other._schema = replace(self._schema, cameras=cameras)
         other.inputs = self.inputs | {
             n: (*c.size, 3) for n, c in cameras.items() if n in self.inputs
@@ -139,7 +140,7 @@ class Policy:
         self._chunks: list[np.ndarray] = []  # what is left of those to average, oldest first
         self._last_action: np.ndarray | None = None
         self._generator = torch.Generator().manual_seed(seed)
-        self.live_points = self._live_points()
+        self.live_points = LivePoints(self._point_models, str(self._device))
         self._watch = Watch(self._spec.embodiments[self.robot], self.fps, self._usual)
         self._faults, self._warned = dict[str, Fault](), set[str]()
         self.limited = Limited(*np.zeros((2, 0, self._action_size), bool))
@@ -153,9 +154,9 @@ class Policy:
         return [fault.message for fault in self._faults.values() if fault.episodes[row]]
 
     @property
-    def points(self) -> dict[str, dict[str, Points]]:
+    def points(self) -> dict[str, Points]:
         """By camera and name, where the last `act` found each point, in a stored frame's pixels."""
-        return self.live_points.by_name()
+        return dict(self.live_points.found)
 
     def act(self, observation: Mapping[str, Any]) -> np.ndarray:
         """From one step (B, ...) of each input, the next action (B, A)."""
@@ -187,7 +188,7 @@ class Policy:
         Points are found in these steps alone, so only `act` remembers where a hidden one was.
         """
         steps = self._checked(history, ("batch", self.n_obs_steps))
-        fresh = self.another()
+        fresh = self.clone()
         try:
             return fresh._plan(steps, previous_action, seed)
         finally:
@@ -219,7 +220,7 @@ class Policy:
             if self.limits.observations != "ignore":
                 self._faults |= self._watch(step)
                 if found:
-                    visible = self.live_points.visible()
+                    visible = np.hstack([points.visible for points in self.points.values()])
                     self._faults |= self._watch.points(visible, self._point_models)
             if self._faults and self.limits.observations == "error":
                 self._planned, self._chunks, self._until_plan = [], [], 0  # they will be stale
@@ -240,17 +241,18 @@ class Policy:
         chunk, self.limited = self.limits.apply(chunk, previous, step)
         return chunk
 
-    def _live_points(self) -> LivePoints:
-        transforms = {name: camera.transform for name, camera in self._schema.cameras.items()}
-        device = str(next(self.network.parameters()).device)
-        return LivePoints(on_device(self._point_models, device), transforms)
-
     def _found(self, step: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        xy = self.live_points(step)
-        return {
-            key: self._spec.found_point_units(key).apply(xy[camera]).astype(np.float32)
-            for key, camera in self._spec.point_cameras.items()
-        }
+        """The inputs that a finder gives, packed as (B, N, 4)."""
+        cameras, found = self._schema.cameras, {}
+        self.live_points.update(
+            {name: [*map(cameras[name].transform, step[name])] for name in self._point_models}
+        )
+        for key, wanted in self._spec.found_points.items():
+            if points := self.points.get(wanted.camera):
+                size = cameras[wanted.camera].size
+                xy = wanted.to_pixels(size, size).invert(points.xy)
+                found[key] = pack_points(xy, points.confidence, points.visible)
+        return found
 
     def _ensembled(self, chunk: np.ndarray, decay: float) -> np.ndarray:
         """ACT's average (Zhao et al. 2023): the k-th oldest plan for now weighs exp(-decay * k)."""
@@ -270,9 +272,8 @@ class Policy:
         state = self._spec.actions.state_of({k: v[:, -1] for k, v in window["obs"].items()})
         if previous is not None:
             previous = _padded(previous, self._spec.recorded.action_size)
-        device = next(self.network.parameters()).device
         with torch.inference_mode():
-            batch = make_batch(self._spec, self.robot, window).to(device)
+            batch = make_batch(self._spec, self.robot, window).to(self._device)
             encoded = self.network.sample(batch, generator).cpu().numpy()
         if not np.isfinite(encoded).all():
             raise InputError(
@@ -292,14 +293,18 @@ class Policy:
             for index in np.ndindex(steps) if camera in history else ():
                 ingested = self._schema.cameras[camera].transform(history[camera][index])
                 obs[camera][index] = resize(ingested, loaded)
+        known = {*self._schema.cameras, *self._schema.arrays, *history}
+        present = {key: np.full(size, key in known) for key in (*obs, *spec.fields.arrays)}
+        window: Window = {"obs": obs, "present": present, "visible": {}}
         for key, shape in spec.fields.arrays.items():
+            if key in spec.found_points:
+                unpack_points(window, key, history.get(key, np.zeros((*steps, shape[0], 4), "f4")))
+                continue
             values = history[key].reshape(*steps, -1) if key in history else np.zeros((*steps, 0))
             obs[key] = _padded(values, shape).reshape(*steps, *shape)
-        seen: dict[str, Any] = {k: np.isfinite(obs[k]).all(axis=-1) for k in self.network.hideable}
-        obs |= {key: np.nan_to_num(obs[key], posinf=0, neginf=0) for key in seen}
-        known = {*self._schema.cameras, *self._schema.arrays, *spec.point_cameras}
-        present = {key: np.full(size, key in known) for key in obs}
-        window: Window = {"obs": obs, "present": present, "visible": seen}
+            if key in self.network.hideable:
+                window["visible"][key] = np.isfinite(obs[key]).all(axis=-1)
+                obs[key] = np.nan_to_num(obs[key], posinf=0, neginf=0)
         if spec.uses_language:
             window["instruction"] = history[INSTRUCTION].reshape(size, -1)[:, -1]
         return window

@@ -10,10 +10,11 @@ from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.features.arrays import ArrayFeatures
 from trackpolicy.policy.features.cameras import CameraFeatures
+from trackpolicy.policy.features.detection import DetectedPoints
 from trackpolicy.policy.features.guides import TrackGuide
 from trackpolicy.policy.features.language import LanguageFeatures, TextEncoder
 from trackpolicy.policy.features.object_frame import ObjectFrame
-from trackpolicy.policy.features.points import DetectedPoints, PointFeatures
+from trackpolicy.policy.features.points import PointFeatures
 
 
 def build_features(
@@ -38,7 +39,7 @@ def build_features(
             f"policy.tokens names {min(unknown)!r}. It must be an input or a detected array, "
             "and listed in data.image_points."
         )
-    if origin and spec.point_cameras and not spec.image_points:
+    if origin and spec.image_points and all(each.centred for each in spec.image_points.values()):
         raise InputError(
             "policy.origin measures only points that data.image_points lists. Set it to null."
         )
@@ -59,9 +60,9 @@ def build_features(
         if encoder
     ]
     arrays = [
-        PointFeatures(spec, key)
-        if key in spec.point_cameras and key not in spec.image_points
-        else ArrayFeatures(spec, key, origin, point_encoder if key in tokens else None)
+        PointFeatures(spec, key, origin, point_encoder if key in tokens else None)
+        if key in spec.image_points
+        else ArrayFeatures(spec, key)
         for key in fields.arrays
     ]
     guides = [

@@ -11,6 +11,7 @@ from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.features.base import Feature, with_obs
+from trackpolicy.policy.features.points import points_in
 from trackpolicy.policy.layers import MOTION_UNIT, frame_sides
 from trackpolicy.policy.normalizer import to_pixels
 
@@ -26,12 +27,12 @@ class TrackGuide(Feature):
         self, spec: DataSpec, camera: str, predictor: Any, grid: int, point_encoder: dict[str, Any]
     ) -> None:
         super().__init__()
-        self.key, horizon = camera, predictor.spec.track_horizon
+        self.key, self._spec, horizon = camera, spec, predictor.spec.track_horizon
         self._predict = predictor.predict  # not the module, which all cameras share
         self.named = [
             key
             for key, points in spec.image_points.items()
-            if points.camera == camera and key in spec.inputs
+            if points.camera == camera and points.follows_frames and key in spec.inputs
         ]
         if not (grid or self.named):
             raise InputError(
@@ -59,8 +60,9 @@ class TrackGuide(Feature):
         size, sides = len(frames), frame_sides(frames)
         shares = self.shares.expand(size, -1, -1)
         asked = [shares * sides - 0.5]
-        for key, scale in zip(self.named, self.to_pixels, strict=True):
-            asked.append(scale(batch.obs[key][:, -1].reshape(size, -1, 2), batch.embodiment))
+        named = [points_in(batch, self._spec, key) for key in self.named]
+        for points, scale in zip(named, self.to_pixels, strict=True):
+            asked.append(scale(points.xy[:, -1], batch.embodiment))
         queries = torch.cat(asked, dim=1)
         with torch.no_grad():
             xy, logits = self._predict(frames, queries, batch.instruction)
@@ -70,7 +72,7 @@ class TrackGuide(Feature):
         on_grid, *on_named = future.transpose(1, 2).flatten(2).split(counts, dim=1)
 
         features = [self.guide(torch.cat([2 * shares - 1, on_grid], dim=-1))] if self.guide else []
-        for key, answers in zip(self.named, on_named, strict=True):
-            visible = batch.visible[key][:, -1].reshape(size, -1, 1)
+        for key, points, answers in zip(self.named, named, on_named, strict=True):
+            visible = points.visible[:, -1, :, None]
             features.append((answers * visible).flatten(1) * batch.present[key][:, None])
         return torch.cat(features, dim=1) * batch.present[self.key][:, None]

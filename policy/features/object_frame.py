@@ -27,7 +27,9 @@ class ObjectFrame(Feature):
         """`jitter` is the deviation of `jittered`, as a share of the way to the goal."""
         super().__init__()
         shape = spec.fields.arrays.get(key, ())
-        if shape[1:] != (2,) or shape[0] < 2 or key in spec.known_points or spec.embodiments[1:]:
+        points = spec.image_points.get(key)
+        is_projected = points and points.track_set and not points.names
+        if shape[1:] != (2,) or shape[0] < 2 or is_projected or spec.embodiments[1:]:
             raise InputError(
                 f"policy.object={key} must be an input or a detected array of two or more points "
                 "(N, 2), in a run on one store."

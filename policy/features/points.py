@@ -1,4 +1,4 @@
-"""Points in the frames: those that a detector learns from labels, and those found from clicks."""
+"""The way into a network for all image points: found, detected or given with the data."""
 
 import math
 from typing import Any
@@ -10,71 +10,66 @@ from torch import Tensor
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
+from trackpolicy.points import Points
 from trackpolicy.policy.building import build_module
-from trackpolicy.policy.features.base import EpisodeArrays, Feature, History, with_obs
-from trackpolicy.policy.normalizer import Normalizer, to_pixels
+from trackpolicy.policy.features.base import EpisodeArrays, History
+from trackpolicy.policy.normalizer import Normalizer, to_first_store
 
 _NOISE_PX = 0.25  # about the error of a found point
+_OFFSET_GAIN = 4.0  # what a robot handles lies close to it
 
 
-class DetectedPoints(Feature):
-    def __init__(self, spec: DataSpec, key: str, detector: dict[str, Any] | None) -> None:
-        super().__init__()
-        if not detector:
-            raise InputError(f"policy.detect=[{key}] needs a policy.detector.")
-        if key not in spec.point_scales(0):
-            raise InputError(
-                f"To detect {key!r}, say which of the input cameras shows it, with "
-                f"+data.image_points.{key}.camera=NAME."
-            )
-        self.key, self.camera = key, spec.image_points[key].camera
-        self.shape = spec.fields.arrays[key]
-        self.normalizer = Normalizer(spec, self.camera)
-        self.to_pixels = to_pixels(spec, key)
-        size, points = spec.fields.cameras[self.camera], math.prod(self.shape) // 2
-        self.detector = build_module(detector, size, points)
-
-    def observe(self, batch: Batch) -> Batch:
-        """Adds the points (B, T, *shape), in the array's own units."""
-        frames = batch.obs[self.camera]
-        pixels = self.detector(self.normalizer.planes(frames, batch.embodiment))
-        return self._with_points(batch, pixels.view(*frames.shape[:2], *self.shape))
-
-    def supervise(self, batch: Batch) -> tuple[Batch, dict[str, Tensor]]:
-        """The labels as the detector might have found them, and its error in pixels."""
-        labels = self.to_pixels(batch.obs[self.key], batch.embodiment)
-        some = slice(None, None, max(1, len(batch) // self.detector.frames_per_step))
-        frames = self.normalizer.planes(batch.obs[self.camera][some, -1:], batch.embodiment[some])
-        present = batch.present[self.key] & batch.present[self.camera]
-        visible = batch.visible[self.key][some, -1].view(len(frames), -1) & present[some, None]
-        error = self.detector.error_px(frames, labels[some, -1].view(len(frames), -1, 2), visible)
-        return self._with_points(batch, self.detector.add_noise(labels)), {f"{self.key}_px": error}
-
-    def _with_points(self, batch: Batch, pixels: Tensor) -> Batch:
-        return with_obs(batch, {self.key: self.to_pixels.invert(pixels, batch.embodiment)})
+def points_in(batch: Batch, spec: DataSpec, key: str) -> Points:
+    """(B, T, N). Those that came without names are numbered."""
+    xy = batch.obs[key].reshape(*batch.obs[key].shape[:2], -1, 2)
+    names = spec.image_points[key].names or [*map(str, range(xy.shape[2]))]
+    confidence, visible = (
+        of[key].reshape(xy.shape[:3]) for of in (batch.confidence, batch.visible)
+    )
+    return Points(names, xy, confidence, visible)
 
 
 class PointFeatures(History):
-    """Points (N, 2) that were found in the frames, each measured from its own usual place."""
+    """Normalized positions, and their offsets from `origin`: in a row, or pooled as `tokens`."""
 
-    centre: Tensor
+    centre: Tensor | None
     scale: Tensor
 
-    def __init__(self, spec: DataSpec, key: str) -> None:
+    def __init__(
+        self, spec: DataSpec, key: str, origin: str | None, tokens: dict[str, Any] | None
+    ) -> None:
         super().__init__()
-        shape = spec.fields.arrays[key]
-        self.key, self.width = key, math.prod(shape) * spec.n_obs_steps + 1
-        self.register_buffer("centre", torch.zeros(shape))
-        self.register_buffer("scale", torch.ones(()))
+        self.key, self._spec = key, spec
+        count, centred = math.prod(spec.fields.arrays[key]) // 2, spec.image_points[key].centred
+        self.normalizer = to_first_store(spec, key) if centred else Normalizer(spec, key)
+        self.register_buffer("centre", torch.zeros(count, 2) if centred else None)
+        self.register_buffer("scale", torch.ones(()) if centred else None)
+        self.origin = None if centred or key == origin else origin
+        if self.origin and spec.fields.arrays.get(self.origin) != (2,):
+            raise InputError(f"policy.origin={origin} must be an input that holds x and y.")
+        numbers = 4 if self.origin else 2
+        self.tokens = build_module(tokens, numbers, count) if tokens else None
+        self.hideable = [key] if tokens and key in spec.inputs else []  # a detector hides none
+        self.width = (self.tokens.width if self.tokens else numbers * count) * spec.n_obs_steps + 1
 
     def fit(self, episodes: EpisodeArrays) -> None:
         """One scale for all, lest a point that hardly moves have its noise blown up."""
-        xy = torch.from_numpy(np.concatenate(list(episodes(self.key))))
-        self.centre.copy_(xy.mean(dim=0))
-        self.scale.copy_((xy - self.centre).square().mean().sqrt().clamp(min=1))
+        if self.centre is not None:
+            xy = torch.from_numpy(np.concatenate(list(episodes(self.key))))
+            self.centre.copy_(xy.mean(dim=0))
+            self.scale.copy_((xy - self.centre).square().mean().sqrt().clamp(min=1))
 
     def steps(self, batch: Batch) -> Tensor:
-        xy = batch.obs[self.key]
-        if self.training:
-            xy = xy + _NOISE_PX * torch.randn_like(xy[:, :1])
-        return ((xy - self.centre) / self.scale).flatten(2)
+        points = points_in(batch, self._spec, self.key)
+        features = self.normalizer(points.xy, batch.embodiment)
+        if self.centre is not None:
+            if self.training:
+                features = features + _NOISE_PX * torch.randn_like(features[:, :1])
+            features = (features - self.centre) / self.scale
+        if self.origin:
+            origin = self.normalizer(batch.obs[self.origin][:, :, None], batch.embodiment)
+            offsets = (features - origin) * _OFFSET_GAIN
+            features = torch.cat([features, offsets], dim=3 if self.tokens else 2)
+        if not self.tokens:
+            return features.flatten(2)
+        return self.tokens(features, points.visible if self.hideable else None)

@@ -19,7 +19,7 @@ class Session:
 
     def __init__(self, policy: "Policy", renamed: Mapping[str, str] | None = None) -> None:
         """`renamed` gives the policy's inputs by the client's keys."""
-        self._policy, self._keys = policy.another(), {key: key for key in policy.inputs}
+        self._policy, self._keys = policy.clone(), {key: key for key in policy.inputs}
         for theirs, ours in (renamed or {}).items():
             if ours not in policy.inputs:
                 raise InputError(

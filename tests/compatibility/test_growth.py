@@ -30,14 +30,14 @@ def resumed(*words):
 @pytest.fixture
 def other_default(monkeypatch):
     @dataclass
-    class Policy(schema.Policy):
+    class Policy(schema.PolicyConfig):
         subtract_background: bool = True  # release 0.1.0 had no such key
 
     @dataclass
     class Config(schema.Config):
         policy: Policy = field(default_factory=Policy)
 
-    monkeypatch.setattr("trackpolicy.pipeline.config.Config", Config)
+    monkeypatch.setattr("trackpolicy.pipeline.config.compose.Config", Config)
     ConfigStore.instance().store("trackpolicy_schema", Config)
     yield
     ConfigStore.instance().store("trackpolicy_schema", schema.Config)

@@ -24,10 +24,10 @@ class Counter:
         self.columns = {"action": ["far", "near"]}
         self.limits = Limits.of(LimitSettings(), None, 2, 3)
 
-    def another(self):
+    def clone(self):
         return Counter(self.stride, self.n_latency_steps)
 
-    for_stored_frames = another
+    for_stored_frames = clone
 
     def act(self, observation):
         steps = np.array(read_indices(observation["front"])) + self.n_latency_steps * self.stride

@@ -11,7 +11,8 @@ from support.commands import overrides, train, write_replay_buffer
 from trackpolicy.cli import main
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.store.lease import Lease
-from trackpolicy.pipeline import evaluation, stages
+from trackpolicy.pipeline import stages
+from trackpolicy.pipeline.config.trained_run import TrainedRun
 from trackpolicy.pipeline.run_folder import owning
 
 
@@ -51,18 +52,17 @@ def test_eval_holds_the_runs_stores(tmp_path, monkeypatch):
     words = (f"data.mix=[{{store:'{other}'}}]", "trainer.max_steps=1", "eval.episodes=0")
     assert train(*words, store=store, run_dir=run) == 0
 
-    monkeypatch.setattr(
-        evaluation, "evaluate_again", lambda _: held.extend(map(is_held, (store, other)))
-    )
+    monkeypatch.setattr(TrainedRun, "evaluate", lambda _: held.extend(map(is_held, (store, other))))
     assert main(["eval", f"run_dir={run}"]) == 0
     assert held == [True, True] and not is_held(store)
 
 
+@pytest.mark.filterwarnings("ignore:flock not supported")
 def test_a_second_run_is_refused_on_a_disk_without_locks(tmp_path, monkeypatch):
     def no_locks(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
+        raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr(fcntl, "lockf", no_locks)
+    monkeypatch.setattr(fcntl, "flock", no_locks)
     with owning(run := tmp_path / "run"), monkeypatch.context() as patch:
         patch.setattr("socket.gethostname", lambda: "another")
         with pytest.raises(InputError, match="Another run is using"), owning(run):

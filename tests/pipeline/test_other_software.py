@@ -1,18 +1,19 @@
 """W&B, SLURM, torchrun, submitit, mixed precision and DDP, as their sources have them."""
 
 import sys
+import threading
 import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 import torch
-import wandb
 from lightning.pytorch.plugins import MixedPrecision
 
-from support.commands import ROOT, TRACKPOLICY, finish, free_port, start
+from support.commands import ROOT, TRACKPOLICY, finish, free_port, run, start
 from support.npz import QUICK, fit, ingested, save_some
 from support.runs import checkpoint, wandb_records
-from trackpolicy.pipeline import loggers, trainer
+from trackpolicy.pipeline import trainer
 
 MEET = """
 import os, sys, time
@@ -20,7 +21,7 @@ from trackpolicy.common.coordinator import join_ranks
 ranks = join_ranks()
 if ranks.rank and "dies" in sys.argv:
     os._exit(0)
-print(ranks.finish_with(lambda: sys.argv[-1]))
+print(ranks.run_on_first(lambda: sys.argv[-1]))
 """
 
 
@@ -101,12 +102,31 @@ def test_16_bit_gradients_are_clipped_after_they_are_unscaled(monkeypatch):
     assert norms[1] == pytest.approx(norms[0], rel=0.02)
 
 
-def test_a_key_that_wandb_login_stored_counts_as_a_login(monkeypatch):
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    monkeypatch.setenv("NETRC", str(file := Path("netrc").absolute()))
-    assert not loggers._is_logged_in()
-    file.write_text(f"machine api.wandb.ai\n  login user\n  password {'a' * 40}\n")
-    assert loggers._is_logged_in() and wandb.run is None
+ASK_TWICE = """
+import os, pathlib, sys
+from trackpolicy.pipeline.loggers import _wandb_mode
+before = _wandb_mode(None)
+pathlib.Path(os.environ["NETRC"]).write_text(sys.argv[1])
+print("modes:", before, _wandb_mode(None))
+"""
+
+
+def test_wandb_is_online_once_its_login_has_stored_a_key(monkeypatch):
+    class Viewer(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"data": {"viewer": {"id": "1", "username": "me"}}}')
+
+    for name in ("WANDB_API_KEY", "WANDB_MODE"):
+        monkeypatch.delenv(name, raising=False)
+    with HTTPServer(("127.0.0.1", 0), Viewer) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        own = {"WANDB_BASE_URL": f"http://{host}", "NETRC": str(Path("netrc").absolute())}
+        entry = f"machine {host}\n  login user\n  password {'a' * 40}\n"
+        assert "modes: offline online" in run([sys.executable, "-c", ASK_TWICE, entry], env=own)
+        server.shutdown()
 
 
 def test_each_offline_part_of_a_run_has_an_id_of_its_own():

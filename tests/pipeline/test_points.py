@@ -1,17 +1,23 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from support.commands import run
-from support.spots import carrying, clicked, scene
+from support.spots import COLOURS, carrying, clicked, scene
 from support.stores import camera, contents, ingest
+from trackpolicy.datasets.loading.batches import Batches
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.video import VideoReader
 from trackpolicy.pipeline import InputError, configure, prepare, train
+from trackpolicy.pipeline.assembly import ModelConfig, assemble
+from trackpolicy.pipeline.config.sections import network_config, read
 from trackpolicy.policy import load_policy
+from trackpolicy.policy.features.points import PointFeatures
 from trackpolicy.tools.check import check
 from trackpolicy.tools.report import report
 
@@ -172,6 +178,72 @@ def test_an_extent_gives_the_points_other_units(store, tmp_path):
     mean = np.mean([carrying(seed)[1] for seed in range(EPISODES)], axis=(0, 1, 2))
     statistics = json.loads((result.run_dir / "statistics.json").read_text())[0]
     assert statistics["points of top"]["mean"] == pytest.approx((mean + 0.5) / [64, 32], abs=0.005)
+
+
+def training_data(*words):
+    cfg = configure(*QUICK, *words, "run_dir=unused", "data.split.val_ratio=0")
+    prepare(cfg)
+    return assemble(read(ModelConfig, cfg, network=network_config(cfg)), None)
+
+
+@pytest.mark.parametrize("encoder", ["cnn", "none"])
+def test_found_points_are_augmented_as_an_array_of_the_same_points_is(tmp_path, encoder):
+    episodes = [carrying(seed) for seed in range(EPISODES)]
+    for episode, places in episodes:
+        episode.arrays["keypoints"] = np.float32(places)
+    store = ingest([episode for episode, _ in episodes], tmp_path / "store").path
+    words = [f"store={store}", f"points={clicked(tmp_path / 'points.json')}", f"encoder={encoder}"]
+    words += ["inputs=[top,keypoints]", "+data.image_points.keypoints.camera=top"]
+    data, _ = training_data(*words, "augment.shift=0.1", "augment.rotation=20")
+
+    moved, still = (
+        Batches(data.spec, data.train, [1], 32, seed=0, training=training)[0]
+        for training in (True, False)
+    )
+
+    xy = moved.obs["points of top"]
+    assert (xy - moved.obs["keypoints"]).abs().max() < 0.5
+    assert (xy - still.obs["points of top"]).abs().mean() > 2
+    assert still.visible["points of top"].all()
+    assert 0.9 < still.confidence["points of top"].min() < 1
+    if encoder == "cnn":
+        for row in np.flatnonzero(moved.visible["points of top"][:, 0, 0]):
+            x, y = xy[row, 0, 0].round().long()
+            assert moved.obs["top"][row, 0, y, x].tolist() == pytest.approx(COLOURS["cup"], abs=25)
+
+
+def enlarged(seed, times, name):
+    """An episode of `carrying` with one camera, and the true points in its pixels."""
+    episode, places = carrying(seed)
+    frames = np.array([*episode.cameras["top"].frames()]).repeat(times, 1).repeat(times, 2)
+    return replace(episode, cameras={name: camera(frames)}), (places + 0.5) * times - 0.5
+
+
+def test_points_are_found_in_each_store_of_a_mix_and_mean_the_same_there(tmp_path):
+    store = ingest([enlarged(seed, 3, "top")[0] for seed in range(3)], tmp_path / "store").path
+    other = ingest([enlarged(seed, 4, "high")[0] for seed in (20, 21)], tmp_path / "other").path
+    clicks = {"points": dict(zip(COLOURS, enlarged(0, 3, "top")[1][0].tolist(), strict=True))}
+    words = [f"store={store}", f"points={clicked(tmp_path / 'points.json', clicks)}"]
+    words += [f"data.mix=[{{store:'{other}',aliases:{{top:high}}}}]", "inputs=[top,state]"]
+
+    result = train(configure(*QUICK, *words, "trainer.max_steps=2", f"run_dir={tmp_path}/run"))
+
+    episode, true = EpisodeStore(other)[0], [enlarged(20, times, "")[1] for times in (3, 4)]
+    assert np.abs(episode.tracks("high").xy - true[1]).max() < 2
+    policy = load_policy(result.policy_path, robot=1)
+    policy.act({"top": episode.frames("high", [0]), "state": episode.array("state")[:1]})
+    assert np.array_equal(policy.points["top"].xy[0], episode.tracks("high").xy[0])
+    (feature,) = (each for each in policy.network.modules() if isinstance(each, PointFeatures))
+    same = feature.normalizer(torch.tensor(np.float32(true)), torch.arange(2))
+    assert torch.allclose(same[0], same[1], atol=1e-4)
+
+
+def test_a_store_of_a_mix_that_does_not_show_the_points_is_refused(store, tmp_path):
+    empty = replace(carrying(20)[0], cameras={"top": camera([scene(bowl=(9, 9))] * 8)})
+    other = ingest([empty], tmp_path / "other").path
+    with pytest.raises(InputError, match=f"'cup'.* 0 of 1 episodes of {other}"):
+        found(store, clicked(tmp_path / "points.json"), f"data.mix=[{{store:'{other}'}}]")
+    assert not EpisodeStore(other).track_sets
 
 
 def test_an_origin_that_would_measure_nothing_is_refused(fitted, tmp_path):

@@ -12,6 +12,7 @@ from support.commands import overrides, train, write_replay_buffer
 from support.runs import wandb_history, wandb_records
 from trackpolicy.cli import main
 from trackpolicy.pipeline import configure
+from trackpolicy.pipeline.config.records import log_config
 from trackpolicy.pipeline.loggers import WandbLog
 
 HOST, REMOTE = "secret-host", "secret-remote"
@@ -87,5 +88,5 @@ def test_error_reports_are_off_unless_the_user_turned_them_on(monkeypatch, given
         patch.setattr(wandb, "Settings", dict)
         patch.delenv("WANDB_ERROR_REPORTING")
         os.environ.update({"WANDB_ERROR_REPORTING": given} if given else {})
-        WandbLog(configure("logger.mode=offline"), Path("run"), "train")
+        WandbLog(log_config(configure("logger.mode=offline")), Path("run"), "train")
     assert started.value.args == (reports,)

@@ -15,7 +15,7 @@ from support.runs import checkpoint, same_weights
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.pipeline import InputError, configure, evaluate, prepare, train
-from trackpolicy.pipeline.config import plain
+from trackpolicy.pipeline.config.sections import plain
 from trackpolicy.preprocess.prepare import Preparation
 
 QUICK = [*TINY, "logger=csv", "trainer.max_steps=3", "preprocess.previews=0", "eval.videos=0"]

@@ -16,7 +16,7 @@ from trackpolicy.datasets.loading.training_data import TrainingData, WeightedSto
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.pipeline import configure
-from trackpolicy.pipeline.config import plain
+from trackpolicy.pipeline.config.sections import plain
 from trackpolicy.policy import load_policy
 from trackpolicy.policy.heads.flow import FlowHead
 from trackpolicy.policy.networks.mlp import MlpNetwork

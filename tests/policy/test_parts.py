@@ -29,7 +29,7 @@ from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.demo.drawing import draw
 from trackpolicy.demo.scene import DemoScene
 from trackpolicy.demo.source import DemoSource
-from trackpolicy.pipeline.config import plain
+from trackpolicy.pipeline.config.sections import plain
 from trackpolicy.policy import load_policy
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.deploy.export import read_predictor

@@ -9,7 +9,7 @@ import yaml
 from support.npz import fit, ingested, save
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.sources import apply_mapping, open_source
-from trackpolicy.preprocess.points.clicks import parse_clicks, read_clicks
+from trackpolicy.points.clicks import parse_clicks, read_clicks
 from trackpolicy.tools.clean import clean
 from trackpolicy.tools.recordings import Recordings
 

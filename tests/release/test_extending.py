@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from support.commands import ROOT, TRAIN_PY, run
+from support.spots import carrying, clicked
+from support.stores import ingest
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.demo.source import DemoSource
@@ -69,6 +71,29 @@ def test_a_reader_a_tracker_a_head_and_a_network_from_outside_make_a_policy(tmp_
     exec(blocks("python")[0], loaded := {})
     action = loaded["policy"].act({"image": frames[:2], "state": state[:2]})
     assert action.shape == (2, 2) and np.isfinite(action).all() and (action[0] != action[1]).all()
+
+
+def test_a_finder_from_outside_serves_preparation_and_the_export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    store = ingest([carrying(seed)[0] for seed in range(4)], tmp_path / "STORE").path
+    clicked(tmp_path / "points.json")
+    folder, *words = shlex.split(blocks("sh")[1].replace("\\\n", ""))[4:]
+    words += SHORT[:4]
+
+    train(configure(*words, config_dir=ROOT / folder))
+
+    episode = EpisodeStore(store)[3]
+    assert np.abs(episode.tracks("top").xy - carrying(3)[1]).max() < 0.5
+    with pytest.raises(InputError, match=r"allow_targets=\['my_lab.finder.ColourFinder'\]"):
+        load_policy("RUN_DIR/policy")
+    policy = load_policy("RUN_DIR/policy", allow_targets=["my_lab.finder.ColourFinder"])
+    policy.act({"top": episode.frames("top", [0]), "state": episode.array("state")[:1]})
+    assert np.array_equal(policy.points["top"].xy[0], episode.tracks("top").xy[0])
+    with pytest.raises(InputError, match="trained on other points"):
+        train(configure(*words, "finder.tolerance=20", config_dir=ROOT / folder))
+    with pytest.raises(InputError, match="finder= and rigid_points=true both find"):
+        train(configure(*words, "rigid_points=true", config_dir=ROOT / folder))
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from support.commands import ROOT, run
 
-LOWEST = {"common", "migrations", "datasets"}
+LOWEST = {"common", "migrations", "datasets", "points"}
 MIDDLE = {"preprocess", "policy", "evaluation", "demo", "tools"}
 MAY_IMPORT = {
     "common": set(),
     "migrations": {"common"},
     "datasets": {"common", "migrations"},
+    "points": {"common", "migrations", "datasets"},
     "preprocess": LOWEST,
     "policy": LOWEST,
     "evaluation": LOWEST | {"policy"},
@@ -27,7 +28,7 @@ MAY_IMPORT = {
 # Within a package, from the top. Those in one string do not import each other.
 LAYERS = {
     "policy": ["remote", "deploy", "networks", "features", "encoders heads"],
-    "datasets": ["loading", "windows", "store", "sources", "spec video points"],
+    "datasets": ["loading", "windows", "store", "sources", "spec video"],
 }
 
 
@@ -46,17 +47,23 @@ def test_exactly_the_forbidden_imports_are_reported(tmp_path):
         lazy_import = f"def use():\n    import trackpolicy.{module}\n"
         (checkout / folder / f"uses_{other}.py").write_text(lazy_import)
     upward = {("policy.deploy", "datasets.store"), ("policy.deploy", "datasets.sources")}
+    upward |= {("points.finders", "datasets.store"), ("pipeline.typed", "pipeline.config")}
     inner = set(upward)
     for package, layers in LAYERS.items():
         depth = {f"{package}.{name}": n for n, names in enumerate(layers) for name in names.split()}
         inner |= set(itertools.permutations(depth, 2))
         upward |= {(a, b) for a, b in itertools.permutations(depth, 2) if depth[a] >= depth[b]}
     for folder, other in inner:
-        (place := checkout / folder.replace(".", "/")).mkdir(exist_ok=True)
-        (place / "leaf.py").touch()
+        for place in (checkout / name.replace(".", "/") for name in (other, folder)):
+            place.mkdir(exist_ok=True)
+            (place / "leaf.py").touch()
         (place / f"takes_{other.replace('.', '_')}.py").write_text(
             f"import trackpolicy.{other}.leaf"
         )
+    (checkout / "pipeline/stages.py").write_text("import omegaconf")
+    (checkout / "pipeline/hydrated.py").write_text("import omegaconf")
+    (checkout / "pipeline/config/compose.py").touch()
+    shutil.copy(ROOT / "pipeline/__init__.py", checkout / "pipeline")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     output = run(
@@ -67,4 +74,5 @@ def test_exactly_the_forbidden_imports_are_reported(tmp_path):
     assert reported == {(a, b) for a, b in pairs if b not in MAY_IMPORT[a]}, output
     reported = set(re.findall(r"trackpolicy\.([\w.]+)\.takes_(\w+) ->", output))
     assert reported == {(a, b.replace(".", "_")) for a, b in upward}, output
+    assert re.findall(r"(\w+) -> omegaconf", output) == ["hydrated"]
     assert "trackpolicy.unplaced" in output

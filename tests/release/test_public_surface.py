@@ -56,6 +56,10 @@ PUBLIC = {
     "pipeline.evaluate": "cfg",
     "pipeline.prepare": "cfg",
     "pipeline.train": "cfg",
+    "points.Finder.follow": "names, learned, device",
+    "points.Finder.learn": "self, names, clicks, episodes",
+    "points.Finder.settings": "self",
+    "points.Points": "names, xy, confidence, visible",
     "policy.networks.Batch": None,
     "policy.networks.DataSpec": None,
     "policy.networks.Network": "spec",
@@ -103,6 +107,7 @@ TARGETS = {
     "evaluation.metaworld.MetaWorld": "name max_steps nudge nudge_step",
     "evaluation.metaworld.MetaWorldSource": "name episodes first truth",
     "evaluation.pusht.PushT": "image",
+    "points.finders.patches.PatchFinder": "",
     "policy.encoders.backbone.TimmEncoder": "name pretrained stage points group_norm options",
     "policy.encoders.cnn.SmallCnn": "points channels depth",
     "policy.encoders.detector.PointDetector": "channels depth frames_per_step label_noise_px",
@@ -185,6 +190,7 @@ def test_a_breaking_change_is_noticed(changed):
 def test_subclasses_need_no_further_methods():
     assert find("datasets.sources.base.Source").__abstractmethods__ == {"episodes", "load"}
     assert find("preprocess.trackers.base.Tracker").__abstractmethods__ == {"track", "settings"}
+    assert find("points.Finder").__abstractmethods__ == {"learn", "follow", "settings"}
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -9,6 +9,7 @@ from support.stores import counting_episode, ingest
 from trackpolicy.cli import main
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.video.write import write_video
+from trackpolicy.points.finders.patches import PatchFinder
 from trackpolicy.tools.annotate.session import Annotation
 from trackpolicy.tools.output import output_folder
 from trackpolicy.tools.recordings import Recordings
@@ -85,7 +86,7 @@ def test_onnx_replaces_only_its_own_graph(tmp_path, capsys):
 def test_saving_clicks_loses_nothing_that_the_user_wrote(store, tmp_path):
     clicks = {"frames": [{"episode": 0, "step": 0, "camera": "image", "points": {"cup": [1, 2]}}]}
     (out := tmp_path / "points.json").write_text(json.dumps(clicks | {"note": "mine"}))
-    annotation = Annotation(Recordings(store), out)
+    annotation = Annotation(Recordings(store), out, PatchFinder())
     annotation.save(clicks)
     annotation.save(clicks)
     assert json.loads(out.read_text())["note"] == "mine"

@@ -8,8 +8,9 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
 from trackpolicy.datasets.guards import read_json
 from trackpolicy.datasets.images import encode_png
-from trackpolicy.preprocess.points.clicks import Clicks, parse_clicks
-from trackpolicy.preprocess.points.tracker import find_points, learn_models, sample
+from trackpolicy.points import Finder
+from trackpolicy.points.clicks import Clicks, parse_clicks
+from trackpolicy.points.learning import learn_models, sample
 from trackpolicy.tools.recordings import Recordings
 
 _SHOWN = 24  # episodes in which the points are looked for
@@ -18,7 +19,7 @@ _SHOWN = 24  # episodes in which the points are looked for
 class Annotation:
     """The points file `out` for `data`. One that exists is carried on."""
 
-    def __init__(self, data: Recordings, out: Path, rigid: bool = False) -> None:
+    def __init__(self, data: Recordings, out: Path, finder: Finder) -> None:
         if not data.ids:
             raise InputError(f"{data.path} has no episodes to click on.")
         if out.is_dir() or (data.store is None and out.is_relative_to(data.path.resolve())):
@@ -26,7 +27,7 @@ class Annotation:
                 f"--out {out} is a folder, or lies in the source. Name a file beside it."
             )
         self._data, self._out, self._load = data, out, lru_cache(4)(data.load)
-        self._rigid = rigid
+        self._finder = finder
         self._saved = self._read()
         self._clicks = self._parsed(self._saved, str(out)) if out.exists() else []
 
@@ -65,18 +66,19 @@ class Annotation:
         """Each camera of some episodes, with its points at every step. The least sure first."""
         clicks, ids = self._parsed(content), self._data.ids
         examples = [self._data.load(each) for each in sample(ids, clicks)]
-        models = learn_models(clicks, examples, self._rigid)
+        models = learn_models(self._finder, clicks, examples)
         results = []
         for episode in map(self._data.load, sample(ids, clicks, _SHOWN)):
             for camera in models.keys() & {*episode.cameras}:
-                xy, confidence, visible = find_points(models[camera], episode, camera)
+                points = models[camera].find(episode, camera)
+                confidence = points.confidence
                 results.append(
                     {
                         "episode": episode.id,
                         "camera": camera,
-                        "names": models[camera].names,
-                        "xy": xy.astype(float).round(2).tolist(),
-                        "visible": visible.tolist(),
+                        "names": points.names,
+                        "xy": points.xy.astype(float).round(2).tolist(),
+                        "visible": points.visible.tolist(),
                         # A policy leans most on the start, when nothing has been seen before.
                         "confidence": float(
                             min(confidence[0].min(), confidence.mean(axis=0).min())

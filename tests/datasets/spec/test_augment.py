@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as torchvision
 
 from trackpolicy.datasets.loading.augment_device import augment_on_device
-from trackpolicy.datasets.spec.augmentation import Augmentation, ImagePoints, augment_clips
+from trackpolicy.datasets.spec.augmentation import Augmentation, augment_clips
+from trackpolicy.datasets.spec.image_points import ImagePoints
+from trackpolicy.datasets.spec.normalization import Affine
 
 STRONG = Augmentation(0.9, 5, 0, 0.3, 0.4, 0.5, 0.05)
 sizes = st.tuples(st.integers(40, 200), st.integers(40, 200))
@@ -34,7 +36,7 @@ def apply(augmentation, batch, seed=0, **options):
     size = batch["obs"]["cam"].shape[2:4]
     rng = None if seed is None else np.random.default_rng(seed)
     batch["visible"], batch["pending"] = augmentation(
-        batch, {"cam": size}, {"point": ("cam", np.full(2, 2), np.zeros(2))}, rng, **options
+        batch, {"cam": size}, {"point": ("cam", Affine(np.full(2, 2), np.zeros(2)))}, rng, **options
     )
     return batch
 
@@ -142,7 +144,7 @@ def test_jpeg_dropout_and_jitter_have_their_effects():
 
 
 def test_image_points_map_to_pixel_centres():
-    scale, offset = ImagePoints("cam", (512, 512)).pixels_per_unit((96, 96), (96, 96))
+    scale, offset = ImagePoints("cam", (512, 512)).to_pixels((96, 96), (96, 96))
     assert (np.array([0, 512]) * scale + offset).tolist() == [-0.5, 95.5]
-    scale, offset = ImagePoints("cam").pixels_per_unit((48, 48), (96, 96))
+    scale, offset = ImagePoints("cam").to_pixels((48, 48), (96, 96))
     assert (np.array([0.5, 94.5]) * scale + offset).tolist() == [0, 47]

@@ -20,7 +20,7 @@ def xy(points):
 
 
 def batch_of(obs, action=None):
-    return Batch(obs, {}, {}, None, None, action, None, {}, {})
+    return Batch(obs, {}, {}, {}, None, None, action, None, {}, {})
 
 
 def episode(angle, miss):

@@ -3,8 +3,10 @@
 from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.pipeline.chunks import check_chunks
-from trackpolicy.pipeline.config import build, default_config, environments, is_overridden, plain
+from trackpolicy.pipeline.config.chunks import check_chunks
+from trackpolicy.pipeline.config.compose import default_config
+from trackpolicy.pipeline.config.sections import environments, is_overridden, plain
+from trackpolicy.pipeline.targets import build
 
 _AT_LEAST = {
     0: (
@@ -44,6 +46,10 @@ def check_training_config(cfg: DictConfig) -> None:
     for key, choices in _CHOICES.items():
         if (value := OmegaConf.select(cfg, key)) not in choices:
             raise InputError(f"{key}={value} is unknown. Use: {', '.join(choices)}.")
+    if cfg.eval.checkpoint:
+        raise InputError(
+            "Training evaluates its last weights. Give checkpoint= to `trackpolicy eval`."
+        )
     if cfg.shard is not None:
         raise InputError(
             "shard= prepares only part of a store. Use it with `trackpolicy preprocess`."
@@ -81,6 +87,5 @@ def _check_acting(cfg: DictConfig) -> None:
         check_chunks(cfg)
     if not cfg.policy.limits.enabled and is_overridden(cfg, *_LIMITS):
         raise InputError("The limits are off. Give policy.limits.enabled=true to set one.")
-    if cfg.task.env and cfg.eval.episodes and not cfg.dry_run:
-        for env in environments(cfg).values():
-            build(env).close()  # a missing simulator should not wait for the end of training
+    for env in () if cfg.dry_run else environments(cfg).values():
+        build(env).close()  # a missing simulator should not wait for the end of training

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from trackpolicy.datasets.points.matching import FOUND, Picture, Views
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.recording import Recording
+from trackpolicy.points.clicks import Clicks
+from trackpolicy.points.finders.matching import FOUND, Templates, WorkingFrame
 
 MOST = 4  # points on one camera
 
@@ -18,14 +21,31 @@ _SAME_OBJECT_PX = 1.5  # two points whose offset varies less than this say the s
 _SPACING_PX = 6.0
 
 
-def choose_points(firsts: Sequence[Picture]) -> list[tuple[int, np.ndarray]]:
+def choose_clicks(episodes: Sequence[Recording], cameras: Sequence[str]) -> list[Clicks]:
+    clicks = []
+    for camera in cameras:
+        own = [episode for episode in episodes if camera in episode.cameras]
+        firsts = [WorkingFrame(episode.frames(camera, [0])[0]) for episode in own]
+        for count, (number, xy) in enumerate(_choose_points(firsts)):
+            place = firsts[number].to_stored(xy).tolist()
+            clicks.append(Clicks(own[number].id, 0, camera, {f"point_{count}": place}))
+    if not clicks:
+        raise InputError(
+            f"points=auto found nothing in {len(episodes)} episodes: no spot both lies elsewhere "
+            "from one first frame to the next and is recognised in most of them. Click some with "
+            "`trackpolicy annotate`, and give points=FILE."
+        )
+    return clicks
+
+
+def _choose_points(firsts: Sequence[WorkingFrame]) -> list[tuple[int, np.ndarray]]:
     """Up to `MOST` points, each as a number among the episodes' `firsts`, and a place in it."""
     background = np.median([picture.pixels for picture in firsts], axis=0)
     candidates = []
     for number, picture in enumerate(firsts[:_SOURCES]):
         differs = np.abs(picture.pixels - background).max(axis=2) > _DIFFERS
         for xy in _distinct_spots(picture, differs):
-            if scored := _scored(Views(picture.view(xy)[None]), firsts):
+            if scored := _scored(Templates(picture.view(xy)[None]), firsts):
                 candidates.append((*scored, number, xy))
     candidates.sort(key=lambda candidate: -candidate[0])
     chosen: list[tuple[float, np.ndarray, int, np.ndarray]] = []
@@ -40,7 +60,7 @@ def choose_points(firsts: Sequence[Picture]) -> list[tuple[int, np.ndarray]]:
     return [(number, xy) for *_, number, xy in chosen]
 
 
-def _distinct_spots(picture: Picture, mask: np.ndarray) -> np.ndarray:
+def _distinct_spots(picture: WorkingFrame, mask: np.ndarray) -> np.ndarray:
     """(K, 2): where a patch changes most when it is shifted in any direction."""
     grey = [cv2.cornerMinEigenVal(plane, 7) for plane in cv2.split(picture.pixels)]
     strength = np.sum(grey, axis=0) * mask
@@ -49,7 +69,7 @@ def _distinct_spots(picture: Picture, mask: np.ndarray) -> np.ndarray:
     return np.column_stack([columns, rows])[np.argsort(-strength[peaks])[:_CANDIDATES]] * 1.0
 
 
-def _scored(views: Views, firsts: Sequence[Picture]) -> tuple[float, np.ndarray] | None:
+def _scored(views: Templates, firsts: Sequence[WorkingFrame]) -> tuple[float, np.ndarray] | None:
     """How clearly it is found, and where (E, 2). None if seldom, or always in one place."""
     places, margins = np.full((len(firsts), 2), np.nan), np.zeros(len(firsts))
     for number, picture in enumerate(firsts):

@@ -9,8 +9,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from trackpolicy.datasets.points.finder import Follower, PatchModel
-from trackpolicy.datasets.points.matching import FOUND, Picture, Views, core_colour
+from trackpolicy.points.finders.matching import (
+    FOUND,
+    PatchFollower,
+    Templates,
+    WorkingFrame,
+    core_colour,
+)
 
 MAX_VIEWS = 64  # of one point
 
@@ -24,44 +29,29 @@ _APART_PX = 5.0  # a match further from the point than this is something else
 _SAME_COLOUR = 35.0  # levels by which the point itself may differ from a click
 _WITNESSES = 32  # frames in which the clicks alone recognise the point
 
-Sighting = tuple[Picture, np.ndarray]
-Clicked = tuple[Picture, dict[str, np.ndarray]]  # working pixels (2,) by name
+Sighting = tuple[WorkingFrame, np.ndarray]
 
 
-def learn_patches(clicked: Sequence[Clicked], episodes: Sequence[Sequence[Picture]]) -> PatchModel:
-    sightings: dict[str, list[Sighting]] = {}
-    for picture, points in clicked:
-        for name, xy in points.items():
-            sightings.setdefault(name, []).append((picture, xy))
-    views = [_learn_views(own, episodes) for own in sightings.values()]
-    layouts = np.full((len(episodes), len(views), 2), np.nan)
-    for number, own in enumerate(sightings.values()):
-        for row, (first, *_) in enumerate(episodes):
-            if (match := Follower(views[number])(first)).similarity >= FOUND:
-                layouts[row, number] = match.xy
-        if np.isnan(layouts[:, number]).all():  # it only ever shows later, so its click must serve
-            layouts[0, number] = own[0][1]
-    return PatchModel(list(sightings), views, layouts)
-
-
-def _learn_views(clicks: Sequence[Sighting], episodes: Sequence[Sequence[Picture]]) -> Views:
+def learn_templates(
+    clicks: Sequence[Sighting], episodes: Sequence[Sequence[WorkingFrame]]
+) -> Templates:
     """`clicks` are in working pixels. Episodes should begin with those that were clicked."""
-    views = Views(np.stack([picture.view(xy) for picture, xy in clicks]))
+    views = Templates(np.stack([picture.view(xy) for picture, xy in clicks]))
     colours, sure = core_colour(views.pixels), []
     for first, *_ in episodes:  # before another background, a match is poorer but still clear
         match, margin = first.clear_best(views)
         view = first.view(match.xy)
         if _CLEAR <= match.similarity < _KNOWN and margin >= _MARGIN and _shows(view, colours):
-            views = Views(np.concatenate([views.pixels, view[None]]))
+            views = Templates(np.concatenate([views.pixels, view[None]]))
     for pictures in episodes:
-        follower = Follower(views)
+        follower = PatchFollower(views)
         matches = ((picture, follower(picture)) for picture in pictures[::_STRETCH])
         sure += [(picture, match.xy) for picture, match in matches if match.similarity >= _KNOWN]
     chosen = np.random.default_rng(0).permutation(len(sure))[:_WITNESSES]
     witnesses = [*clicks, *(sure[number] for number in chosen)]
 
     def is_sound(view: np.ndarray) -> bool:
-        return _shows(view, colours) and _is_distinctive(Views(view[None]), witnesses)
+        return _shows(view, colours) and _is_distinctive(Templates(view[None]), witnesses)
 
     for number, pictures in enumerate(episodes):
         share = views.anchors + (MAX_VIEWS - views.anchors) * (number + 3) // (len(episodes) + 2)
@@ -71,16 +61,19 @@ def _learn_views(clicks: Sequence[Sighting], episodes: Sequence[Sequence[Picture
 
 
 def _grow(
-    views: Views, pictures: Sequence[Picture], is_sound: Callable[[np.ndarray], bool], most: int
-) -> Views:
-    follower, known = Follower(views), None
+    views: Templates,
+    pictures: Sequence[WorkingFrame],
+    is_sound: Callable[[np.ndarray], bool],
+    most: int,
+) -> Templates:
+    follower, known = PatchFollower(views), None
 
-    def learn(picture: Picture, xy: np.ndarray, below: float) -> bool:
+    def learn(picture: WorkingFrame, xy: np.ndarray, below: float) -> bool:
         """False if the look at `xy` is new, but not to be trusted."""
         if picture.near(follower.views, xy, 1).similarity >= below:
             return True
         if is_kept := len(follower.views.pixels) < most and is_sound(view := picture.view(xy)):
-            follower.views = Views(
+            follower.views = Templates(
                 np.concatenate([follower.views.pixels, view[None]]), views.anchors
             )
         return is_kept
@@ -98,13 +91,13 @@ def _grow(
     return follower.views
 
 
-def _carry(pictures: Sequence[Picture], xy: np.ndarray) -> list[np.ndarray]:
+def _carry(pictures: Sequence[WorkingFrame], xy: np.ndarray) -> list[np.ndarray]:
     """The point in each picture for as long as it can be followed."""
-    path, view = [xy], Views(pictures[0].view(xy)[None])
+    path, view = [xy], Templates(pictures[0].view(xy)[None])
     for before, picture in pairwise(pictures):
         match = picture.near(view, path[-1], _REACH)
         if match.similarity < _KNOWN:  # each change of view adds to the drift, so only now
-            view = Views(before.view(path[-1])[None])
+            view = Templates(before.view(path[-1])[None])
             match = picture.near(view, path[-1], _REACH)
         if match.similarity < _CARRIED:
             break
@@ -112,7 +105,7 @@ def _carry(pictures: Sequence[Picture], xy: np.ndarray) -> list[np.ndarray]:
     return path
 
 
-def _returns(pictures: Sequence[Picture], path: list[np.ndarray]) -> bool:
+def _returns(pictures: Sequence[WorkingFrame], path: list[np.ndarray]) -> bool:
     back = _carry(pictures[: len(path)][::-1], path[-1])
     return len(back) == len(path) and bool(np.linalg.norm(back[-1] - path[0]) < _RETURN_PX)
 
@@ -122,7 +115,7 @@ def _shows(view: np.ndarray, colours: np.ndarray) -> bool:
     return bool(np.abs(core_colour(view) - colours).max(axis=1).min() < _SAME_COLOUR)
 
 
-def _is_distinctive(view: Views, witnesses: list[Sighting]) -> bool:
+def _is_distinctive(view: Templates, witnesses: list[Sighting]) -> bool:
     """A view of the gripper or the table, say, matches in frames that have the point elsewhere."""
     return not any(
         match.similarity >= FOUND - 0.05 and np.linalg.norm(match.xy - xy) > _APART_PX

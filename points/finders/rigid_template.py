@@ -1,29 +1,24 @@
-"""Points on one rigid object that turns in the picture's plane, found by the object's whole look.
+"""The look of a rigid object, and fitting its place and angle to a frame.
 
-A corner of a turning object looks like any other of its corners, so patches cannot tell them apart.
-Positions are pixels of the working picture, as complex numbers x + iy.
+Positions are pixels of the working frame, as complex numbers x + iy.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from trackpolicy.datasets.images import resize_points
-from trackpolicy.datasets.points.finder import Points
-from trackpolicy.datasets.points.matching import Picture
+from trackpolicy.points.finders.matching import WorkingFrame
 
 _ANGLES = 24  # tried in a search of the whole picture
 _CANDIDATES = 5
 _ITERATIONS = 12
 _OUTLIER = 16.0  # squared deviations at which a pixel counts half
-_SEEN = 0.7  # the confidence from which the object counts as seen
-_SURE = 0.85  # from this confidence on, the rest of the picture is not searched
 
 
-class Pose(NamedTuple):
+class PlanarPose(NamedTuple):
     centre: complex
     angle: float  # radians
     confidence: float = 0.0
@@ -31,7 +26,7 @@ class Pose(NamedTuple):
     def place(self, offsets: np.ndarray) -> np.ndarray:
         return self.centre + offsets * np.exp(1j * self.angle)
 
-    def view(self, picture: Picture, side: int) -> np.ndarray:
+    def view(self, picture: WorkingFrame, side: int) -> np.ndarray:
         """The picture (side, side, 3) in the object's own axes."""
         turn, corner = np.exp(1j * self.angle), self.place(np.array(-(1 + 1j) * (side // 2)))
         matrix = np.array(
@@ -44,27 +39,18 @@ class Pose(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RigidModel:
+class RigidTemplate:
     """A Gaussian over the colour of each pixel on and around the object.
 
     Where the background shows, it varies, and so its colours count for little.
     """
 
-    names: list[str]
     offsets: np.ndarray  # complex (N,): the points, from the object's centre
     mean: np.ndarray  # float32 (S, S, 3)
     whitening: np.ndarray  # float32 (S, S, 3, 3): from levels to deviations; 0 outside the object
     usual: np.ndarray  # complex (N,): where the points are taken to lie until they are seen
 
-    def finder(self) -> "RigidFinder":
-        return RigidFinder(self)
-
-    def arrays(self) -> dict[str, Any]:
-        return {
-            key: getattr(self, key) for key in ("names", "offsets", "mean", "whitening", "usual")
-        }
-
-    def refine(self, picture: Picture, pose: Pose) -> Pose:
+    def refine(self, picture: WorkingFrame, pose: PlanarPose) -> PlanarPose:
         """The best pose near `pose`, by Gauss-Newton steps that discount covered pixels."""
         inside, whitening, slopes = self._linearized
         curvatures = slopes.swapaxes(1, 2) @ slopes
@@ -75,14 +61,14 @@ class RigidModel:
             weights = 1 / (1 + squares / _OUTLIER)
             gradient = (errors * weights[:, None]).ravel() @ slopes.reshape(-1, 3)
             x, y, turn = np.linalg.lstsq(np.tensordot(weights, curvatures, 1), -gradient)[0]
-            pose = Pose(complex(pose.place(x + 1j * y)), pose.angle + turn)
+            pose = PlanarPose(complex(pose.place(x + 1j * y)), pose.angle + turn)
             if max(abs(x), abs(y), abs(turn) * len(self.mean) / 2) < 0.01:
                 break
         edges = np.sqrt(curvatures[:, 0, 0] + curvatures[:, 1, 1]) + 1e-6
         agreement = 1 / (1 + (squares / _OUTLIER) ** 2)
         return pose._replace(confidence=float(np.average(agreement, weights=edges)))
 
-    def search(self, picture: Picture) -> Pose:
+    def search(self, picture: WorkingFrame) -> PlanarPose:
         """The best pose in the whole picture."""
         half, found = cv2.pyrDown(picture.pixels), []
         margin = len(self._turned[0][1]) // 2
@@ -91,7 +77,7 @@ class RigidModel:
             least, _, (x, y), _ = cv2.minMaxLoc(
                 cv2.matchTemplate(half, look, cv2.TM_SQDIFF, None, weights)
             )
-            found.append((least, Pose(2 * complex(x, y), angle)))
+            found.append((least, PlanarPose(2 * complex(x, y), angle)))
         best = sorted(found, key=lambda each: each[0])[:_CANDIDATES]
         return max((self.refine(picture, pose) for _, pose in best), key=lambda p: p.confidence)
 
@@ -119,28 +105,3 @@ class RigidModel:
             )
             turned.append((float(angle), look, weight))
         return turned
-
-
-class RigidFinder:
-    """Give it one episode's frames in order. All points are seen, or lost, together."""
-
-    def __init__(self, model: RigidModel) -> None:
-        self._model = model
-        self._seen: Pose | None = None
-
-    def __call__(self, frame: np.ndarray) -> Points:
-        model, picture = self._model, Picture(frame)
-        pose = self.follow(picture)
-        places = self._seen.place(model.offsets) if self._seen else model.usual
-        xy = np.column_stack([places.real, places.imag])
-        xy = resize_points(xy, picture.size, (frame.shape[0], frame.shape[1]))
-        confidence = np.full(len(xy), pose.confidence, np.float32)
-        return Points(xy.astype(np.float32), confidence, confidence >= _SEEN)
-
-    def follow(self, picture: Picture) -> Pose:
-        pose = self._model.refine(picture, self._seen) if self._seen else Pose(0, 0)
-        if pose.confidence < _SURE:
-            pose = max(pose, self._model.search(picture), key=lambda each: each.confidence)
-        if pose.confidence >= _SEEN:
-            self._seen = pose
-        return pose

@@ -1,6 +1,6 @@
 """Comparing small patches of frames, to a fraction of a pixel.
 
-Positions are pixels of the working picture, which is the frame shrunk to about 128x128 or less.
+Positions are pixels of the working frame, which is the stored one shrunk to 160x160 in area.
 """
 
 import math
@@ -11,12 +11,15 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from trackpolicy.datasets.images import Size, resize
+from trackpolicy.datasets.images import Size, resize, resize_points
 
 FOUND = 0.8  # the similarity from which a point counts as seen
 RADIUS = 6  # pixels from a patch's centre to its edge
 
 _WORKING_PIXELS = 160 * 160
+_SURE = 0.92  # from this similarity on, the rest of the picture is not searched
+_REACH = 4  # pixels that a point is first looked for in, around its last place
+_JUMP_COST = 0.05  # similarity by which a match elsewhere must beat the one nearby
 _MEAN_KEPT = 0.6  # of a patch's mean colour, which tells things apart but changes with the light
 _UNCHANGED = 8.0  # levels by which a pixel may differ
 _NOISE = 15.0  # squared levels, so that two blank patches do not count as a match
@@ -55,7 +58,7 @@ class Patches(NamedTuple):
         return 1 - (distances + _NOISE) / (self.variances[:, None] + others.variances + _NOISE)
 
 
-class Views:
+class Templates:
     """How one point looks: K patches, at the working resolution and at half of it."""
 
     def __init__(self, pixels: np.ndarray, anchors: int | None = None) -> None:
@@ -70,16 +73,24 @@ class Views:
         return Patches.of(np.reshape(halved, (len(self.pixels), 3, RADIUS + 1, RADIUS + 1)))
 
 
-class Picture:
+class WorkingFrame:
     """A frame, made ready to be searched."""
 
     def __init__(self, frame: np.ndarray) -> None:
-        small = resize(frame, working_size((frame.shape[0], frame.shape[1]))).astype(np.float32)
+        self._stored: Size = (frame.shape[0], frame.shape[1])
+        scale = min(1.0, math.sqrt(_WORKING_PIXELS / math.prod(self._stored)))
+        self.size = max(1, round(frame.shape[0] * scale)), max(1, round(frame.shape[1] * scale))
+        small = resize(frame, self.size).astype(np.float32)
         self.pixels = cv2.GaussianBlur(small, (0, 0), 0.6)  # or an edge's steps would decide
-        self.size: Size = (small.shape[0], small.shape[1])
         self._windows = _windows(self.pixels, RADIUS)
 
-    def clear_best(self, views: Views) -> tuple[Match, float]:
+    def from_stored(self, xy: np.ndarray) -> np.ndarray:
+        return resize_points(xy, self._stored, self.size)
+
+    def to_stored(self, xy: np.ndarray) -> np.ndarray:
+        return resize_points(xy, self.size, self._stored)
+
+    def clear_best(self, views: Templates) -> tuple[Match, float]:
         """The best match in the whole picture, and by how much it beats any elsewhere."""
         best, *others = self.anywhere(views)
         rivals = [match.similarity for match in others if np.linalg.norm(match.xy - best.xy) > 3]
@@ -92,7 +103,7 @@ class Picture:
         patch = cv2.warpAffine(self.pixels, shift, (side, side), None, flags, cv2.BORDER_REPLICATE)
         return patch.transpose(2, 0, 1)
 
-    def near(self, views: Views, xy: np.ndarray, reach: int) -> Match:
+    def near(self, views: Templates, xy: np.ndarray, reach: int) -> Match:
         """The best match within `reach` pixels of `xy`, or just beyond."""
         match = self._within(views, xy, reach)
         for climbed in range(5):  # a peak on the rim is a whole number, and may only be a slope
@@ -103,7 +114,7 @@ class Picture:
             match = self._within(views, xy, reach)
         return match
 
-    def _within(self, views: Views, xy: np.ndarray, reach: int) -> Match:
+    def _within(self, views: Templates, xy: np.ndarray, reach: int) -> Match:
         centre = np.clip(np.rint(xy).astype(int), 0, np.array(self.size[::-1]) - 1)
         left, top = np.maximum(centre - reach, 0)
         windows = self._windows[top : centre[1] + reach + 1, left : centre[0] + reach + 1]
@@ -114,7 +125,7 @@ class Picture:
             offset, _ = _peak(scores[:, peaks[: views.anchors].argmax()].reshape(shape))
         return Match(offset + np.array([left, top]), similarity)
 
-    def anywhere(self, views: Views, count: int = 3) -> list[Match]:
+    def anywhere(self, views: Templates, count: int = 3) -> list[Match]:
         """The best few matches in the whole picture, the best first."""
         patches, shape = self._coarse
         scores = patches.similarities(views.coarse).max(axis=1).reshape(shape)
@@ -131,6 +142,34 @@ class Picture:
         return Patches.of(windows.reshape(-1, *windows.shape[2:])), windows.shape[:2]
 
 
+class PatchFollower:
+    """One point through one episode, in working pixels."""
+
+    def __init__(self, views: Templates) -> None:
+        self.views = views
+        self.seen: Match | None = None  # where it last came to lie
+        self._look = np.empty(0)
+
+    def __call__(self, picture: WorkingFrame) -> Match:
+        """The best match, which counts only if its similarity is `FOUND` or more."""
+        if self.seen and is_unmoved(self._look, picture.view(self.seen.xy)):
+            return self.seen
+        match = self._search(picture)
+        if match.similarity >= FOUND:
+            self.seen, self._look = match, picture.view(match.xy)
+        return match
+
+    def _search(self, picture: WorkingFrame) -> Match:
+        if not self.seen:
+            return picture.anywhere(self.views)[0]
+        nearby = picture.near(self.views, self.seen.xy, _REACH)
+        if nearby.similarity >= _SURE:
+            return nearby
+        elsewhere = picture.anywhere(self.views)[0]
+        jumps = elsewhere.similarity - _JUMP_COST > max(nearby.similarity, FOUND)
+        return elsewhere if jumps else nearby
+
+
 def is_unmoved(before: np.ndarray, now: np.ndarray) -> bool:
     """Whether most edges of the patch `before` (3, S, S) are where they were.
 
@@ -145,11 +184,6 @@ def core_colour(pixels: np.ndarray) -> np.ndarray:
     """(..., 3): the colour of the point itself, in patches (..., 3, S, S)."""
     core = slice(RADIUS - 1, RADIUS + 2)
     return pixels[..., core, core].mean(axis=(-2, -1))
-
-
-def working_size(size: Size) -> Size:
-    scale = min(1.0, math.sqrt(_WORKING_PIXELS / math.prod(size)))
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
 @cache

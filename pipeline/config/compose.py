@@ -1,7 +1,6 @@
 """From overrides to a complete config, with Hydra's complaints made short."""
 
 import difflib
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,29 +8,28 @@ from dataclasses import fields, is_dataclass
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException, ValidationError
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import as_path
 from trackpolicy.common.formats import leaves, with_defaults
 from trackpolicy.configs.schema import Config
 from trackpolicy.datasets.store.format import recorded_ingest
 from trackpolicy.migrations import CHECKPOINT_VERSION, upgrade_config
-
-T = TypeVar("T")
+from trackpolicy.pipeline.config.sections import is_within
 
 CONFIGS = "trackpolicy.configs"
 
-_NETWORKS = "trackpolicy.policy.networks"
 _PATH_KEYS = (
     "source",
     "store",
@@ -44,9 +42,9 @@ _PATH_KEYS = (
     "tracker.checkpoint",
 )
 _OPEN = (  # sections that take further keys
-    *("reader", "tracker", "queries", "network", "trainer", "logger", "task.env", "eval.suite"),
+    *("reader", "tracker", "queries", "finder", "network", "trainer", "logger", "task.env"),
     *("policy.head", "policy.encoder", "data.aliases", "data.image_points", "normalize.per_key"),
-    *("mapping.cameras", "mapping.arrays"),
+    *("mapping.cameras", "mapping.arrays", "eval.suite"),
 )
 _TYPES = {
     "Integer": "a whole number",
@@ -121,17 +119,6 @@ def whole_config(file: Any) -> DictConfig:
     return OmegaConf.create(with_defaults(upgrade_config(values), default_config()))
 
 
-def read_run_config(file: Path) -> dict[str, Any]:
-    """It was written with nothing left to resolve, and somebody else may have edited it."""
-    values = yaml.safe_load(file.read_bytes())
-    if not isinstance(values, dict):
-        raise InputError(f"{file} is not a run's config. Restore it.")
-    for key, value in leaves(values):
-        if not key.startswith("command.") and re.search(r"\$\{[\w.]+:", str(value)):
-            raise InputError(f"{file} would have {key} computed by {value}. Write the value there.")
-    return values
-
-
 def default_config() -> dict[str, Any]:
     """The schema's defaults, before any group or override."""
     return _unresolved(OmegaConf.structured(Config))
@@ -146,71 +133,6 @@ def known_keys() -> list[str]:
 def group_choices() -> dict[str, list[str]]:
     groups = (each for each in files(CONFIGS).iterdir() if each.is_dir() and each.name[0] != "_")
     return {group.name: sorted(Path(f.name).stem for f in group.iterdir()) for group in groups}
-
-
-def network_config(cfg: DictConfig) -> dict[str, Any]:
-    """The network's `_target_` and options. To predict tracks, the default has a counterpart."""
-    network = plain(cfg.network)
-    if cfg.policy.predicts == "tracks" and network["_target_"] == f"{_NETWORKS}.mlp.MlpNetwork":
-        options = {key: network[key] for key in ("head", "encoder", "width")}
-        return {"_target_": f"{_NETWORKS}.track_predictor.TrackPredictor", **options}
-    return network
-
-
-def environments(cfg: DictConfig) -> dict[str, DictConfig]:
-    """`task.env` under the name "", or its variants by their names in `eval.suite`."""
-    suite = {"": {}} if cfg.eval.suite is None else plain(cfg.eval.suite)
-    if not (isinstance(suite, dict) and suite and all(type(v) is dict for v in suite.values())):
-        raise InputError(
-            "eval.suite gives keys of task.env by name, as in {far: {max_steps: 400}}."
-        )
-    tasks = {str(name): {"env": plain(cfg.task.env) | keys} for name, keys in suite.items()}
-    # Under its own path, by which a message names a missing key.
-    return {name: OmegaConf.create({"task": task}).task.env for name, task in tasks.items()}
-
-
-def is_overridden(cfg: DictConfig, *keys: str) -> bool:
-    """Whether the command line names one of these keys or groups, or anything within it."""
-    return any(is_within(name, *keys) for name in overridden(cfg))
-
-
-def overridden(cfg: DictConfig) -> dict[str, str]:
-    """The command line's words, by the key or group that each names."""
-    return {word.lstrip("+~").partition("=")[0]: word for word in cfg.command.overrides}
-
-
-def is_within(name: str, *keys: str) -> bool:
-    return any(f"{name}.".startswith(f"{key}.") for key in keys)
-
-
-def build(node: DictConfig) -> Any:
-    """Instantiate a `_target_`, letting its own error through."""
-    try:
-        return hydra.utils.instantiate(node, _convert_="all")
-    except InstantiationException as error:
-        cause: BaseException = error
-        while isinstance(cause, InstantiationException) and cause.__cause__:
-            cause = cause.__cause__
-        if isinstance(cause, TypeError | ImportError):
-            raise InputError(f"Cannot build {node._target_}: {cause}. Check its config.") from error
-        raise cause from None
-
-
-def plain(node: Any) -> Any:
-    """A config node as resolved dictionaries and lists."""
-    return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
-
-
-def section(kind: type[T], values: dict[str, Any]) -> T:
-    """A section as the class that the schema gives it. Keys that were added with + stay out."""
-    own = {each.name: each.type for each in fields(kind)}  # type: ignore[arg-type]
-    given = {name: value for name, value in values.items() if name in own}
-    inner = {n: section(own[n], v) for n, v in given.items() if is_dataclass(own[n])}  # type: ignore
-    return kind(**given | inner)
-
-
-def as_path(value: object) -> Path:
-    return Path(os.path.expanduser(str(value))).resolve()  # noqa: PTH111 (Path's raises on ~typo)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.loading.training_data import rate_of
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.pipeline.config import is_overridden
+from trackpolicy.pipeline.config.sections import is_overridden
 
 log = logging.getLogger(__name__)
 

@@ -5,18 +5,23 @@ from hypothesis import strategies as st
 
 from support.spots import ELL, drawn, scene
 from trackpolicy.datasets.errors import InputError
-from trackpolicy.datasets.points.finder import Points
-from trackpolicy.datasets.points.matching import Picture
-from trackpolicy.datasets.points.models import load_models, save_models
-from trackpolicy.preprocess.points.learning import learn_patches
-from trackpolicy.preprocess.points.rigid import learn_rigid
+from trackpolicy.points import Points
+from trackpolicy.points.finders.patches import PatchFinder
+from trackpolicy.points.finders.rigid import RigidFinder
+from trackpolicy.points.learning import finder_name
+from trackpolicy.points.model import PointModel, load_models, save_models
 
 START = {"cup": (15.0, 20.0), "bowl": (45.0, 30.0)}
 places = st.tuples(st.floats(8, 30), st.floats(8, 55))
 
 
+def learn(finder, frame, clicks, others=None):
+    learned = finder.learn([*clicks], [(frame, Points.clicked(clicks))], [others or [frame]])
+    return PointModel(finder_name(finder), [*clicks], learned)
+
+
 def follow(model, frames):
-    return Points.stack(map(model.finder(), frames))
+    return Points.stack(map(model.follow(), frames))
 
 
 def ell(centre, angle):
@@ -26,15 +31,14 @@ def ell(centre, angle):
 
 @pytest.fixture(scope="module")
 def patches():
-    picture = Picture(scene(**START))
-    return learn_patches([(picture, {k: np.array(xy) for k, xy in START.items()})], [[picture]])
+    return learn(PatchFinder(), scene(**START), START)
 
 
 @pytest.fixture(scope="module")
 def rigid():
     frame, corners = ell(30 + 30j, 0)
-    others = [Picture(ell(28 + 34j + n / 7, n)[0]) for n in range(20)]
-    return learn_rigid([(Picture(frame), dict(zip("abcdef", corners, strict=True)))], others)
+    others = [ell(28 + 34j + n / 7, n)[0] for n in range(20)]
+    return learn(RigidFinder(), frame, dict(zip("abcdef", corners, strict=True)), others)
 
 
 @given(places, places)
@@ -59,10 +63,8 @@ def test_a_hidden_point_says_so_stays_put_and_is_found_again(patches):
 
 def test_a_larger_frame_gives_points_in_its_own_pixels():
     large = [scene(cup=xy).repeat(5, 0).repeat(5, 1) for xy in [(15, 20), (40, 33)]]
-    picture = Picture(large[0])
-    place = (np.array([15, 20]) + 0.5) * picture.size[0] / 64 - 0.5
 
-    found = follow(learn_patches([(picture, {"cup": place})], [[picture]]), large)
+    found = follow(learn(PatchFinder(), large[0], {"cup": (77, 102)}), large)
 
     assert found.xy[1, 0] == pytest.approx([202, 167], abs=1)
 
@@ -78,18 +80,38 @@ def test_a_rigid_object_is_found_at_any_angle(rigid, angle, x, y):
 
 
 def test_a_rigid_object_needs_two_points():
-    picture = Picture(scene(**START))
     with pytest.raises(InputError, match="two or more points"):
-        learn_rigid([(picture, {"cup": np.zeros(2)})], [picture])
+        learn(RigidFinder(), scene(**START), {"cup": (0, 0)})
 
 
 def test_saved_models_find_the_same_points(patches, rigid, tmp_path):
     models, frames = {"a.b": patches, "c": rigid}, [scene(**START), ell(33 + 30j, 2)[0]]
     save_models(file := tmp_path / "points.npz", models)
 
-    for camera, model in load_models(file).items():
+    for camera, model in load_models(file, ()).items():
         assert model.names == models[camera].names
         assert np.array_equal(follow(model, frames).xy, follow(models[camera], frames).xy)
     file.write_bytes(file.read_bytes()[:-30])
     with pytest.raises(InputError, match="damaged"):
-        load_models(file)
+        load_models(file, ())
+
+
+def test_points_map_their_names_to_single_points():
+    some = [Points.clicked({"cup": (1, 2 + step), "bowl": (3, 4)}) for step in range(3)]
+
+    points = Points.stack(some)
+
+    xy, confidence, visible = points["cup"]
+    assert [*points] == ["cup", "bowl"] and "plate" not in points
+    assert xy.tolist() == [[1, 2], [1, 3], [1, 4]] and confidence.tolist() == [1] * 3
+    assert visible.all() and points.as_segment().groups.tolist() == ["cup", "bowl"]
+
+
+@pytest.mark.parametrize(
+    ("found", "message"),
+    [({"bowl": (1, 1)}, r"the points \['cup'\]"), ({"cup": (np.nan, 1)}, "a finite place")],
+)
+def test_what_a_finder_gives_is_checked(monkeypatch, found, message):
+    monkeypatch.setattr(PatchFinder, "follow", lambda *_: lambda frame: Points.clicked(found))
+    with pytest.raises(InputError, match=message):
+        follow(PointModel(finder_name(PatchFinder()), ["cup"], {}), [scene()])

@@ -7,21 +7,29 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.pipeline.assembly import assemble
+from trackpolicy.common.files import as_path
+from trackpolicy.datasets.store import EpisodeStore, is_store
+from trackpolicy.pipeline.assembly import ModelConfig, assemble
 from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
-from trackpolicy.pipeline.chunks import check_chunks, settle_chunks
-from trackpolicy.pipeline.config import (
-    as_path,
+from trackpolicy.pipeline.config.checks import check_training_config
+from trackpolicy.pipeline.config.chunks import check_chunks, settle_chunks
+from trackpolicy.pipeline.config.compose import whole_config
+from trackpolicy.pipeline.config.records import SAMPLING_KEYS
+from trackpolicy.pipeline.config.sections import (
+    environments,
     is_within,
+    network_config,
     overridden,
     plain,
-    read_run_config,
-    whole_config,
+    read,
 )
-from trackpolicy.pipeline.config_checks import check_training_config
+from trackpolicy.pipeline.evaluation import EvaluationConfig, RunEpisodes, evaluate_policy
 from trackpolicy.pipeline.exporting import export_policy
-from trackpolicy.pipeline.resuming import SAMPLING_KEYS
-from trackpolicy.policy.deploy.export import ACTING_KEYS, require_allowed, targets_in
+from trackpolicy.pipeline.loggers import RunLog
+from trackpolicy.pipeline.run_folder import read_run_config
+from trackpolicy.pipeline.source import DataSource
+from trackpolicy.policy.deploy.export import require_allowed, targets_in
+from trackpolicy.policy.deploy.limits import ACTING_KEYS
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +50,12 @@ _GROUPS = {  # and the key that shows which choice a run made
     "encoder": "policy.encoder._target_",
     "network": "network._target_",
     "tracker": "tracker._target_",
+    "finder": "finder._target_",
     "logger": "logger.kind",
 }
 
 
-class Revisited:
+class TrainedRun:
     """`changes` are the keys in which this evaluation differs from the run's own."""
 
     def __init__(self, cfg: DictConfig) -> None:
@@ -79,6 +88,24 @@ class Revisited:
             if cfg.eval.episodes:
                 self._require_allowed_environment([*words])
 
+    def stores(self) -> list[Path]:
+        own, *others = (entry.store for entry in read(DataSource, self.trained).stores)
+        return [as_path(self.cfg.store or own), *others]
+
+    def evaluate(self) -> dict[str, Any]:
+        """The environment and the store are the run's own, unless the command line names others."""
+        cfg, folder, own = self.cfg, self._export(), Path(self.trained.store)
+        other = as_path(cfg.store) if "store" in self.changes else None
+        if cfg.eval.open_loop is None:
+            cfg.eval.open_loop = bool(other or not cfg.task.env)
+        run = RunRecord.of(read_checkpoint(self.checkpoint)) if self.checkpoint.exists() else None
+        episodes = RunEpisodes(run, own, other, EpisodeStore(own) if is_store(own) else None)
+        config = read(EvaluationConfig, cfg, environments=environments(cfg), changes=self.changes)
+        allowed = config.eval.allow_targets
+        if metrics := evaluate_policy(config, folder, allowed, episodes, RunLog(), 0):
+            return metrics
+        raise InputError("The run has neither an environment nor held-out episodes to evaluate on.")
+
     def _require_allowed_environment(self, given: list[str]) -> None:
         """The run's config names it, and Gymnasium imports the module in an id."""
         env = plain(self.cfg.task.env)
@@ -98,7 +125,7 @@ class Revisited:
         own = self.folder / f"{name.removesuffix('.ckpt')}.ckpt"
         return own if name.removesuffix(".ckpt") in ("best", "last") else as_path(name)
 
-    def policy(self) -> Path:
+    def _export(self) -> Path:
         """The run's export, or another one if the weights or the way of acting are to differ."""
         acting = {key: value for key, value in self.changes.items() if is_within(key, *_ACTING)}
         if not (acting or self.cfg.eval.checkpoint):
@@ -109,11 +136,10 @@ class Revisited:
                 "Only a run with validation episodes has a best one."
             )
         cfg = self._acting_config(acting)
-        require_allowed(
-            self.folder, [plain(cfg.network), plain(cfg.policy)], plain(self.cfg.eval.allow_targets)
-        )
+        model = read(ModelConfig, cfg, network=network_config(cfg))
+        require_allowed(self.folder, model.targets, plain(self.cfg.eval.allow_targets))
         checkpoint = read_checkpoint(self.checkpoint)
-        data, export = assemble(cfg, RunRecord.of(checkpoint))
+        data, export = assemble(model, RunRecord.of(checkpoint))
         weights = {n[4:]: w for n, w in checkpoint["state_dict"].items() if n.startswith("ema.")}
         try:
             export.network.load_state_dict(weights)

@@ -6,13 +6,15 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import user_cache
+from trackpolicy.common.files import as_path, user_cache
 from trackpolicy.common.hashing import stable_hash
-from trackpolicy.common.names import suggest
+from trackpolicy.common.names import escape, suggest
 from trackpolicy.datasets.marker import is_store
 from trackpolicy.datasets.store.format import recorded_ingest, require_store
-from trackpolicy.pipeline.config import as_path, is_overridden
-from trackpolicy.pipeline.source import has_source, open_ingester
+from trackpolicy.datasets.store.metadata import read_attributes
+from trackpolicy.pipeline.config.records import keep_defaults
+from trackpolicy.pipeline.config.sections import is_overridden, read
+from trackpolicy.pipeline.source import DataSource
 from trackpolicy.preprocess.ingest import Ingester
 
 _OUTPUTS = Path("outputs")
@@ -39,11 +41,12 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
             f"There is no store {store}. {suggest(store.name, others) if others else ''} To make "
             "one, add source=PATH, or task=demo for the demo scene."
         )
-    if not has_source(cfg) and cfg.task.download and not _is_foreign_store(cfg.store):
+    lacks_source = cfg.source is None and not cfg.task.embedded
+    if lacks_source and cfg.task.download and not _is_foreign_store(cfg.store):
         from trackpolicy.datasets.sources.download import fetch_archive
 
         cfg.source = str(fetch_archive(**cfg.task.download))
-    if ingester := open_ingester(cfg):
+    if ingester := read(DataSource, cfg).open():
         cfg.store = str(as_path(cfg.store or _default_store(ingester)))
     elif cfg.store is None:
         raise InputError(f"task={cfg.task.name} needs data. Add source=PATH, or store=DIR.")
@@ -64,16 +67,28 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
             )
     elif cfg.tracker._target_ and (ingester or adds_tracks or chosen):
         cfg.tracks.name = cfg.command.tracker
+    group = Path(cfg.store) / "track_sets" / escape(cfg.tracks.name or "")
+    if cfg.tracker.get("precision") == "auto" and (group / "zarr.json").exists():
+        # A set goes on in the precision that it began with.
+        cfg.tracker.precision = read_attributes(group).get("tracker", {}).get("precision", "auto")
     return ingester
 
 
-def settle_run(cfg: DictConfig) -> None:
-    """Fill in `run_dir`. The jobs of a sweep get a folder each, and one W&B group."""
+def settle_run(cfg: DictConfig) -> Path:
+    """Fill in `run_dir` and return it. The jobs of a sweep get a folder each, and one W&B group."""
+    wants_tracks = cfg.policy.predicts == "tracks" or cfg.policy.tracks != "none"
+    if not (wants_tracks or is_overridden(cfg, "tracker", "tracks", "queries")):
+        cfg.tracker = {"_target_": None}
     if cfg.command.sweep and cfg.run_dir is not None:
         cfg.run_dir = str(_named_in(as_path(cfg.run_dir), cfg))
     cfg.run_dir = str(run_folder(cfg))
     if cfg.command.sweep and cfg.logger.kind == "wandb" and not cfg.logger.group:
         cfg.logger.group = f"{cfg.task.name}-{cfg.command.sweep}"
+    if (last := Path(cfg.run_dir) / "last.ckpt").exists():
+        from trackpolicy.pipeline.checkpoints import read_checkpoint
+
+        keep_defaults(cfg, read_checkpoint(last)["trackpolicy"]["kept"])
+    return Path(cfg.run_dir)
 
 
 def run_folder(cfg: DictConfig) -> Path:

@@ -1,1 +1,0 @@
-"""Named points, found in frames. The same code runs in preparation and on the robot."""

@@ -1,0 +1,2 @@
+_target_: my_lab.finder.ColourFinder
+tolerance: 30.0

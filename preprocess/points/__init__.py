@@ -1,1 +1,0 @@
-"""From a few clicks, or none, to points that are found in every frame."""
