@@ -50,7 +50,7 @@ demo: .venv/ready ## Track, train and evaluate on the embedded scene
 	$(BIN)/python train.py task=demo
 
 test: setup ## Run the tests
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-lerobot: .venv/ready $(LEROBOT)/ready ## Try our export and our plug-in with the real LeRobot
 	$(BIN)/python tests/peers/check_lerobot_export.py $(LEROBOT)/bin/python

@@ -19,6 +19,7 @@ EPISODES_FAILED = 3
 
 def guarded(command: Callable[[], int]) -> int:
     """Run a command, and turn what the user caused into a message and an exit code."""
+    gc.set_threshold(100_000)  # or a sixth of the time to import torch goes to looking for cycles
     atexit.register(gc.freeze)  # or Python spends seconds on torch's objects as it exits
     log_to_terminal()
     end_with_torchrun(INTERRUPTED)

@@ -103,10 +103,10 @@ class Probes:
             for number, values in enumerate(
                 np.vstack([e.array(key).reshape(len(e), -1) for e in self._others]).T
             )
-            if values.std() > 0
+            if np.ptp(values) > 0
         }
         own = self._kinds[GRIPPER].dimensions if GRIPPER in self._kinds and columns else []
-        for dimension in (number for number in own if actions[:, number].std() > 0):
+        for dimension in (number for number in own if np.ptp(actions[:, number]) > 0):
             wanted = actions[:, dimension]
             alike = {c: abs(np.corrcoef(wanted, values)[0, 1]) for c, values in columns.items()}
             if alike[best := max(alike, key=alike.__getitem__)] > _SHOWS:

@@ -11,9 +11,9 @@ from trackpolicy.common.files import as_path
 from trackpolicy.configs.schema import PolicyConfig
 from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.datasets.spec.image_points import ImagePoints
-from trackpolicy.pipeline.checkpoints import RunRecord
 from trackpolicy.pipeline.data import Needs, TrainingDataConfig, instructions, training_data
 from trackpolicy.pipeline.points import PointsConfig, learned_name, point_models, point_set
+from trackpolicy.pipeline.run_record import RunRecord
 from trackpolicy.pipeline.source import DataSource
 from trackpolicy.pipeline.targets import Target
 from trackpolicy.policy.building import module_class

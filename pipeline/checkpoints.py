@@ -1,9 +1,8 @@
 """`last.ckpt` and `best.ckpt`: written atomically, on a schedule and when a signal arrives."""
 
 import math
-import zipfile
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,73 +12,11 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file
-from trackpolicy.common.formats import check_version
 from trackpolicy.common.process import STOPS, signals
-from trackpolicy.datasets.loading.splits import Split
-from trackpolicy.datasets.spec.data_spec import DataSpec
-from trackpolicy.migrations import CHECKPOINT_VERSION, upgrade_checkpoint
-from trackpolicy.pipeline.run_folder import read_run_config
+from trackpolicy.migrations import CHECKPOINT_VERSION
+from trackpolicy.pipeline.run_record import RunRecord, read_checkpoint
 
 _STEPS_BETWEEN_VOTES = 10  # ranks must agree on when to stop, and asking stalls a GPU
-
-
-@dataclass(frozen=True)
-class RunRecord:
-    """What a checkpoint fixes beyond the weights, whatever stores and defaults do later."""
-
-    settings: dict[str, Any]
-    spec: DataSpec
-    splits: list[Split]  # these two have an entry for each store
-    track_sets: list[str | None]
-    content: str  # identifies the episodes' frames and arrays
-    trained_on: list[str] | None  # the digests of the first store's training episodes, if known
-    reads_words: bool  # what policy.language=auto decided
-    kept: dict[str, Any]  # by dotted key, the defaults that it began with, if they have changed
-
-    @classmethod
-    def of(cls, checkpoint: dict[str, Any]) -> "RunRecord":
-        run = {each.name: checkpoint["trackpolicy"][each.name] for each in fields(cls)}
-        spec, splits = DataSpec.from_json(run["spec"]), [Split(**each) for each in run["splits"]]
-        return replace(cls(**run), spec=spec, splits=splits)
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Load tensors and plain values, and nothing that could run code."""
-    try:
-        checkpoint = _load(path)
-        version = checkpoint["trackpolicy"]["format_version"]
-    except Exception as error:  # a damaged pickle can raise anything
-        other = path.with_name("best.ckpt" if path.name == "last.ckpt" else "last.ckpt")
-        try:
-            good = f"{other} is sound, at step {_load(other)['global_step']}. Copy it over this one"
-        except Exception:
-            good = "No other checkpoint of the run is sound. Restore a copy"
-        raise InputError(
-            f"Cannot read {path}: it is damaged or not trackpolicy's "
-            f"({type(error).__name__}). {good}, or give a new run_dir."
-        ) from error
-    check_version(f"The checkpoint {path}", version, CHECKPOINT_VERSION)
-    config = path.with_name("config.yaml")
-    checkpoint["trackpolicy"] = upgrade_checkpoint(
-        checkpoint["trackpolicy"], lambda: read_run_config(config) if config.exists() else None
-    )
-    return checkpoint
-
-
-def _plain(tree: Any) -> Any:
-    """With tuples for named ones, whose classes a checkpoint may not name."""
-    if isinstance(tree, dict):
-        return {key: _plain(value) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
-    return tree
-
-
-def _load(path: Path) -> dict[str, Any]:
-    with zipfile.ZipFile(path) as archive:
-        if member := archive.testzip():  # torch.load does not look at the checksums
-            raise zipfile.BadZipFile(member)
-    return torch.load(path, map_location="cpu", weights_only=True)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -149,3 +86,12 @@ class Checkpoints(Callback):
 
     def _note_signal(self, *_: Any) -> None:
         self._signalled = True
+
+
+def _plain(tree: Any) -> Any:
+    """With tuples for named ones, whose classes a checkpoint may not name."""
+    if isinstance(tree, dict):
+        return {key: _plain(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
+    return tree

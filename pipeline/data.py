@@ -16,7 +16,7 @@ from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.windows.future_tracks import FutureTracks
-from trackpolicy.pipeline.checkpoints import RunRecord
+from trackpolicy.pipeline.run_record import RunRecord
 from trackpolicy.pipeline.source import DataSource
 from trackpolicy.points.track_set import is_point_set
 from trackpolicy.preprocess.manifest import departed

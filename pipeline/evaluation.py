@@ -18,11 +18,11 @@ from trackpolicy.evaluation.open_loop import evaluate_open_loop
 from trackpolicy.evaluation.recorded import Recorded
 from trackpolicy.evaluation.rollouts import evaluate, pooled
 from trackpolicy.evaluation.verdict import open_loop_lines, verdict, verdict_lines
-from trackpolicy.pipeline.checkpoints import RunRecord
+from trackpolicy.pipeline.devices import TrainerConfig, on_gpu
 from trackpolicy.pipeline.loggers import RunLog
 from trackpolicy.pipeline.results import keep_result, write_result
+from trackpolicy.pipeline.run_record import RunRecord
 from trackpolicy.pipeline.targets import Target, build
-from trackpolicy.pipeline.trainer import TrainerConfig, on_gpu
 from trackpolicy.policy import Policy, load_policy
 from trackpolicy.policy.deploy.export import write_verdict
 

@@ -11,6 +11,7 @@ import torch
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file
+from trackpolicy.datasets.drawing import PALETTE, draw_text, draw_tracks
 from trackpolicy.datasets.images import encode_png
 from trackpolicy.datasets.loading.batches import Batches
 from trackpolicy.datasets.loading.training_data import TrainingData
@@ -18,11 +19,12 @@ from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.windows.future_tracks import FutureTracks
 from trackpolicy.pipeline.data import tracker_sets
-from trackpolicy.pipeline.monitor import track_overlays
+from trackpolicy.policy.networks import Network
 
 log = logging.getLogger(__name__)
 
-_WINDOWS = 128
+_WINDOWS, _OVERLAYS = 128, 4
+_TRUE, _PREDICTED = PALETTE[1], PALETTE[0]
 _USELESS = "The track predictor is no better than standing still here, so it cannot guide a policy."
 _REMEDY = "Train it for longer, or on video of this scene"
 
@@ -50,6 +52,26 @@ def judge_predictor(predictor: Any, data: TrainingData, track_set: str | None, f
     if not _beats_standing_still(predictor, data, batch):
         log.warning(f"{_USELESS} {_REMEDY}.")
     _draw(predictor, batch, file)
+
+
+def track_overlays(network: Network, batch: Batch) -> dict[str, np.ndarray]:
+    """For each camera, a row of frames with the tracked and the predicted futures."""
+    pictures = {}
+    for camera, future in network.predict_tracks(batch).items():
+        tracks = batch.tracks[camera]
+        xy, visible = tracks.xy[:_OVERLAYS], tracks.visible[:_OVERLAYS]
+        predicted = torch.cat([xy[:, :1], future[:_OVERLAYS]], dim=1)
+        both = torch.cat([xy, predicted], dim=2).cpu().numpy()
+        shown = torch.cat([visible, visible[:, :1].expand_as(visible)], dim=2).cpu().numpy()
+        colors = np.repeat([_TRUE, _PREDICTED], xy.shape[2], axis=0)
+        frames = batch.obs[camera][:_OVERLAYS, -1].cpu().numpy()
+        tiles = [
+            draw_tracks(*each, colors, now=0) for each in zip(frames, both, shown, strict=True)
+        ]
+        pictures[camera] = picture = np.hstack(tiles)
+        draw_text(picture, "tracked", (6, 14), _TRUE)
+        draw_text(picture, "predicted", (6, 30), _PREDICTED)
+    return pictures
 
 
 def _track_set(store: EpisodeStore, wanted: str | None) -> str:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.pytorch.loggers import Logger
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file, write_json
@@ -32,15 +31,10 @@ _NOTHING_LOCAL: dict[str, Any] = {
 }
 
 
-class RunLog(Logger):
+class RunLog:
     """The log of a rank other than the first: it keeps nothing."""
 
-    name = "trackpolicy"
-    version = None
-
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None: ...
-
-    def log_hyperparams(self, *_: Any, **__: Any) -> None: ...
 
     def log_image(self, name: str, picture: np.ndarray, step: int) -> None: ...
 

@@ -6,30 +6,22 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.drawing import PALETTE, draw_text, draw_tracks
 from trackpolicy.datasets.spec.batch import Batch
-from trackpolicy.policy.networks import Network
-
-_OVERLAYS = 4
-_TRUE, _PREDICTED = PALETTE[1], PALETTE[0]
+from trackpolicy.pipeline.guidance import track_overlays
+from trackpolicy.pipeline.loggers import RunLog
 
 
 class Monitor(Callback):
     def __init__(
-        self,
-        every_n_steps: int,
-        log_image: Callable[[str, np.ndarray, int], None],
-        on_validated: Callable[[Trainer, float], None],
+        self, every_n_steps: int, run_log: RunLog, on_validated: Callable[[Trainer, float], None]
     ) -> None:
-        """`log_image` takes a name, an RGB picture and the step; `on_validated` the loss."""
-        self._every_n_steps = every_n_steps
-        self._log_image = log_image
+        """`on_validated` is given the loss."""
+        self._every_n_steps, self._log = every_n_steps, run_log
         self._on_validated = on_validated
         self._values: dict[str, dict[str, list[torch.Tensor]]] = {"train": {}, "val": {}}
         self._shown: dict[str, str] = {}
@@ -81,7 +73,7 @@ class Monitor(Callback):
         self._collect("val", outputs)
         if batch_idx == 0 and trainer.is_global_zero:
             for camera, picture in track_overlays(module.ema, batch).items():
-                self._log_image(f"tracks/{camera}", picture, trainer.global_step)
+                self._log.log_image(f"tracks/{camera}", picture, trainer.global_step)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._paused = time.perf_counter()
@@ -118,28 +110,7 @@ class Monitor(Callback):
                 f"The loss is {loss} at step {trainer.global_step}. Lower optimizer.lr and use a "
                 "new run_dir, or look for faults in the data with `trackpolicy check`."
             )
-        for logger in trainer.loggers:
-            logger.log_metrics(means | extra, step=trainer.global_step)
+        self._log.log_metrics(means | extra, step=trainer.global_step)
         self._shown[stage] = f"{loss:.3g}"
         self._bar.set_postfix(self._shown, refresh=False)
         return loss
-
-
-def track_overlays(network: Network, batch: Batch) -> dict[str, np.ndarray]:
-    """For each camera, a row of frames with the tracked and the predicted futures."""
-    pictures = {}
-    for camera, future in network.predict_tracks(batch).items():
-        tracks = batch.tracks[camera]
-        xy, visible = tracks.xy[:_OVERLAYS], tracks.visible[:_OVERLAYS]
-        predicted = torch.cat([xy[:, :1], future[:_OVERLAYS]], dim=1)
-        both = torch.cat([xy, predicted], dim=2).cpu().numpy()
-        shown = torch.cat([visible, visible[:, :1].expand_as(visible)], dim=2).cpu().numpy()
-        colors = np.repeat([_TRUE, _PREDICTED], xy.shape[2], axis=0)
-        frames = batch.obs[camera][:_OVERLAYS, -1].cpu().numpy()
-        tiles = [
-            draw_tracks(*each, colors, now=0) for each in zip(frames, both, shown, strict=True)
-        ]
-        pictures[camera] = picture = np.hstack(tiles)
-        draw_text(picture, "tracked", (6, 14), _TRUE)
-        draw_text(picture, "predicted", (6, 30), _PREDICTED)
-    return pictures

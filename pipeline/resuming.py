@@ -7,7 +7,7 @@ from typing import Any
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.formats import differences, with_defaults
 from trackpolicy.datasets.loading.training_data import TrainingData
-from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
+from trackpolicy.pipeline.run_record import RunRecord, read_checkpoint
 from trackpolicy.policy.building import module_class
 
 

@@ -95,8 +95,8 @@ def _prepare_config(cfg: DictConfig) -> PrepareConfig:
 def _fit(cfg: DictConfig, all_ranks_wait: bool) -> dict[str, Any]:
     """On the ranks that exist, or on some that it starts."""
     from trackpolicy.pipeline.assembly import ModelConfig
+    from trackpolicy.pipeline.devices import local_ranks
     from trackpolicy.pipeline.evaluation import EvaluationConfig
-    from trackpolicy.pipeline.trainer import local_ranks
     from trackpolicy.pipeline.training import TrainConfig, fit
 
     started, local = current_ranks(), local_ranks(plain(cfg.trainer))

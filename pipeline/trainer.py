@@ -1,31 +1,31 @@
-"""Builds Lightning's Trainer from the config and from the ranks that exist."""
+"""Lightning's loop. It takes seconds to import, so only a process that trains does."""
 
 import logging
 import signal
 import warnings
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import torch
 from lightning import Callback, Trainer
 from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
-from lightning.pytorch.loggers import Logger
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.ranks import current_ranks
-from trackpolicy.pipeline.checkpoints import AtomicCheckpointIO
+from trackpolicy.common.ranks import current_ranks, usable_cores
+from trackpolicy.datasets.loading.datamodule import WindowDataModule
+from trackpolicy.datasets.loading.training_data import TrainingData
+from trackpolicy.pipeline.checkpoints import AtomicCheckpointIO, Checkpoints
+from trackpolicy.pipeline.devices import TrainerConfig, local_ranks, on_gpu
+from trackpolicy.pipeline.loggers import RunLog
+from trackpolicy.pipeline.monitor import Monitor
+from trackpolicy.pipeline.run_record import RunRecord
+from trackpolicy.pipeline.training import TrainConfig
+from trackpolicy.policy.module import PolicyModule
+from trackpolicy.policy.networks import Network
 
-_ACCELERATORS = ("auto", "cpu", "cuda", "gpu")
+log = logging.getLogger(__name__)
 
-
-class TrainerConfig(TypedDict):
-    """The `trainer` section. It may also have any other argument of Lightning's Trainer."""
-
-    max_steps: int
-    accelerator: str
-    devices: int | str
-    log_every_n_steps: int
-    compile: bool
+_MAX_WORKERS = 8
 
 
 class _SlurmRanks(SLURMEnvironment):
@@ -40,33 +40,31 @@ class _SlurmRanks(SLURMEnvironment):
         return current_ranks().size
 
 
-def on_gpu(config: TrainerConfig) -> bool:
-    accelerator = config["accelerator"]
-    if accelerator not in _ACCELERATORS:
-        raise InputError(f"trainer.accelerator={accelerator}: use {', '.join(_ACCELERATORS)}.")
-    if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
-        raise InputError("There is no CUDA device. Use trainer.accelerator=cpu.")
-    return accelerator != "cpu" and torch.cuda.is_available()
+def run_trainer(
+    config: TrainConfig, network: Network, data: TrainingData, record: RunRecord, run_log: RunLog
+) -> tuple[Network, int]:
+    """Train from `last.ckpt` if there is one. Returns the averaged network, and its step."""
+    run_dir, options, loading = Path(config.run_dir), config.trainer, data.settings
+    gpu, last = on_gpu(options), run_dir / "last.ckpt"
+    module = PolicyModule(network, config.optimizer, {"tracks": config.model.policy.track_weight})
+    spare_cores = min(_MAX_WORKERS, usable_cores() // local_ranks(options) - 1) if gpu else 0
+    workers = max(0, spare_cores) if loading.workers is None else loading.workers
+    on_device = gpu if loading.augment_on_device is None else loading.augment_on_device
+    datamodule = WindowDataModule(data, config.seed, workers, on_device)
+    checkpoints = Checkpoints(run_dir, config.checkpoint.every_n_steps, record)
+    monitor = Monitor(options["log_every_n_steps"], run_log, checkpoints.save_if_best)
+    trainer = _build_trainer(options, run_dir, [monitor, checkpoints], datamodule.val_batches > 0)
+    if options["compile"]:
+        module.network.compile()
+    trainer.fit(module, datamodule=datamodule, ckpt_path=last if last.exists() else None)
+    if checkpoints.interrupted:
+        log.info("Saved %s at step %d", last, trainer.global_step)
+        raise KeyboardInterrupt
+    return module.ema, trainer.global_step
 
 
-def local_ranks(config: TrainerConfig) -> int:
-    """How many ranks train on this machine."""
-    if (ranks := current_ranks()).launcher:
-        return ranks.local_size
-    gpus = torch.cuda.device_count() if on_gpu(config) else 0
-    devices = config["devices"]
-    if devices == "auto":
-        return max(1, gpus)
-    if not isinstance(devices, int) or devices < 1 or devices > (gpus or devices):
-        raise InputError(
-            f"trainer.devices={devices}: give a number of ranks, at most one for each of the "
-            f"{gpus} GPUs if there are any. Choose which with CUDA_VISIBLE_DEVICES."
-        )
-    return devices
-
-
-def build_trainer(
-    config: TrainerConfig, run_dir: Path, logger: Logger, callbacks: list[Callback], val: bool
+def _build_trainer(
+    config: TrainerConfig, run_dir: Path, callbacks: list[Callback], val: bool
 ) -> Trainer:
     _quieten_lightning()
     options: dict[str, Any] = dict(config)
@@ -86,7 +84,7 @@ def build_trainer(
         "num_nodes": -(-ranks // devices),
         "val_check_interval": interval * options["accumulate_grad_batches"],
     }
-    defaults = {
+    defaults: dict[str, Any] = {
         # A backbone that is cut short may keep blocks that no loss reaches.
         "strategy": "ddp_find_unused_parameters_true" if ranks > 1 else "auto",
         "max_epochs": -1,
@@ -100,7 +98,7 @@ def build_trainer(
         "default_root_dir": run_dir,
     }
     try:
-        return Trainer(**defaults | options, logger=logger, callbacks=callbacks, plugins=plugins)
+        return Trainer(**defaults | options, logger=False, callbacks=callbacks, plugins=plugins)
     except (TypeError, ValueError) as error:
         raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
 

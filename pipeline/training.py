@@ -12,32 +12,27 @@ import torch
 
 from trackpolicy.common.coordinator import Coordinator, TcpCoordinator, join_ranks
 from trackpolicy.common.files import atomic_file, write_json
-from trackpolicy.common.ranks import usable_cores
 from trackpolicy.configs.schema import CheckpointConfig
-from trackpolicy.datasets.loading.datamodule import WindowDataModule
 from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.evaluation.verdict import verdict_lines
 from trackpolicy.pipeline.assembly import ModelConfig, assemble
-from trackpolicy.pipeline.checkpoints import Checkpoints, RunRecord
+from trackpolicy.pipeline.devices import TrainerConfig, on_gpu
 from trackpolicy.pipeline.evaluation import EvaluationConfig, RunEpisodes, evaluate_policy
 from trackpolicy.pipeline.exporting import export_policy
 from trackpolicy.pipeline.guidance import judge_predictor, require_guide
 from trackpolicy.pipeline.loggers import RunLog, open_log
-from trackpolicy.pipeline.monitor import Monitor
 from trackpolicy.pipeline.preparation import previews
 from trackpolicy.pipeline.privacy import LogConfig
 from trackpolicy.pipeline.results import keep_result
 from trackpolicy.pipeline.resuming import checkpoint_to_resume, require_same_episodes
+from trackpolicy.pipeline.run_record import RunRecord, load_average
 from trackpolicy.pipeline.source import DataSource
-from trackpolicy.pipeline.trainer import TrainerConfig, build_trainer, local_ranks, on_gpu
 from trackpolicy.policy.deploy.export import Export
 from trackpolicy.policy.features.language import WordEncoder
-from trackpolicy.policy.module import PolicyModule
 from trackpolicy.policy.optimization import Optimization
 
 log = logging.getLogger(__name__)
 
-_MAX_WORKERS = 8
 _PREDICTIONS = "predictions.png"
 
 
@@ -62,26 +57,27 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
     checkpoint = checkpoint_to_resume(run_dir, config.fixed)
     step = checkpoint["global_step"] if checkpoint else 0
     begun = RunRecord.of(checkpoint) if checkpoint else None
-    data, untrained = assemble(config.model, begun)
+    data, export = assemble(config.model, begun)
     if begun and step >= config.trainer["max_steps"]:
         require_same_episodes(run_dir, data)
-    record = _record(config.fixed, data, untrained, begun)
-    weights = {"tracks": config.model.policy.track_weight}
-    module = PolicyModule(untrained.network, config.optimizer, weights)
+    record = _record(config.fixed, data, export, begun)
     if checkpoint:
         log.info("Resuming %s from step %d", run_dir, step)
-        module.load_state_dict(checkpoint["state_dict"])
-    elif untrained.predictor:
-        guide, name = untrained.predictor.network, config.data_source.tracks.name
+    elif export.predictor:
+        guide, name = export.predictor.network, config.data_source.tracks.name
         join_ranks().run_on_first(lambda: require_guide(guide, data, name, run_dir / _PREDICTIONS))
 
     run_log, metrics = _begin_log(config, data, step) if ranks.rank == 0 else RunLog(), None
     try:
         if step < config.trainer["max_steps"]:
+            from trackpolicy.pipeline.trainer import run_trainer
+
             with _process_group(ranks, on_gpu(config.trainer)):
-                step = _train(config, module, data, record, run_log, resume=bool(checkpoint))
-        trained = untrained._replace(network=module.ema)
-        finish = partial(_export_and_evaluate, config, trained, data, record, run_log, step)
+                average, step = run_trainer(config, export.network, data, record, run_log)
+            export = export._replace(network=average)
+        elif checkpoint:
+            load_average(export.network, checkpoint, run_dir / "last.ckpt")
+        finish = partial(_export_and_evaluate, config, export, data, record, run_log, step)
         metrics = ranks.run_on_first(finish) if all_ranks_wait else {} if ranks.rank else finish()
         return metrics
     finally:
@@ -125,34 +121,6 @@ def _process_group(ranks: Coordinator, gpu: bool) -> Iterator[None]:
         yield
     finally:
         torch.distributed.destroy_process_group()
-
-
-def _train(
-    config: TrainConfig,
-    module: PolicyModule,
-    data: TrainingData,
-    record: RunRecord,
-    run_log: RunLog,
-    resume: bool,
-) -> int:
-    """Returns the step reached."""
-    run_dir, options, loading = Path(config.run_dir), config.trainer, data.settings
-    gpu = on_gpu(options)
-    spare_cores = min(_MAX_WORKERS, usable_cores() // local_ranks(options) - 1) if gpu else 0
-    workers = max(0, spare_cores) if loading.workers is None else loading.workers
-    on_device = gpu if loading.augment_on_device is None else loading.augment_on_device
-    datamodule = WindowDataModule(data, config.seed, workers, on_device)
-    checkpoints = Checkpoints(run_dir, config.checkpoint.every_n_steps, record)
-    monitor = Monitor(options["log_every_n_steps"], run_log.log_image, checkpoints.save_if_best)
-    validates = datamodule.val_batches > 0
-    trainer = build_trainer(options, run_dir, run_log, [monitor, checkpoints], validates)
-    if options["compile"]:
-        module.network.compile()
-    trainer.fit(module, datamodule=datamodule, ckpt_path=run_dir / "last.ckpt" if resume else None)
-    if checkpoints.interrupted:
-        log.info("Saved %s at step %d", run_dir / "last.ckpt", trainer.global_step)
-        raise KeyboardInterrupt
-    return trainer.global_step
 
 
 def _export_and_evaluate(

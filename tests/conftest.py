@@ -19,6 +19,7 @@ os.environ.update(
     OMP_NUM_THREADS="1",  # tests run side by side
     SDL_VIDEODRIVER="dummy",
 )
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess compiles the package anew
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

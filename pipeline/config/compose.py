@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from functools import cache
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
@@ -121,7 +122,10 @@ def whole_config(file: Any) -> DictConfig:
 
 def default_config() -> dict[str, Any]:
     """The schema's defaults, before any group or override."""
-    return _unresolved(OmegaConf.structured(Config))
+    return _unresolved(_structured(Config))
+
+
+_structured = cache(OmegaConf.structured)  # it takes a tenth of a second
 
 
 def known_keys() -> list[str]:

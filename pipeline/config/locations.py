@@ -85,7 +85,7 @@ def settle_run(cfg: DictConfig) -> Path:
     if cfg.command.sweep and cfg.logger.kind == "wandb" and not cfg.logger.group:
         cfg.logger.group = f"{cfg.task.name}-{cfg.command.sweep}"
     if (last := Path(cfg.run_dir) / "last.ckpt").exists():
-        from trackpolicy.pipeline.checkpoints import read_checkpoint
+        from trackpolicy.pipeline.run_record import read_checkpoint
 
         keep_defaults(cfg, read_checkpoint(last)["trackpolicy"]["kept"])
     return Path(cfg.run_dir)

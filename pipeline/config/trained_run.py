@@ -10,7 +10,6 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import as_path
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.pipeline.assembly import ModelConfig, assemble
-from trackpolicy.pipeline.checkpoints import RunRecord, read_checkpoint
 from trackpolicy.pipeline.config.checks import check_training_config
 from trackpolicy.pipeline.config.chunks import check_chunks, settle_chunks
 from trackpolicy.pipeline.config.compose import whole_config
@@ -27,6 +26,7 @@ from trackpolicy.pipeline.evaluation import EvaluationConfig, RunEpisodes, evalu
 from trackpolicy.pipeline.exporting import export_policy
 from trackpolicy.pipeline.loggers import RunLog
 from trackpolicy.pipeline.run_folder import read_run_config
+from trackpolicy.pipeline.run_record import RunRecord, load_average, read_checkpoint
 from trackpolicy.pipeline.source import DataSource
 from trackpolicy.policy.deploy.export import require_allowed, targets_in
 from trackpolicy.policy.deploy.limits import ACTING_KEYS
@@ -140,13 +140,7 @@ class TrainedRun:
         require_allowed(self.folder, model.targets, plain(self.cfg.eval.allow_targets))
         checkpoint = read_checkpoint(self.checkpoint)
         data, export = assemble(model, RunRecord.of(checkpoint))
-        weights = {n[4:]: w for n, w in checkpoint["state_dict"].items() if n.startswith("ema.")}
-        try:
-            export.network.load_state_dict(weights)
-        except RuntimeError as error:
-            raise InputError(
-                f"{self.checkpoint} is not of the run {self.folder}. Give its own run_dir."
-            ) from error
+        load_average(export.network, checkpoint, self.checkpoint)
         export_policy(folder := self.folder / "evaluated_policy", export, data)
         log.info(f"Exported step {checkpoint['global_step']} of {self.checkpoint} to {folder}")
         return folder

@@ -303,7 +303,7 @@ class Policy:
             values = history[key].reshape(*steps, -1) if key in history else np.zeros((*steps, 0))
             obs[key] = _padded(values, shape).reshape(*steps, *shape)
             if key in self.network.hideable:
-                window["visible"][key] = np.isfinite(obs[key]).all(axis=-1)
+                window["visible"][key] = np.asarray(np.isfinite(obs[key]).all(axis=-1))
                 obs[key] = np.nan_to_num(obs[key], posinf=0, neginf=0)
         if spec.uses_language:
             window["instruction"] = history[INSTRUCTION].reshape(size, -1)[:, -1]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import ROOT, TINY, run
+from support.commands import ROOT, TINY, run, stage
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 NOT_SHIPPED = ("tests", "benchmarks", "docs", "examples", "integrations")
@@ -59,16 +59,23 @@ def test_hugging_faces_datasets_wins_inside_the_checkout():
         ("diffusion", "diffusers", "policy=diffusion"),
         ("timm", "timm", "encoder=resnet18"),
         ("language", "transformers", "policy.language=bert"),
-        ("slurm", "hydra_plugins", "hydra/launcher=submitit_slurm --multirun"),
     ],
 )
-def test_training_without_an_extra_names_its_install_command(extra, module, words, tmp_path):
-    program = f"""
-import sys, torchmetrics  # it would trip over a package that is installed but hidden
-sys.modules[{module!r}] = None
+def test_training_without_an_extra_names_its_install_command(
+    extra, module, words, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    for name in {module, *(name for name in sys.modules if name.startswith(f"{module}."))}:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert stage("train", "reader.episodes=3", "tracker=none", "logger=csv", words) == 2
+    assert f"pip install '.[{extra}]'" in capsys.readouterr().err
+
+
+def test_a_sweep_on_slurm_without_its_extra_names_its_install_command(tmp_path):
+    program = """
+import sys
+sys.modules["hydra_plugins"] = None  # Hydra looks for plug-ins once in a process
 from trackpolicy.cli import main
-sys.exit(main(sys.argv[1:]))
+sys.exit(main(["train", "hydra/launcher=submitit_slurm", "--multirun"]))
 """
-    command = [sys.executable, "-c", program, "train"]
-    short = ["reader.episodes=3", "tracker=none", "trainer.max_steps=1", "logger=csv"]
-    assert f"pip install '.[{extra}]'" in run([*command, *short, *words.split()], 2, cwd=tmp_path)
+    assert "pip install '.[slurm]'" in run([sys.executable, "-c", program], 2, cwd=tmp_path)

@@ -19,8 +19,8 @@ from trackpolicy.datasets.loading.statistics import compute_statistics
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.windows import WindowDataset
-from trackpolicy.pipeline.checkpoints import read_checkpoint
 from trackpolicy.pipeline.loggers import CsvLog
+from trackpolicy.pipeline.run_record import read_checkpoint
 from trackpolicy.policy import load_policy
 from trackpolicy.tools.clean import clean
 from trackpolicy.tools.export import export

@@ -31,11 +31,11 @@ def data(tmp_path, monkeypatch):
     return save_some(Path("data"))
 
 
-def srun(command, ranks="01", **more):
+def srun(command):
     """As `srun -n 2` starts them, with no --ntasks-per-node."""
     step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "2", "SLURM_NODELIST": "127.0.0.1"}
-    step |= {"SLURM_NODEID": "0", "MASTER_PORT": str(free_port() - 1)} | more
-    return [start(command, env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in ranks]
+    step |= {"SLURM_NODEID": "0", "MASTER_PORT": str(free_port() - 1)}
+    return [start(command, env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in "01"]
 
 
 def test_srun_trains_a_backbone_that_keeps_unused_blocks():
@@ -56,7 +56,9 @@ def test_srun_trains_a_backbone_that_keeps_unused_blocks():
     ],
 )
 def test_no_rank_waits_for_ever(ranks, word, message):
-    started = srun([sys.executable, "-c", MEET, word], ranks, TRACKPOLICY_RANK_TIMEOUT="3")
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+    shared["TRACKPOLICY_RANK_TIMEOUT"] = "3"
+    started = [start([sys.executable, "-c", MEET, word], env=shared | {"RANK": n}) for n in ranks]
     assert message in finish(started[0], 1)
     for other in started[1:]:
         other.communicate()

@@ -17,6 +17,7 @@ from support.commands import (
     free_port,
     overrides,
     run,
+    stage,
     start,
     train,
     wait_until,
@@ -24,7 +25,7 @@ from support.commands import (
 )
 from support.runs import checkpoint, metric, same_weights
 
-LONG = ("trainer.max_steps=150", "checkpoint.every_n_steps=7", "trainer.val_check_interval=40")
+LONG = ("trainer.max_steps=70", "checkpoint.every_n_steps=7", "trainer.val_check_interval=20")
 
 
 def job(store, run_dir, *more):
@@ -34,6 +35,7 @@ def job(store, run_dir, *more):
         slow_head.OVERRIDE,
         "augment=strong",
         "logger=csv",
+        "eval.episodes=0",
         *more,
         store=store,
         run_dir=run_dir,
@@ -48,19 +50,18 @@ def stop_once_saved(command, run_dir, number):
     process.send_signal(number)
     output = finish(process, -number if number == signal.SIGKILL else 130)
     assert all(c.status() == psutil.STATUS_ZOMBIE for c in psutil.wait_procs(children, 5)[1])
-    assert 0 < checkpoint(run_dir)["global_step"] < 150
+    assert 0 < checkpoint(run_dir)["global_step"] < 70
     return output
 
 
-def test_one_rank_after_a_kill_and_with_other_workers(store, tmp_path):
+def test_one_rank_after_a_kill_and_with_other_workers(store, tmp_path, capsys):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    unbroken = start([*TRAIN_PY, *job(store, whole)])
+    assert stage("train", *job(store, whole)) == 0
     stop_once_saved([*TRAIN_PY, *job(store, broken)], broken, signal.SIGKILL)
 
-    assert "Resuming" in run([*TRAIN_PY, *job(store, broken, "data.workers=2")])
+    assert stage("train", *job(store, broken, "data.workers=2")) == 0
 
-    finish(unbroken)
-    assert same_weights(whole, broken)
+    assert "Resuming" in capsys.readouterr().out and same_weights(whole, broken)
     assert metric(whole, "val/loss") == metric(broken, "val/loss")
 
 
@@ -79,7 +80,7 @@ def test_two_ranks_after_a_kill_and_through_every_launcher(store, tmp_path):
     output = run([*TRACKPOLICY, "train", *job(store, broken, *two, "data.workers=1")])
 
     assert output.count("Resuming") == 1 and same_weights(whole, broken)
-    assert checkpoint(whole)["global_step"] == 150 and (whole / "policy/config.json").exists()
+    assert checkpoint(whole)["global_step"] == 70 and (whole / "policy/config.json").exists()
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

@@ -10,7 +10,6 @@ import pytest
 from omegaconf import OmegaConf
 
 from support.commands import TINY, overrides, run, torchrun, write_replay_buffer
-from support.commands import train as train_command
 from support.runs import checkpoint, same_weights
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
@@ -60,7 +59,7 @@ def test_the_stages_return_what_they_made_and_leave_the_config_alone(folder):
 
 def test_a_script_and_the_command_make_the_same_run(folder):
     first = train(configure(*DEMO, "run_dir=script"))
-    assert train_command(*DEMO, run_dir="command") == 0
+    assert main(["train", *DEMO, "run_dir=command"]) == 0
     assert same_weights(first.run_dir, folder / "command")
 
 

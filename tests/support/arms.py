@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from support.commands import overrides
+from support.commands import overrides, stage
 from support.stores import camera, ingest
-from trackpolicy.cli import main
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.policy.remote.server import open_server
 from trackpolicy.policy.remote.session import Session
@@ -43,7 +42,7 @@ def arm_episode(seed, steps=40):
 
 
 def fit_arm(store, run_dir, *words, code=0):
-    assert main(["train", *SMALL, *overrides(*words, store=store, run_dir=run_dir)]) == code
+    assert stage("train", *SMALL, *overrides(*words, store=store, run_dir=run_dir)) == code
     return run_dir
 
 

@@ -11,7 +11,10 @@ import numpy as np
 import zarr
 
 from support.frames import painted_frames
+from trackpolicy import pipeline
 from trackpolicy.cli import main
+from trackpolicy.cli.console import EPISODES_FAILED, guarded
+from trackpolicy.pipeline.preparation import EpisodesFailed
 
 ROOT = Path(__file__).parents[2]
 TRACKPOLICY = [str(Path(sys.executable).with_name("trackpolicy"))]
@@ -32,9 +35,25 @@ def overrides(*words, **values):
     return [*map(str, words), *(f"{key}={value}" for key, value in values.items())]
 
 
+def stage(verb, *words):
+    """A stage with the messages and exit code of its command, which composes the config twice."""
+
+    def call():
+        function = {"train": pipeline.train, "preprocess": pipeline.prepare}[verb]
+        try:
+            result = function(pipeline.configure(*map(str, words)))
+        except EpisodesFailed as error:
+            print(f"error: {error}", file=sys.stderr)
+            return EPISODES_FAILED
+        return EPISODES_FAILED if getattr(result, "failed", 0) else 0
+
+    return guarded(call)
+
+
 def train(*words, after=(), **values):
     """A tiny run in this process. Returns the exit code."""
-    return main(["train", *TINY, *overrides(*words, **{"logger": "csv"} | values), *after])
+    words = [*TINY, *overrides(*words, **{"logger": "csv"} | values)]
+    return main(["train", *words, *after]) if after else stage("train", *words)
 
 
 def start(command, **options):

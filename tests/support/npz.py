@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from support.commands import overrides
+from support.commands import overrides, stage
 from support.frames import painted_frames
-from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
 
 QUICK = [
@@ -39,10 +38,10 @@ def held(store):
 
 def ingested(*words, code=0):
     """Prepares `data` into `store`, in the working folder."""
-    assert main(["preprocess", "source=data", "store=store", "tracker=none", *words]) == code
+    assert stage("preprocess", "source=data", "store=store", "tracker=none", *words) == code
     return held("store") if code in (0, 3) else None
 
 
 def fit(*words, code=0, **values):
     places = {"source": "data", "store": "store", "run_dir": "run"} | values
-    assert main(["train", *QUICK, *overrides(*words, **places)]) == code
+    assert stage("train", *QUICK, *overrides(*words, **places)) == code

@@ -2,8 +2,7 @@
 
 import torch
 
-from support.commands import overrides
-from trackpolicy.cli import main
+from support.commands import overrides, stage
 
 TINY = [
     *("task=custom", "logger=csv", "trainer.accelerator=cpu", "trainer.max_steps=2"),
@@ -21,7 +20,7 @@ VIT = [
 
 def fit(store, run_dir, *words, code=0):
     """Returns the exported folder."""
-    assert main(["train", *TINY, *overrides(*words, store=store, run_dir=run_dir)]) == code
+    assert stage("train", *TINY, *overrides(*words, store=store, run_dir=run_dir)) == code
     return run_dir / "policy"
 
 

@@ -27,7 +27,9 @@ def trained(store, tmp_path_factory):
 
     def make(*words, run_dir=None):
         run_dir = run_dir or tmp_path_factory.mktemp("run")
-        assert train("trainer.max_steps=3", *words, store=store, run_dir=run_dir) == 0
+        assert (
+            train("trainer.max_steps=3", "eval.videos=0", *words, store=store, run_dir=run_dir) == 0
+        )
         return run_dir
 
     return make

@@ -2,12 +2,17 @@
 
 import json
 import re
+import runpy
 import shlex
 import signal
 import sys
 
+import numpy as np
+
 from support.commands import ROOT, TRACKPOLICY, finish, run, start
 from trackpolicy.cli import main
+from trackpolicy.demo.scene import DemoScene
+from trackpolicy.policy import load_policy
 
 PAGE = (ROOT / "docs/tutorial.md").read_text("utf-8")
 
@@ -39,11 +44,22 @@ def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkey
     errors = json.loads((tmp_path / "runs/first/eval.json").read_text())["open_loop"]
     assert errors["action_error"] < errors["blanked_error"]["image"] < errors["mean_action_error"]
     assert main([*evaluate, "eval.episodes=2"]) == 0
+    result = json.loads((tmp_path / "runs/first/eval.json").read_text())
+    assert result["seeds"] == [100_000, 100_001] and len(result["videos"]) == 2
 
     server = start([*TRACKPOLICY, *serve, "--port", "0"])
     try:
         url = next(line for line in server.stdout if "Serving on" in line).split()[-1]
-        assert "Stopped" in run([sys.executable, ROOT / loop[0], url])
+        sent, step = [], DemoScene.step
+        monkeypatch.setattr(DemoScene, "step", lambda self, a: sent.append(a) or step(self, a))
+        monkeypatch.setattr(sys, "argv", [loop[0], url])
+        runpy.run_path(ROOT / loop[0], run_name="__main__")
     finally:
         server.send_signal(signal.SIGINT)
         finish(server)
+    seen, policy = DemoScene().reset(seed=100_000)[0], load_policy("runs/first/policy")
+    first = policy.act({key: seen[key][None] for key in policy.inputs})[0]
+    distances = np.linalg.norm(np.array(sent) - policy.points["image"]["point 1"].xy, axis=1)
+    np.testing.assert_allclose(sent[0], first, atol=1e-4)
+    assert distances.min() < distances[0] / 2  # the gripper went to the block
+    assert re.search("Stopped, with(out)? success", capsys.readouterr().out)
