@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trackpolicy.common.checks import MALFORMED
-from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
 from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.marker import is_store
 
 log = logging.getLogger(__name__)
 
-_MOST_COMPARED = 2000  # episodes that are read to find a dropped one's twins
+_MOST_COMPARED = 2000  # episodes that are read to find a dropped one's duplicates
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Listing:
 class Pin(NamedTuple):
     stamp: str
     key: str
-    twins: int = 0  # copies of the recording that were not dropped, and are never taken for it
+    duplicates: int = 0  # copies that were not dropped, and are never taken for this recording
 
 
 class Entry(NamedTuple):
@@ -56,7 +56,7 @@ def read_exclusions(file: Path, listing: Callable[[], Listing]) -> dict[str, str
 
 
 def read_entries(file: Path, listing: Callable[[], Listing]) -> dict[str, Entry]:
-    reasons = read_exclusion_file(file) if file.exists() else {}
+    reasons = _reasons(file)
     if not (reasons and (every := _read_pins(file))):
         return {name: Entry(reason) for name, reason in reasons.items()}
     now = listing()
@@ -65,7 +65,7 @@ def read_entries(file: Path, listing: Callable[[], Listing]) -> dict[str, Entry]
         pin = pins.get(name)
         if pin is None or now.stamps.get(name) == pin.stamp:
             entries[name] = Entry(reason, pin)
-        elif name in now.stamps and not pin.twins and now.key(name) == pin.key:
+        elif name in now.stamps and not pin.duplicates and now.key(name) == pin.key:
             entries[name] = Entry(reason, Pin(now.stamps[name], pin.key))
         else:
             lost[name] = Entry(reason, pin)
@@ -74,7 +74,7 @@ def read_entries(file: Path, listing: Callable[[], Listing]) -> dict[str, Entry]
 
 def unpinned_ids(file: Path) -> list[str]:
     """The entries that have never been seen to name a recording, and so may be mistyped."""
-    if not (file.exists() and (reasons := read_exclusion_file(file))):
+    if not (reasons := _reasons(file)):
         return []
     pinned = {name for pins in _read_pins(file).values() for name in pins}
     return [name for name in reasons if name not in pinned]
@@ -92,7 +92,7 @@ def write_entries(file: Path, entries: Mapping[str, Entry], listing: Listing) ->
 
 def pin_entries(file: Path, listing: Callable[[], Listing]) -> None:
     """Note what the entries of a list that was written by hand mean today, where that can be."""
-    if not (file.exists() and (reasons := read_exclusion_file(file))):
+    if not (reasons := _reasons(file)):
         return
     now, every = listing(), _read_pins(file)
     known = every.get(now.format, {})
@@ -103,15 +103,16 @@ def pin_entries(file: Path, listing: Callable[[], Listing]) -> None:
 
 
 def read_exclusion_file(file: Path) -> dict[str, str]:
-    try:
+    fix = 'Write it as {"ID": "reason"}.'
+    with as_input_error((OSError, *MALFORMED), f"Cannot read the exclusion list {file}", fix):
         reasons = json.loads(file.read_bytes())
         if not isinstance(reasons, dict):
             raise ValueError("it is not a JSON object")
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(
-            f'Cannot read the exclusion list {file}: {error}. Write it as {{"ID": "reason"}}.'
-        ) from error
     return {episode: "" if why is None else str(why) for episode, why in reasons.items()}
+
+
+def _reasons(file: Path) -> dict[str, str]:
+    return read_exclusion_file(file) if file.exists() else {}
 
 
 def _followed(lost: dict[str, Entry], now: Listing, settled: set[str]) -> dict[str, Entry]:
@@ -123,7 +124,7 @@ def _followed(lost: dict[str, Entry], now: Listing, settled: set[str]) -> dict[s
     entries, unplaced = {}, {}
     for name, (reason, pin) in lost.items():
         assert pin
-        if len(own := holders[pin.key]) <= pin.twins:
+        if len(own := holders[pin.key]) <= pin.duplicates:
             unplaced[name] = pin
             continue
         own.remove(new := name if name in own else own[-1])
@@ -142,10 +143,10 @@ def _pinned(entries: Mapping[str, Entry], listing: Listing) -> dict[str, Pin]:
     new = [name for name, entry in entries.items() if not entry.pin and name in listing.stamps]
     lengths = {listing.lengths.get(name) for name in new}
     alike = [n for n in listing.stamps if n not in entries and listing.lengths.get(n) in lengths]
-    twins = Counter(map(listing.key, alike if len(alike) <= _MOST_COMPARED else ()))
+    duplicates = Counter(map(listing.key, alike if len(alike) <= _MOST_COMPARED else ()))
     pins = {name: entry.pin for name, entry in entries.items() if entry.pin}
     for name, key in zip(new, map(listing.key, new), strict=True):
-        pins[name] = Pin(listing.stamps[name], key, twins[key] if key else 0)
+        pins[name] = Pin(listing.stamps[name], key, duplicates[key] if key else 0)
     return pins
 
 
@@ -157,15 +158,12 @@ def _read_pins(file: Path) -> dict[str, dict[str, Pin]]:
     """By format, since one list may serve a source and its store."""
     if not _pin_file(file).exists():
         return {}
-    try:
+    fix = f"Delete it, and check the ids in {file}."
+    with as_input_error(MALFORMED, f"{_pin_file(file)} is damaged", fix):
         saved = json.loads(_pin_file(file).read_bytes())
         if saved["digest"] != stable_hash(saved["pins"]):
             raise ValueError("it has changed")
         return {k: {name: Pin(*pin) for name, pin in v.items()} for k, v in saved["pins"].items()}
-    except MALFORMED as error:
-        raise InputError(
-            f"{_pin_file(file)} is damaged ({error}). Delete it, and check the ids in {file}."
-        ) from error
 
 
 def _write_pins(file: Path, pins: dict[str, dict[str, Pin]]) -> None:

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,6 +13,19 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 
 _LFS_HEADER = b"version https://git-lfs"
+
+
+@contextmanager
+def as_input_error(
+    kinds: type[Exception] | tuple[type[Exception], ...], problem: str, fix: str = "Copy it again."
+) -> Iterator[None]:
+    """Report these `kinds` of error in the block as "problem: the error's own words. fix"."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        raise InputError(f"{problem}: {str(error).strip()}. {fix}") from error
 
 
 def inside(root: Path, relative: str | Path, start: Path | None = None) -> Path:
@@ -73,30 +87,35 @@ def namesake(number: int, meant: str, ids: Iterable[str]) -> str | None:
     return next((name for name in ids if name != meant and spellings.fullmatch(name)), None)
 
 
+def as_text(value: str | bytes) -> str:
+    """Every reader's rule for text: it is UTF-8, and any other byte is kept as an escape, \\xNN."""
+    # h5py gives such bytes as surrogates.
+    raw = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
+    return raw.decode(errors="backslashreplace")
+
+
+def text_array(values: np.ndarray | list[bytes]) -> np.ndarray:
+    """`as_text` of each value, in the same shape."""
+    items = np.asarray(values, object)
+    return np.array([as_text(item) for item in items.flat], str).reshape(items.shape)
+
+
 def read_json(path: Path) -> Any:
-    return _parse(_read_text(path), path)
+    return _parse(check_file(path).read_bytes(), path)
 
 
 def read_jsonl(path: Path) -> list[Any]:
     """One value for each line that is not blank."""
-    # Not splitlines(), which would also break at a U+2028 inside a string.
-    lines = enumerate(re.split(r"\r\n?|\n", _read_text(path)), 1)
+    with as_input_error(UnicodeDecodeError, f"{path} is not UTF-8 text", "Save it as UTF-8."):
+        text = check_file(path).read_text("utf-8-sig")
+    lines = enumerate(text.split("\n"), 1)  # splitlines() would also break at a U+2028 in a string
     return [_parse(line, f"Line {n} of {path}") for n, line in lines if line.strip()]
 
 
-def _read_text(path: Path) -> str:
-    content = check_file(path).read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-
-
-def _parse(text: str, where: object) -> Any:
-    try:
-        return json.loads(text.lstrip("\ufeff"), object_pairs_hook=_without_conflicts)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not valid JSON: {error}. Repair or restore it.") from error
+def _parse(content: str | bytes, where: object) -> Any:
+    fix = "Repair it, and save it as UTF-8."
+    with as_input_error((ValueError, RecursionError), f"{where} is not valid JSON", fix):
+        return json.loads(content, object_pairs_hook=_without_conflicts)
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from trackpolicy.common.checks import MALFORMED
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.track_columns import from_columns, track_key
 from trackpolicy.datasets.tracks import Segment
@@ -97,16 +99,13 @@ class ExportedSource(Source):
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        try:
-            with pq.ParquetFile(self._notes) as file:
-                yield file
-        except InputError:
-            raise
-        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(
-                f"{self._notes} is damaged ({error}). Copy it again, or delete it to read the "
-                "data set under its exported names."
-            ) from error
+        fix = "Copy it again, or delete it to read the data set under its exported names."
+        kinds = (pa.ArrowException, OSError, *MALFORMED)
+        with (
+            as_input_error(kinds, f"{self._notes} is damaged", fix),
+            pq.ParquetFile(self._notes) as file,
+        ):
+            yield file
 
 
 def _restore(episode: SourceEpisode, notes: dict[str, Any]) -> SourceEpisode:

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 import simplejpeg
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.images import Size, decode_jpeg
 from trackpolicy.datasets.limits import check_frame_size
 from trackpolicy.datasets.sources.base import Camera
@@ -65,24 +67,21 @@ class FrameEncoder:
                     f"Frame {index} of camera {name!r} has size {size}, but the first has "
                     f"{schema.source_size}. Repair or exclude the episode."
                 )
-            if isinstance(frame, bytes):
-                # A JPEG without its end marker may be cut short: only decoding tells.
-                complete = frame.endswith(b"\xff\xd9")
-                pixels = None if keeps_jpeg and complete else _decode_source(frame, name, index)
-                if keeps_jpeg or pixels is None:
-                    yield frame
-                    continue
-                frame = pixels
-            yield encode(schema.transform(frame))
+            # A JPEG without its end marker may be cut short: only decoding tells.
+            if isinstance(frame, bytes) and keeps_jpeg and frame.endswith(b"\xff\xd9"):
+                yield frame
+            elif isinstance(frame, bytes):
+                with _reporting_damage(name, index):
+                    pixels = decode_jpeg(frame)
+                yield frame if keeps_jpeg else encode(schema.transform(pixels))
+            else:
+                yield encode(schema.transform(frame))
 
 
 def _size_of(frame: np.ndarray | bytes, camera: str, index: int) -> Size:
     if isinstance(frame, bytes):
-        try:
-            height, width, *_ = simplejpeg.decode_jpeg_header(frame)
-        except ValueError as error:
-            raise _bad_jpeg(camera, index, error) from error
-        return height, width
+        with _reporting_damage(camera, index):
+            return simplejpeg.decode_jpeg_header(frame)[:2]
     if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
         raise InputError(
             f"Frame {index} of camera {camera!r} is {frame.dtype} {frame.shape}, "
@@ -91,15 +90,6 @@ def _size_of(frame: np.ndarray | bytes, camera: str, index: int) -> Size:
     return frame.shape[0], frame.shape[1]
 
 
-def _decode_source(jpeg: bytes, camera: str, index: int) -> np.ndarray:
-    try:
-        return decode_jpeg(jpeg)
-    except ValueError as error:
-        raise _bad_jpeg(camera, index, error) from error
-
-
-def _bad_jpeg(camera: str, index: int, cause: Exception) -> InputError:
-    return InputError(
-        f"Frame {index} of camera {camera!r} is a damaged JPEG ({cause}). "
-        "Repair or exclude the episode."
-    )
+def _reporting_damage(camera: str, index: int) -> AbstractContextManager[None]:
+    problem = f"Frame {index} of camera {camera!r} is a damaged JPEG"
+    return as_input_error(ValueError, problem, "Repair or exclude the episode.")

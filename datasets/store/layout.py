@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numcodecs import VLenUTF8
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
@@ -110,8 +111,6 @@ def write_array(path: Path, values: np.ndarray) -> None:
         append_rows(path, values)
         finish_array(path, values.dtype, values.shape)
         return
-    from numcodecs import VLenUTF8
-
     path.mkdir(parents=True)
     data_file(path, values.ndim).write_bytes(VLenUTF8().encode(values.astype(object).ravel()))
     declare_array(path, "string", values.shape, {"name": "vlen-utf8", "configuration": {}})
@@ -151,8 +150,6 @@ class ArrayFile:
         return _open(self).size
 
     def _text(self, start: int, stop: int) -> np.ndarray:
-        from numcodecs import VLenUTF8
-
         content = self.bytes_at(0, self.size)
         # The codec allocates as many items as the first four bytes say, and each takes four more.
         items, width = int.from_bytes(content[:4], "little"), math.prod(self.row_shape)

@@ -14,6 +14,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import json_value
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import escape
+from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.spec.schema import ArraySchema, CameraSchema, Schema
 from trackpolicy.datasets.store import layout
@@ -202,13 +203,10 @@ def _normalised(episode: SourceEpisode) -> SourceEpisode:
 
 def _readable(schema: Schema, record: Record) -> Schema:
     """`schema`, once it and `record` pass the reader's checks. Else one would spoil the store."""
-    try:
+    fix = "Correct the reader or the mapping."
+    with as_input_error(MALFORMED, "The episode cannot be stored", fix):
         check_records([record])
         Schema.from_json(asdict(schema))
-    except MALFORMED as error:
-        raise InputError(
-            f"The episode cannot be stored: {error}. Correct the reader or the mapping."
-        ) from error
     return schema
 
 

@@ -5,16 +5,15 @@ import re
 from collections.abc import Iterable
 
 from trackpolicy.common.checks import MALFORMED, count
-from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
+from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.store.index import STORED, Record
 from trackpolicy.datasets.store.store import EpisodeStore
 
 _FILE = "serials.json"
 
-Ledger = dict[
-    str, tuple[str, int]
-]  # by the digest of a stored copy: its recording's key and serial
+# By the digest of a stored copy: its recording's key and serial.
+Ledger = dict[str, tuple[str, int]]
 
 
 def serials(store: EpisodeStore) -> dict[str, int]:
@@ -67,11 +66,7 @@ def _key(store: EpisodeStore, record: Record) -> str:
 def _read(store: EpisodeStore) -> Ledger:
     if not (file := store.path / _FILE).exists():
         return {}
-    try:
+    fix = "Restore it, or delete it, after which other episodes may be held out."
+    with as_input_error(MALFORMED, f"{file} is damaged", fix):
         entries = json.loads(file.read_bytes()).items()
         return {digest: (str(key), count("a serial", n)) for digest, (key, n) in entries}
-    except MALFORMED as error:
-        raise InputError(
-            f"{file} is damaged ({error}). Restore it, or delete it, after which other episodes "
-            "may be held out."
-        ) from error

@@ -14,10 +14,7 @@ from trackpolicy.common.formats import differences
 from trackpolicy.common.names import escape
 from trackpolicy.datasets.marker import FORMAT, is_store
 from trackpolicy.datasets.store import layout
-from trackpolicy.datasets.store.format import (
-    recorded_ingest,
-    require_store,
-)
+from trackpolicy.datasets.store.format import recorded_ingest, require_store
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.datasets.store.part import Part

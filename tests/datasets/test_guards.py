@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,10 +55,28 @@ def test_search_follows_links_once(tmp_path):
     assert found == ["m/e3.h5", "z/e2.H5", "z/e10.h5"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_json_lines_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "f").write_bytes('{"a": "é\u2028"}\r\n\r\n{"a": 2}'.encode(encoding))
     assert guards.read_jsonl(tmp_path / "f") == [{"a": "é\u2028"}, {"a": 2}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+def test_json_lines_in_another_encoding_are_refused_with_the_fix(tmp_path, encoding):
+    (tmp_path / "f").write_bytes('{"a": "é"}'.encode(encoding))
+    with pytest.raises(InputError, match=r"is not UTF-8 text.*Save it as UTF-8"):
+        guards.read_jsonl(tmp_path / "f")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_as_editors_save_it(tmp_path, encoding):
+    (tmp_path / "f").write_bytes('{"a": "é"}'.encode(encoding))
+    assert guards.read_json(tmp_path / "f") == {"a": "é"}
+
+
+def test_bytes_that_are_not_utf_8_are_kept_as_escapes():
+    values = np.array([["é".encode(), "é".encode("latin-1")], ["é", "\udce9"]], object)
+    assert guards.text_array(values).tolist() == [["é", "\\xe9"]] * 2
 
 
 @pytest.mark.parametrize(("line", "message"), [('{"a":', "Line 2"), ('{"a":1,"a":2}', "twice")])

@@ -15,7 +15,7 @@ from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.images import FrameTransform
 from trackpolicy.datasets.limits import check_length
-from trackpolicy.datasets.sources.base import SourceEpisode
+from trackpolicy.datasets.sources.base import Camera, SourceEpisode
 from trackpolicy.datasets.sources.hdf5 import dialects, time_axis
 from trackpolicy.datasets.sources.hdf5 import file as hdf5_file
 from trackpolicy.datasets.sources.hdf5 import frames as hdf5_frames
@@ -200,7 +200,7 @@ class EpisodeReader:
         if isinstance(kind, PixelLayout):
             views = range(dataset.shape[1]) if dataset.ndim == 5 else [None]
             for view in views:
-                camera = hdf5_frames.raw_camera(self.path, name, rows, kind, view)
+                camera = Camera(partial(hdf5_frames.raw_frames, self.path, name, rows, kind, view))
                 if dialects.is_upside_down(key, facts):
                     camera.transform = FrameTransform(flip="vertical")
                     self.warnings.note(
@@ -213,7 +213,8 @@ class EpisodeReader:
             swapped = self.swap_jpeg_channels
             if swapped is None:
                 swapped = dialects.has_swapped_jpeg(key, dataset.ndim == 2, facts)
-            episode.cameras[key] = hdf5_frames.encoded_camera(self.path, name, rows, swapped)
+            frames = partial(hdf5_frames.encoded_frames, self.path, name, rows, swapped)
+            episode.cameras[key] = Camera(frames)
         elif kind == "depth":
             episode.arrays[key] = hdf5_frames.depth_maps(dataset, rows)
         elif arrays := read_arrays(key, dataset, rows):

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import natural_key
-from trackpolicy.datasets import guards
+from trackpolicy.datasets.guards import as_input_error, as_text, check_file, inside
 from trackpolicy.datasets.limits import check_array_size
 
+_DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 _MAX_ENTRIES = 20_000  # of one episode; links can make a small file's tree endless
 _SMALL_TEXT, _SMALL_ARRAY = 2000, 128  # the most characters and values kept as metadata
 
@@ -21,18 +23,16 @@ _SMALL_TEXT, _SMALL_ARRAY = 2000, 128  # the most characters and values kept as 
 @contextlib.contextmanager
 def open_file(path: Path) -> Iterator[h5py.File]:
     """Open `path`. Whatever HDF5 objects to, now or in the block, becomes an InputError."""
-    guards.check_file(path)
-    try:
-        with h5py.File(path, "r") as file:
+    check_file(path)
+    with as_input_error(_DAMAGE, f"{path} is damaged or is no HDF5 file"):
+        try:
+            file = h5py.File(path, "r")
+        except BlockingIOError:
+            raise InputError(
+                f"{path} is still being written. Run again once it is closed."
+            ) from None
+        with file:
             yield file
-    except InputError:
-        raise
-    except BlockingIOError as error:
-        raise InputError(f"{path} is still being written. Run again once it is closed.") from error
-    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
-        raise InputError(
-            f"{path} is damaged or is no HDF5 file: {error}. Copy it again."
-        ) from error
 
 
 def linked_files(path: Path, root: Path) -> list[Path]:
@@ -42,7 +42,7 @@ def linked_files(path: Path, root: Path) -> list[Path]:
         with open_file(current) as file:
             names = _external_targets(file)
         for name in names:
-            if (target := guards.inside(root, name, current.parent)) not in files:
+            if (target := inside(root, name, current.parent)) not in files:
                 files.append(target)
     return files[1:]
 
@@ -55,7 +55,7 @@ def _external_targets(file: h5py.File) -> list[str]:
             names.append(name)
 
     links.visit(note, info=True)
-    return [text(links.get_val(name)[0]) for name in names]
+    return [as_text(links.get_val(name)[0]) for name in names]
 
 
 def datasets(group: h5py.Group, ignored: Callable[[str], bool]) -> dict[str, h5py.Dataset]:
@@ -66,7 +66,7 @@ def datasets(group: h5py.Group, ignored: Callable[[str], bool]) -> dict[str, h5p
     def visit(node: h5py.Group, prefix: str, above: tuple[Any, ...]) -> None:
         nonlocal entries
         for name in sorted(node, key=natural_key):
-            if ignored(key := prefix + text(name)):
+            if ignored(key := prefix + as_text(name)):
                 continue
             if (entries := entries + 1) > _MAX_ENTRIES:
                 raise InputError(
@@ -100,7 +100,7 @@ def _checked(dataset: h5py.Dataset, key: str) -> h5py.Dataset:
                 import hdf5plugin  # noqa: F401 (importing it registers its filters)
         if not h5py.h5z.filter_avail(code):
             raise InputError(
-                f"{where(dataset)} is compressed with {text(name) or f'filter {code}'}, which "
+                f"{where(dataset)} is compressed with {as_text(name) or f'filter {code}'}, which "
                 "needs a plug-in. Run `pip install '.[codecs]'` in the checkout."
             )
     return dataset
@@ -114,13 +114,9 @@ def read(dataset: h5py.Dataset, rows: range) -> np.ndarray:
     check_array_size((len(rows), *dataset.shape[1:]), dataset.dtype.itemsize, where(dataset))
     if dataset.chunks:
         check_array_size(dataset.chunks, dataset.dtype.itemsize, where(dataset))
-    try:
+    problem = f"{where(dataset)} is damaged in rows {rows.start} to {rows.stop - 1}"
+    with as_input_error(OSError, problem, "Copy the file again."):
         return dataset[rows.start : rows.stop]
-    except OSError as error:
-        raise InputError(
-            f"{where(dataset)} is damaged in rows {rows.start} to {rows.stop - 1}: {error}. "
-            "Copy the file again."
-        ) from error
 
 
 def first_unwritten_row(dataset: h5py.Dataset, rows: range) -> int | None:
@@ -135,14 +131,10 @@ def first_unwritten_row(dataset: h5py.Dataset, rows: range) -> int | None:
     if dataset.id.get_num_chunks() >= math.prod(grid):
         return None
     step = dataset.chunks[0]
-    written: dict[int, int] = {}
-
-    def count(chunk: Any) -> None:
-        written[chunk.chunk_offset[0]] = written.get(chunk.chunk_offset[0], 0) + 1
-
-    dataset.id.chunk_iter(count)
+    written: Counter[int] = Counter()
+    dataset.id.chunk_iter(lambda chunk: written.update(chunk.chunk_offset[:1]))
     for row in range(rows.start - rows.start % step, rows.stop, step):
-        if written.get(row, 0) < math.prod(grid[1:]):
+        if written[row] < math.prod(grid[1:]):
             return max(row, rows.start)
     return None
 
@@ -153,7 +145,7 @@ def attributes(node: h5py.HLObject) -> dict[str, Any]:
     for name in node.attrs:
         with contextlib.suppress(OSError, TypeError):  # a type that NumPy lacks
             if (value := plain(node.attrs[name])) is not None:
-                values[text(name)] = value
+                values[as_text(name)] = value
     return values
 
 
@@ -166,7 +158,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(item) for item in value]
     if isinstance(value, str | bytes):
-        return text(value)
+        return as_text(value)
     return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
@@ -179,8 +171,3 @@ def constant(dataset: h5py.Dataset) -> Any:
     if dataset.shape is None or dataset.size > _SMALL_ARRAY or dataset.nbytes > 2**20:
         return None
     return plain(dataset[()])
-
-
-def text(value: str | bytes) -> str:
-    raw = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
-    return raw.decode(errors="replace")

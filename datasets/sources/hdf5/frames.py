@@ -1,7 +1,6 @@
 """Cameras in HDF5: raw pixels, or one JPEG or PNG a row, padded or not."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -9,11 +8,10 @@ import h5py
 import numpy as np
 import simplejpeg
 
-from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.limits import check_array_size, check_frame_size
-from trackpolicy.datasets.sources.base import Camera
+from trackpolicy.datasets.guards import as_input_error
+from trackpolicy.datasets.limits import check_frame_size
 from trackpolicy.datasets.sources.hdf5.file import open_file, read, where
-from trackpolicy.datasets.sources.image_files import JPEG, PNG, decode
+from trackpolicy.datasets.sources.image_files import JPEG, PNG, decode, measurements
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
 
 _JPEG_END = b"\xff\xd9"
@@ -47,25 +45,10 @@ def encoding(dataset: h5py.Dataset, rows: range) -> str | None:
     return "picture" if dataset.name.lower().endswith(("_jpeg", "_jpg")) else None
 
 
-def raw_camera(path: Path, key: str, rows: range, layout: PixelLayout, view: int | None) -> Camera:
-    return Camera(partial(_raw_frames, path, key, rows, layout, view))
-
-
-def encoded_camera(path: Path, key: str, rows: range, swapped: bool) -> Camera:
-    """`swapped` files had RGB given to an encoder that expects BGR. Others' JPEGs pass through."""
-    return Camera(partial(_encoded_frames, path, key, rows, swapped))
-
-
 def depth_maps(dataset: h5py.Dataset, rows: range) -> np.ndarray:
     """uint16 (T, H, W), from one PNG a row."""
-    maps: list[np.ndarray] = []
-    for step, row in enumerate(row for block in _blocks(dataset, rows) for row in block):
-        label = f"Frame {step} of {where(dataset)}"
-        maps.append(decode(_as_bytes(row), cv2.IMREAD_UNCHANGED, label))
-        check_array_size((len(rows), *maps[-1].shape), 2, where(dataset))
-        if maps[-1].shape != maps[0].shape:
-            raise InputError(f"{label} differs in size from frame 0. Repair the file.")
-    return np.stack(maps)
+    files = list(_files(dataset, rows))
+    return measurements(files, np.dtype(np.uint16), where(dataset))[..., 0]
 
 
 def _samples(dataset: h5py.Dataset, rows: range) -> list[np.ndarray]:
@@ -90,7 +73,11 @@ def _blocks(dataset: h5py.Dataset, rows: range) -> Iterator[np.ndarray]:
         yield read(dataset, range(max(start, rows.start), min(start + step, rows.stop)))
 
 
-def _raw_frames(
+def _files(dataset: h5py.Dataset, rows: range) -> Iterator[bytes]:
+    return (_as_bytes(row) for block in _blocks(dataset, rows) for row in block)
+
+
+def raw_frames(
     path: Path, key: str, rows: range, layout: PixelLayout, view: int | None
 ) -> Iterator[np.ndarray]:
     with open_file(path) as file:
@@ -98,12 +85,13 @@ def _raw_frames(
             yield from layout.to_rgb(block if view is None else block[:, view], f"{path}:{key}")
 
 
-def _encoded_frames(
+def encoded_frames(
     path: Path, key: str, rows: range, swapped: bool
 ) -> Iterator[np.ndarray | bytes]:
+    """`swapped` files had RGB given to an encoder that expects BGR. Others' JPEGs pass through."""
     with open_file(path) as file:
-        for step, row in enumerate(row for block in _blocks(file[key], rows) for row in block):
-            content, label = _as_bytes(row), f"Frame {step} of {path}:{key}"
+        for step, content in enumerate(_files(file[key], rows)):
+            label = f"Frame {step} of {path}:{key}"
             if content.startswith(PNG):
                 bgr = decode(content, cv2.IMREAD_COLOR, label)
                 yield bgr if swapped else cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
@@ -113,14 +101,9 @@ def _encoded_frames(
 
 def _jpeg(padded: bytes, swapped: bool, label: str) -> np.ndarray | bytes:
     end = padded.rfind(_JPEG_END)
-    try:
+    with as_input_error(ValueError, f"{label} is damaged", "Copy the file again."):
         if end < 0 or not padded.startswith(JPEG):
             raise ValueError("it is cut short" if padded.startswith(JPEG) else "it is no JPEG")
         jpeg = padded[: end + len(_JPEG_END)]
-        height, width, _, _ = simplejpeg.decode_jpeg_header(jpeg)
-        check_frame_size(height, width, label)
+        check_frame_size(*simplejpeg.decode_jpeg_header(jpeg)[:2], label)
         return simplejpeg.decode_jpeg(jpeg, "BGR", strict=True) if swapped else jpeg
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{label} is damaged: {error}. Copy the file again.") from error

@@ -9,8 +9,9 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import matches, natural_key
+from trackpolicy.datasets.guards import as_text
 from trackpolicy.datasets.limits import check_length
-from trackpolicy.datasets.sources.hdf5.file import read, text, where
+from trackpolicy.datasets.sources.hdf5.file import read, where
 from trackpolicy.datasets.sources.layouts import MARKERS, episode_bounds
 from trackpolicy.datasets.sources.search import SPLITS
 
@@ -37,7 +38,7 @@ def find_spans(file: h5py.File, groups: list[str], ignore: list[str]) -> dict[st
         if not names:
             raise InputError(
                 f"{file.filename} has no group that matches reader.groups={groups}. "
-                f"At its top are: {', '.join(list(map(text, file))[:10])}."
+                f"At its top are: {', '.join(list(map(as_text, file))[:10])}."
             )
     elif bounds := _bounds(file, ignore):
         group = "data" if isinstance(file.get("data"), h5py.Group) else ""
@@ -57,7 +58,7 @@ def read_masks(file: h5py.File) -> dict[str, set[str]]:
     group = file.get("mask")
     members = group.items() if isinstance(group, h5py.Group) else ()
     return {
-        text(name): {text(demo) for demo in read(mask, range(len(mask)))}
+        as_text(name): {as_text(demo) for demo in read(mask, range(len(mask)))}
         for name, mask in members
         if isinstance(mask, h5py.Dataset) and mask.ndim == 1 and h5py.check_string_dtype(mask.dtype)
     }

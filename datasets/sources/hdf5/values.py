@@ -6,7 +6,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from trackpolicy.datasets.sources.hdf5.file import plain, read, text
+from trackpolicy.datasets.guards import text_array
+from trackpolicy.datasets.sources.hdf5.file import plain, read
 
 
 def read_arrays(key: str, dataset: h5py.Dataset, rows: range) -> dict[str, np.ndarray]:
@@ -37,7 +38,7 @@ def _arrays(key: str, values: np.ndarray) -> dict[str, np.ndarray]:
         return {key: np.ascontiguousarray(values).astype(native, copy=False).view(native)}
     items: list[Any] = values.ravel().tolist() if values.dtype.kind in "OS" else [None]
     if all(isinstance(item, str | bytes) for item in items):
-        return {key: np.array([text(item) for item in items]).reshape(values.shape)}
+        return {key: text_array(values)}
     if all(isinstance(item, np.ndarray) and item.shape == items[0].shape for item in items):
         return _arrays(key, np.stack(items).reshape(*values.shape, -1))
     return {}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets import guards
+from trackpolicy.datasets.guards import as_input_error, check_file
 from trackpolicy.datasets.limits import check_array_size, check_length
 
 _IMAGES_AT_ONCE = 16
@@ -19,16 +19,14 @@ def _parquet(path: Path) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    guards.check_file(path)
-    try:
-        with pq.ParquetFile(
-            path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-        ) as file:
-            yield file
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{path} is truncated or damaged ({str(error).strip()}). Copy or download it again."
-        ) from error
+    check_file(path)
+    kinds = (pa.ArrowException, OSError, UnicodeDecodeError)
+    options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
+    with (
+        as_input_error(kinds, f"{path} is truncated or damaged", "Copy or download it again."),
+        pq.ParquetFile(path, **options) as file,
+    ):
+        yield file
 
 
 def read_records(path: Path) -> list[dict[str, Any]]:

@@ -13,7 +13,6 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy
 
-from trackpolicy.common.errors import InputError
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import check_array_size
 
@@ -87,10 +86,6 @@ def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Mem
 
 @contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except _DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged or cut short ({error}). Copy or write it again."
-        ) from error
+    problem, fix = f"{path} is damaged or cut short", "Copy or write it again."
+    with guards.as_input_error(_DAMAGE, problem, fix), zipfile.ZipFile(path) as archive:
+        yield archive

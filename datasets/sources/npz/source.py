@@ -22,6 +22,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import as_patterns, matches
 from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.errors import SkipEpisode
+from trackpolicy.datasets.guards import text_array
 from trackpolicy.datasets.limits import MAX_METADATA_VALUES, check_length
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
@@ -221,7 +222,7 @@ def _require_steps(member: Member, steps: int) -> None:
 
 def _values(member: Member) -> np.ndarray:
     values = member.read()
-    return np.char.decode(values, errors="backslashreplace") if values.dtype.kind == "S" else values
+    return text_array(values) if values.dtype.kind == "S" else values
 
 
 def _take_tracks(episode: SourceEpisode, found: dict[str, Member], on_gripper: np.ndarray) -> None:

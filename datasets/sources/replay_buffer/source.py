@@ -136,8 +136,7 @@ def _plain(values: np.ndarray, where: str) -> np.ndarray:
         raise InputError(
             f"{where} is not numbers or text. Leave it out with +reader.ignore=[NAME]."
         )
-    texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values.flat]
-    return np.array(texts).reshape(values.shape)
+    return guards.text_array(values)
 
 
 def _read_bounds(ends: "ChunkedArray") -> list[int]:

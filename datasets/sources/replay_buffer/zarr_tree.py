@@ -20,11 +20,12 @@ from zarr.storage import MemoryStore, StorePath
 from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.common.names import natural_key
 from trackpolicy.common.warn_once import WarnOnce
-from trackpolicy.datasets import guards
+from trackpolicy.datasets.guards import as_input_error, check_not_pointer
 from trackpolicy.datasets.limits import check_array_size
 from trackpolicy.datasets.sources.search import walk_files
 
 _BLOCK_BYTES = 8 * 2**20  # small chunks are decoded together, up to this size
+_DAMAGE = (ValueError, AttributeError, OSError, zipfile.BadZipFile)
 _METADATA = (".zarray", "zarr.json")
 
 
@@ -60,7 +61,7 @@ class ZarrTree:
             elif part is not None:
                 file.seek(part.offset)
             content = file.read()
-        guards.check_not_pointer(content, self.path / key)
+        check_not_pointer(content, self.path / key)
         return content
 
     def version(self, key: str) -> tuple[int, int] | None:
@@ -77,16 +78,10 @@ class ZarrTree:
     def metadata(self, key: str) -> dict[str, Any] | None:
         """The description of the array `key`, or None if that is no array."""
         for name in _METADATA:
-            try:
+            with as_input_error(_DAMAGE, f"{self.path / key / name} is damaged"):
                 if (text := self.read(f"{key}/{name}")) is not None:
                     content = json.loads(text)
                     return content if content.get("node_type") != "group" else None
-            except InputError:
-                raise
-            except (ValueError, AttributeError, OSError, zipfile.BadZipFile) as error:
-                raise InputError(
-                    f"{self.path / key / name} is damaged ({error}). Copy it again."
-                ) from error
         return None
 
     def arrays(self, group: str) -> list[str]:
@@ -143,10 +138,8 @@ class ChunkedArray:
         if (metadata := tree.metadata(key)) is None:
             raise InputError(f"{self.where} is missing. Copy the data set again.")
         _prepare_codecs(metadata, self.where)
-        try:
+        with as_input_error(Exception, f"{self.where} cannot be opened"):  # zarr raises many kinds
             self._array = zarr.Array.from_dict(StorePath(self._store, key), dict(metadata))
-        except Exception as error:  # zarr raises many kinds
-            raise InputError(f"{self.where} cannot be opened: {error}. Copy it again.") from error
         self.shape, self.dtype = self._array.shape, self._array.dtype
         if not self.shape or 0 in self._array.chunks:
             raise InputError(f"{self.where} has no time axis. Move it to the group `meta`.")
@@ -194,14 +187,9 @@ class ChunkedArray:
         first = start - start % rows
         end = first + rows * min(max(1, _BLOCK_BYTES // chunk_bytes), -((first - stop) // rows))
         self._store.absent.clear()
-        try:
+        # Each codec raises its own kind of error.
+        with as_input_error(Exception, f"{self.where} is damaged in rows {first} to {end - 1}"):
             block = np.asarray(self._array[first:end])
-        except InputError:
-            raise
-        except Exception as error:  # each codec raises its own kind
-            raise InputError(
-                f"{self.where} is damaged in rows {first} to {end - 1} ({error}). Copy it again."
-            ) from error
         if self._store.absent:
             chunk = f"{self._tree.path}/{min(self._store.absent)}"
             if not self.may_omit_chunks or self._has_holes:

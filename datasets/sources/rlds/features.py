@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.common.errors import InputError, import_extra
+from trackpolicy.common.errors import import_extra
 from trackpolicy.common.names import natural_key
-from trackpolicy.datasets import guards
+from trackpolicy.datasets.guards import as_input_error, read_json, text_array
 from trackpolicy.datasets.limits import MAX_ARRAY_BYTES, check_array_size
 
 Column = np.ndarray | list[bytes]  # a list holds files or text, one for each row
@@ -56,17 +56,14 @@ def _tfds() -> Any:
 def read_leaves(path: Path) -> list[Leaf]:
     """The leaves that the `features.json` at `path` declares, in natural order."""
     features = _tfds().features
-    description = guards.read_json(path)
-    try:
+    description = read_json(path)
+    fix = "Give an RLDS data set, or copy this one again."
+    with as_input_error(Exception, f"{path} cannot be used", fix):  # the library raises many kinds
         _refuse_imports(description, features.FeatureConnector._registered_features)
         root = features.FeatureConnector.from_json(description)
         if "steps" not in root or not isinstance(root["steps"], features.Sequence):
             raise ValueError("it has no sequence `steps`, so this TFDS data set is not RLDS")
         leaves = list(_leaves(root, "", features))
-    except Exception as error:  # the library raises many kinds
-        raise InputError(
-            f"{path} cannot be used: {error}. Give an RLDS data set, or copy this one again."
-        ) from error
     return sorted(leaves, key=lambda leaf: natural_key(leaf.key))
 
 
@@ -133,7 +130,7 @@ class Example:
                 return _unpacked(leaf, values, shape)
             if leaf.is_image or not shape:
                 return values
-            values = as_text(values)
+            values = text_array(values)
         elif leaf.is_image:
             raise ValueError("it holds numbers, not image files")
         if None in shape and leaf.per_step:
@@ -158,12 +155,8 @@ class Example:
         rows = self._rows(leaf, self._values(f"{leaf.key}/ragged_flat_values"), leaf.shape)
         if rows is None:
             return None
-        array = as_text(rows) if isinstance(rows, list) else rows
+        array = text_array(rows) if isinstance(rows, list) else rows
         return array.reshape(-1, *sides, *array.shape[1:])
-
-
-def as_text(values: list[bytes]) -> np.ndarray:
-    return np.array([value.decode(errors="backslashreplace") for value in values])
 
 
 def _as_rows(values: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:

@@ -14,20 +14,13 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import as_patterns, matches, suggest
 from trackpolicy.common.warn_once import WarnOnce
-from trackpolicy.datasets import guards
+from trackpolicy.datasets.guards import as_input_error, check_file, text_array
 from trackpolicy.datasets.limits import MAX_METADATA_VALUES, check_length
 from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.pixels import pixel_layout
-from trackpolicy.datasets.sources.rlds.features import (
-    Column,
-    Example,
-    Leaf,
-    Uneven,
-    as_text,
-    read_leaves,
-)
+from trackpolicy.datasets.sources.rlds.features import Column, Example, Leaf, Uneven, read_leaves
 from trackpolicy.datasets.sources.rlds.shards import (
     FEATURES,
     INFO,
@@ -87,14 +80,9 @@ class RLDSSource(Source):
         split, shard, record = self._locate(episode_id)
         where = f"Record {record} of {shard.path}"
         payload = self._read(shard, record)
-        try:
+        fix = "Repair or exclude the episode."
+        with as_input_error(ValueError, f"{where} does not fit {FEATURES}", fix):
             episode = self._episode(Example(payload), where)
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(
-                f"{where} does not fit {FEATURES}: {error}. Repair or exclude the episode."
-            ) from error
         episode.split = split
         episode.instruction = _instruction(episode)
         return name_action(episode)
@@ -130,7 +118,7 @@ class RLDSSource(Source):
         try:
             payload = file.read(record)
         except (InputError, OSError) as error:
-            guards.check_file(shard.path)  # names the commonest causes
+            check_file(shard.path)  # names the commonest causes
             if isinstance(error, OSError):
                 raise InputError(f"{shard.path} cannot be read: {error.strerror}.") from error
             raise
@@ -250,7 +238,7 @@ def _content(leaf: Leaf, column: Column, where: str) -> Camera | np.ndarray:
         layout = pixel_layout(column.shape, column.dtype, lambda: column[:2], where)
         return Camera(partial(layout.to_rgb, column, where)) if layout else column
     if not leaf.is_image and not image_files.is_image_file(column[0]):
-        return as_text(column)
+        return text_array(column)
     if leaf.is_image and not _is_photograph(leaf):
         return image_files.measurements(column, leaf.dtype, where)
     return Camera(partial(image_files.frames, column, where))
@@ -264,7 +252,7 @@ def _is_photograph(leaf: Leaf) -> bool:
 def _json_value(leaf: Leaf, column: Column) -> Any:
     if leaf.is_image or np.size(column) > MAX_METADATA_VALUES:
         return None
-    values = as_text(column) if isinstance(column, list) else column
+    values = text_array(column) if isinstance(column, list) else column
     if values.dtype.kind == "f":
         values = np.where(np.isfinite(values), values.astype(object), values.astype(str))
     rows = values.tolist()
@@ -281,7 +269,7 @@ def _instruction(episode: SourceEpisode) -> str | None:
             rows = np.atleast_1d(values)
             # Language Table spells its text in zero-padded integers.
             if rows.ndim == 2 and rows.dtype == np.int32 and 0 <= rows.min() <= rows.max() < 256:
-                rows = as_text([rows[0].astype(np.uint8).tobytes().rstrip(b"\0")])
+                rows = text_array([rows[0].astype(np.uint8).tobytes().rstrip(b"\0")])
             if rows.dtype.kind == "U" and (text := next(filter(str.strip, rows.flat), None)):
                 return str(text).strip()
     return None

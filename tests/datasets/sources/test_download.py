@@ -61,7 +61,7 @@ def link():
     ("fault", "message"),
     [
         ({"status": 404}, "404"),
-        ({"cut": 20}, "not a zip"),
+        ({"cut": 20}, "IncompleteRead|not a zip"),
         ({"body": b"<html>Sign in</html>"}, "not a zip"),
         ({"body": archive("other")}, "holds no set/a"),
     ],
