@@ -44,15 +44,10 @@ class VideoInfo:
     mirrored: bool
     hidden_frames: int  # coded but never shown, as after trimming without re-encoding
     truncated: bool  # then `times` lists only the frames before the cut
-    hdr: bool = False
+    hdr: bool
 
     def __len__(self) -> int:
         return len(self.times)
-
-    @property
-    def duration(self) -> float:
-        """Seconds from the start of the first frame to the end of the last."""
-        return float(self.times[-1] - self.times[0]) + 1 / self.fps
 
     @property
     def evenly_spaced(self) -> bool:

@@ -9,9 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.video.backends import Decoder, DecodingError, choose_decoder
+from trackpolicy.datasets.video.backends import open_decoder
+from trackpolicy.datasets.video.backends.base import Decoder, DecodingError
+from trackpolicy.datasets.video.backends.pyav import PyAVDecoder
 from trackpolicy.datasets.video.probe import probe
 from trackpolicy.datasets.video.timing import nearest_frames
+
+# The backend's, and PyAV's beside one that would hide damage, to report it.
+_Decoders = tuple[Decoder, PyAVDecoder | None]
+# Those that came through a fork. Freeing one would wait for threads that only the parent has.
+_INHERITED: list[_Decoders | None] = []
 
 
 class VideoReader:
@@ -32,13 +39,9 @@ class VideoReader:
         self.info = probe(path)
         if self.info.truncated and not allow_truncated:
             raise self.info.truncation_error()
-        self._decoder: Decoder = choose_decoder(self.info, backend, options)
+        self.backend, self._options = backend, options
         self._process = os.getpid()
-
-    @property
-    def backend(self) -> str:
-        """The backend in use, after any fallback."""
-        return self._decoder.name
+        self._decoders: _Decoders | None = self._open()
 
     def __len__(self) -> int:
         return len(self.info)
@@ -89,8 +92,10 @@ class VideoReader:
 
     def close(self) -> None:
         """Release the file. A later read opens it again."""
-        if self._process == os.getpid():
-            self._decoder.close()
+        if self._decoders and self._process == os.getpid():
+            for decoder in filter(None, self._decoders):
+                decoder.close()
+            self._decoders = None
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +104,7 @@ class VideoReader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_decoder": self._decoder.unopened()}
+        return {**vars(self), "_decoders": None}
 
     def _checked(self, index: int) -> int:
         if isinstance(index, bool) or not hasattr(index, "__index__"):
@@ -108,22 +113,26 @@ class VideoReader:
             raise IndexError(f"{self.info.path} has {len(self)} frames, and no frame {index}.")
         return index % len(self)
 
+    def _open(self) -> _Decoders:
+        decoder = open_decoder(self.info, self.backend, self._options)
+        verifies = decoder.options.get("verify")
+        return decoder, PyAVDecoder(self.info, decoder.options) if verifies else None
+
     def _read(self, index: int) -> np.ndarray:
         if self._process != os.getpid():
-            _INHERITED.append(self._decoder)
-            self._decoder, self._process = self._decoder.unopened(), os.getpid()
+            _INHERITED.append(self._decoders)
+            self._decoders, self._process = None, os.getpid()
+        decoder, verifier = self._decoders = self._decoders or self._open()
         try:
-            frame = self._decoder.read(index)
+            if verifier:
+                verifier.decode(index)
+            frame = decoder.read(index)
             if frame.shape != (*self.info.size, 3):
                 raise DecodingError(f"its size is {frame.shape[:2]}, not {self.info.size}")
         except DecodingError as error:
-            self._decoder.close()
+            self.close()
             raise InputError(
                 f"{self.info.path}: {self.backend} cannot decode frame {index} of {len(self)}: "
                 f"{error}. If the file is damaged, copy or download it again."
             ) from error
         return frame
-
-
-# Decoders that came through a fork. Freeing one would wait for threads that only the parent has.
-_INHERITED: list[Decoder] = []

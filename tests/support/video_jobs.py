@@ -13,7 +13,6 @@ def read_every_way(backend, path, order, stride=1):
         one_by_one = np.concatenate([video.frames_at([index]) for index in order])
         frames, times = video.read_all()
         return {
-            "backend": video.backend,
             "shape": frames.shape,
             "all": frames[thin],
             "times": times,

@@ -16,7 +16,7 @@ Pixels = Callable[[], np.ndarray]  # valid until the next frame is decoded
 FrameRun = Generator[tuple[float | None, Pixels], None, None]  # with times on the file's clock
 
 
-class Unusable(Exception):
+class BackendError(Exception):
     """A backend that is not installed, or is known to misread this kind of file."""
 
 
@@ -25,17 +25,17 @@ class DecodingError(Exception):
 
 
 class Decoder(ABC):
-    """Decodes the frames that the probe found. It opens the file at the first read."""
+    """Decodes the frames that the probe found. It is not used again once it is closed."""
 
-    name: str
-    defaults: ClassVar[dict[str, Any]]  # its options
+    defaults: ClassVar[dict[str, Any]]  # its options, all of which it is given
 
     def __init__(self, info: VideoInfo, options: dict[str, Any]) -> None:
         self.info = info
-        self.options = self.defaults | options
+        self.options = options
+        self.open()
 
-    def check(self) -> None:  # noqa: B027 (not every decoder has conditions)
-        """Raises Unusable with the cause."""
+    def open(self) -> None:  # noqa: B027 (not every decoder has conditions)
+        """Raises BackendError if it cannot read this file."""
 
     @abstractmethod
     def read(self, index: int) -> np.ndarray:
@@ -43,9 +43,6 @@ class Decoder(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def unopened(self) -> "Decoder":
-        return type(self)(self.info, self.options)
 
 
 class SeekingDecoder(Decoder):
@@ -80,16 +77,13 @@ class SeekingDecoder(Decoder):
         return self._restart(0, index)
 
     def close(self) -> None:
-        self._stop()
-
-    def _stop(self) -> None:
         if self._run:
             self._run.close()
-        self._run, self._position = None, -1
 
     def _restart(self, keyframe: int, index: int) -> Pixels:
-        self._stop()
-        self._run = self._frames_from(keyframe)
+        if self._run:
+            self._run.close()
+        self._run, self._position = self._frames_from(keyframe), -1
         return self._advance_to(index)
 
     def _advance_to(self, index: int) -> Pixels:
@@ -117,15 +111,17 @@ class SeekingDecoder(Decoder):
 
 
 def import_library(module: str, clashes_with: str) -> ModuleType:
-    """Import an optional decoder, whose extra has its name, or raise Unusable."""
+    """Import an optional decoder, whose extra has its name, or raise BackendError."""
     library = module.partition(".")[0]
     if clashes_with in sys.modules:
-        raise Unusable(f"{clashes_with} is already loaded, and their FFmpeg libraries can clash")
+        raise BackendError(
+            f"{clashes_with} is already loaded, and their FFmpeg libraries can clash"
+        )
     try:
         return importlib.import_module(module)
     except Exception as error:  # a missing shared library arrives as OSError or RuntimeError
         if isinstance(error, ModuleNotFoundError) and error.name == library:
-            raise Unusable(
+            raise BackendError(
                 f"it is not installed (run `pip install '.[{library}]'` in the checkout)"
             ) from error
-        raise Unusable(f"importing it fails with {type(error).__name__}: {error}") from error
+        raise BackendError(f"importing it fails with {type(error).__name__}: {error}") from error

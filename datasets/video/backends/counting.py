@@ -7,44 +7,42 @@ from typing import Any, ClassVar
 import numpy as np
 
 from trackpolicy.datasets.video.backends.base import (
+    BackendError,
     Decoder,
     DecodingError,
-    Unusable,
     import_library,
 )
 
 
 class _CountingDecoder(Decoder):
-    _video: Any = None
-
     @abstractmethod
-    def _open(self) -> Any:
+    def _reader(self) -> Any:
         """The library's reader, which has a length."""
 
     @abstractmethod
     def _frame(self, index: int) -> np.ndarray: ...
 
-    def check(self) -> None:
+    def open(self) -> None:
         if self.info.mirrored:
-            raise Unusable("it ignores that a video is to be shown mirrored")
+            raise BackendError("it ignores that a video is to be shown mirrored")
         plain_avi = self.info.container == "avi" and self.info.evenly_spaced
         if not (self.info.time_base and (self.info.container in ("mov", "matroska") or plain_avi)):
-            raise Unusable(f"it does not seek reliably in this kind of {self.info.container} file")
+            raise BackendError(
+                f"it does not seek reliably in this kind of {self.info.container} file"
+            )
         if self.info.truncated:
-            raise Unusable("it cannot index a truncated file")
+            raise BackendError("it cannot index a truncated file")
         try:
-            self._video = self._open()
-        except Unusable:
+            self._video: Any = self._reader()
+        except BackendError:
             raise
         except Exception as error:  # each library has error types of its own
-            raise Unusable(f"it cannot open this {self.info.codec} file: {error}") from error
+            raise BackendError(f"it cannot open this {self.info.codec} file: {error}") from error
         if len(self._video) != len(self.info):
-            raise Unusable("it miscounts the frames of this kind of file")
+            raise BackendError("it miscounts the frames of this kind of file")
 
     def read(self, index: int) -> np.ndarray:
         try:
-            if self._video is None:
-                self._video = self._open()
             return self._frame(index)
         except Exception as error:
             raise DecodingError(str(error)) from error
@@ -54,12 +52,11 @@ class _CountingDecoder(Decoder):
 
 
 class TorchCodecDecoder(_CountingDecoder):
-    name = "torchcodec"
     defaults: ClassVar[dict[str, Any]] = {"threads": 1, "verify": True, "device": "cpu"}
 
-    def _open(self) -> Any:
+    def _reader(self) -> Any:
         if self.info.codec == "h264" and len(self.info.closed_keyframes) < len(self.info.keyframes):
-            raise Unusable("it seeks wrongly in H.264 with open groups of pictures")
+            raise BackendError("it seeks wrongly in H.264 with open groups of pictures")
         video = import_library("torchcodec.decoders", clashes_with="decord").VideoDecoder(
             str(self.info.path),
             dimension_order="NHWC",
@@ -68,7 +65,7 @@ class TorchCodecDecoder(_CountingDecoder):
             seek_mode="exact",
         )
         if self.info.quarter_turns and not hasattr(video.metadata, "rotation"):
-            raise Unusable("this old version ignores that a video is to be shown turned")
+            raise BackendError("this old version ignores that a video is to be shown turned")
         return video
 
     def _frame(self, index: int) -> np.ndarray:
@@ -76,7 +73,6 @@ class TorchCodecDecoder(_CountingDecoder):
 
 
 class DecordDecoder(_CountingDecoder):
-    name = "decord"
     defaults: ClassVar[dict[str, Any]] = {"threads": 1, "verify": True}
 
     _next = 0  # the frame that decord gives next
@@ -86,12 +82,13 @@ class DecordDecoder(_CountingDecoder):
         """Where to seek. After an open keyframe, or at an uneven rate, decord counts wrongly."""
         return self.info.closed_keyframes if self.info.evenly_spaced else np.array([0])
 
-    def _open(self) -> Any:
-        self._next = 0
+    def _reader(self) -> Any:
         if self.info.codec == "av1":
-            raise Unusable("it does not decode AV1")
+            raise BackendError("it does not decode AV1")
         if self.info.hidden_frames:
-            raise Unusable("it shifts the frames of a file that was trimmed without re-encoding")
+            raise BackendError(
+                "it shifts the frames of a file that was trimmed without re-encoding"
+            )
         return import_library("decord", clashes_with="torchcodec").VideoReader(
             str(self.info.path),
             num_threads=self.options["threads"],

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from trackpolicy.datasets.video.backends.base import (
+    BackendError,
     DecodingError,
     FrameRun,
     SeekingDecoder,
-    Unusable,
 )
 from trackpolicy.datasets.video.probe import CONTAINERS
 
@@ -22,16 +22,17 @@ _FRAME_LINE = re.compile(r"showinfo.* n: *\d+ pts: *(-?\d+|NOPTS) .* s:(\d+)x(\d
 
 
 class FFmpegDecoder(SeekingDecoder):
-    name = "ffmpeg"
     defaults: ClassVar[dict[str, Any]] = {"threads": 1, "program": "ffmpeg"}
     seek_cost = 100
 
-    def check(self) -> None:
+    def open(self) -> None:
         program = self.options["program"]
         if shutil.which(program) is None:
-            raise Unusable(f"there is no program {program!r} (install FFmpeg, or give `program`)")
+            raise BackendError(
+                f"there is no program {program!r} (install FFmpeg, or give `program`)"
+            )
         if not re.search(rf"^ D.V... {self.info.codec} ", _ask(program, "-codecs"), re.MULTILINE):
-            raise Unusable(f"this build of {program} does not decode {self.info.codec}")
+            raise BackendError(f"this build of {program} does not decode {self.info.codec}")
 
     def _command(self, keyframe: int) -> list[str]:
         program, threads = self.options["program"], self.options["threads"]
@@ -79,7 +80,7 @@ def _ask(program: str, *arguments: str) -> str:
     try:
         answer = subprocess.run([program, *arguments], capture_output=True, text=True, check=True)
     except subprocess.CalledProcessError as error:
-        raise Unusable(f"{program} fails to run: {error.stderr.strip()[-300:]}") from error
+        raise BackendError(f"{program} fails to run: {error.stderr.strip()[-300:]}") from error
     except OSError as error:
-        raise Unusable(f"{program} fails to run: {error}") from error
+        raise BackendError(f"{program} fails to run: {error}") from error
     return answer.stdout

@@ -6,33 +6,32 @@ import cv2
 import numpy as np
 
 from trackpolicy.datasets.video.backends.base import (
+    BackendError,
     DecodingError,
     FrameRun,
     SeekingDecoder,
-    Unusable,
 )
 
 
 class OpenCVDecoder(SeekingDecoder):
-    name = "opencv"
     defaults: ClassVar[dict[str, Any]] = {"threads": 1, "verify": True}
     seek_cost = 30
 
-    def check(self) -> None:
-        capture = self._open()
+    def open(self) -> None:
+        capture = self._capture()
         decodes = capture.grab()
         capture.release()
         if not decodes:
-            raise Unusable(f"this build of OpenCV does not decode {self.info.codec}")
+            raise BackendError(f"this build of OpenCV does not decode {self.info.codec}")
 
-    def _open(self) -> cv2.VideoCapture:
+    def _capture(self) -> cv2.VideoCapture:
         settings = [cv2.CAP_PROP_N_THREADS, self.options["threads"]]
         capture = cv2.VideoCapture(str(self.info.path), cv2.CAP_FFMPEG, settings)
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)
         return capture
 
     def _frames_from(self, keyframe: int) -> FrameRun:
-        capture = self._open()
+        capture = self._capture()
 
         def pixels() -> np.ndarray:
             retrieved, frame = capture.retrieve()

@@ -10,7 +10,6 @@ from trackpolicy.datasets.video.probe import open_stream
 
 
 class PyAVDecoder(SeekingDecoder):
-    name = "pyav"
     defaults: ClassVar[dict[str, Any]] = {"threads": 1}
 
     _opened: tuple[Any, Any] | None = None  # container and stream

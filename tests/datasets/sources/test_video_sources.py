@@ -46,12 +46,12 @@ def test_an_uneven_video_keeps_its_times_unless_a_step_rate_is_given(tmp_path, c
     assert resampled.settings() == {"step_rate": 10}
 
 
-def test_the_backend_and_its_options_reach_the_decoder(tmp_path, caplog):
+def test_the_backend_and_its_options_reach_the_decoder(tmp_path):
     path = write_clip(tmp_path / "clip.mp4", range(5))
     source = open_source(path, video_backend="ffmpeg", video_options={"program": "no-ffmpeg-here"})
 
-    assert painted(source, "clip.mp4", "video") == list(range(5))
-    assert "no program 'no-ffmpeg-here'" in caplog.text
+    with pytest.raises(InputError, match=r"no program 'no-ffmpeg-here'.*Use pyav"):
+        painted(source, "clip.mp4", "video")
     with pytest.raises(InputError, match="no video backend 'pyva'"):
         open_source(path, video_backend="pyva")
 

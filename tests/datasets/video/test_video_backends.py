@@ -51,8 +51,8 @@ CLIPS = {
     "interlaced.mp4": {"flags": "+ildct+ilme"},
 }
 HARD_TO_INDEX = ("h264.avi", "dropped.avi", "bare.h264", "h264.ts", "interlaced.mp4")
-# The only files that a backend may hand over to PyAV.
-HANDED_OVER = {
+# The only files that a backend may refuse.
+REFUSED = {
     "opencv": {"interlaced.mp4"},
     "ffmpeg": {"interlaced.mp4"},
     "torchcodec": {*HARD_TO_INDEX, "open_gop.mp4"},
@@ -95,17 +95,22 @@ def reference(path):
     return frames.shape, frames[:, ::3, ::3].copy(), times
 
 
-def expected_backend(backend, name):
-    return "pyav" if name in HANDED_OVER.get(backend, ()) else backend
+def assert_refused(backend, run, path):
+    frames, error = run(read_until_error, path)
+    assert not frames
+    assert error.startswith(f"The video backend {backend} cannot read {path}: ")
+    assert error.endswith("Use pyav, the default.")
 
 
 @pytest.mark.parametrize("name", CLIPS)
 def test_every_read_gives_the_numbered_frame_in_rgb(backend, run, clips, name):
+    if name in REFUSED.get(backend, ()):
+        assert_refused(backend, run, clips[name])
+        return
     order = [35, 19, 29, 29]
 
     result = run(read_every_way, clips[name], order)
 
-    assert result["backend"] == expected_backend(backend, name)
     assert read_indices(result["all"]) == list(range(36))
     for way in ("by_index", "by_time", "one_by_one"):
         assert read_indices(result[way]) == order, way
@@ -118,12 +123,14 @@ def test_every_read_gives_the_numbered_frame_in_rgb(backend, run, clips, name):
 @pytest.mark.parametrize("name", REAL)
 def test_real_videos_match_a_plain_decode(backend, run, real_data, name):
     path = real_data / "video" / name
+    if name in REFUSED.get(backend, ()):
+        assert_refused(backend, run, path)
+        return
     shape, frames, times = reference(path)
     order = [len(frames) - 1, 7, 8]
 
     result = run(read_every_way, path, order, 3)
 
-    assert result["backend"] == expected_backend(backend, name)
     assert len(frames) == REAL[name]
     assert (result["shape"], result["all"].dtype) == (shape, np.uint8)
     np.testing.assert_allclose(result["times"], times, atol=1e-9)
@@ -138,8 +145,11 @@ def test_real_videos_match_a_plain_decode(backend, run, real_data, name):
 
 
 @pytest.mark.parametrize(("turn", "mirror"), [(180, False), (270, False), (0, True), (90, True)])
-def test_frames_are_upright(run, tmp_path, turn, mirror):
+def test_frames_are_upright(backend, run, tmp_path, turn, mirror):
     path = write_clip(tmp_path / "turned.mp4", range(3), turn=turn, mirror=mirror)
+    if mirror and backend in ("torchcodec", "decord"):
+        assert_refused(backend, run, path)
+        return
     shown = np.rot90(painted_frames(3, (64, 96)), turn // 90, axes=(1, 2))
 
     frames = np.stack(run(read_until_error, path)[0])
@@ -169,18 +179,18 @@ def test_damage_stops_the_stream_before_a_wrong_frame(backend, run, clips, tmp_p
     assert f"{path}: {backend} cannot decode frame {len(frames)} of 36" in error
 
 
-def test_the_second_of_two_clashing_libraries_falls_back(clips):
+def test_the_second_of_two_clashing_libraries_is_refused(clips):
     require("decord")
     script = (
         "import sys, decord; from trackpolicy.datasets.video import VideoReader;"
-        "print(VideoReader(sys.argv[1], 'torchcodec').backend)"
+        "VideoReader(sys.argv[1], 'torchcodec')"
     )
 
     child = subprocess.run(
         [sys.executable, "-c", script, clips["h264.mp4"]], capture_output=True, text=True
     )
 
-    assert child.stdout.split() == ["pyav"]
+    assert "InputError: The video backend torchcodec cannot read" in child.stderr
     assert "decord is already loaded" in child.stderr
 
 
@@ -190,5 +200,4 @@ def test_torchcodec_decodes_on_a_gpu(tmp_path):
     path = write_clip(tmp_path / "clip.mp4", range(20), size=(192, 384))
 
     with VideoReader(path, "torchcodec", device="cuda") as video:
-        assert video.backend == "torchcodec"
         assert read_indices(video.frames_at([15, 2])) == [15, 2]

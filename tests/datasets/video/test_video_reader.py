@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+import re
 import shutil
 import sys
 
@@ -11,7 +12,6 @@ from hypothesis import strategies as st
 from support.clips import packet_spans, scramble, write_clip
 from support.frames import read_indices
 from support.video_jobs import read_until_error
-from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.video import VideoReader, align_to_steps, probe
 
@@ -21,16 +21,11 @@ def clip(tmp_path_factory):
     return write_clip(tmp_path_factory.mktemp("video") / "clip.mp4", range(45))
 
 
-@pytest.fixture(autouse=True)
-def fresh_warnings(monkeypatch):
-    monkeypatch.setattr("trackpolicy.datasets.video.backends._fallbacks", WarnOnce())
-
-
 def test_the_probe(clip):
     info = probe(clip)
 
     assert (info.codec, info.fps, info.size, len(info)) == ("h264", 30, (64, 96), 45)
-    assert info.duration == pytest.approx(1.5)
+    np.testing.assert_allclose(info.times, np.arange(45) / 30)
     assert info.keyframes.tolist() == [0, 10, 20, 30, 40]
 
 
@@ -150,11 +145,6 @@ def test_misspelt_names(clip):
         VideoReader(clip, thread=2)
 
 
-def test_torchvision_av_is_redirected_with_one_warning(clip, caplog):
-    assert [VideoReader(clip, "torchvision_av").backend for _ in range(2)] == ["pyav"] * 2
-    assert len(caplog.messages) == 1
-
-
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
@@ -163,18 +153,14 @@ def test_torchvision_av_is_redirected_with_one_warning(clip, caplog):
         ("raise ModuleNotFoundError(name='decord')", "pip install '.[decord]'"),
     ],
 )
-def test_a_library_that_fails_to_import_shows_why(
-    clip, tmp_path, monkeypatch, caplog, source, cause
-):
+def test_a_library_that_fails_to_import_shows_why(clip, tmp_path, monkeypatch, source, cause):
     (tmp_path / "decord.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     for library in ("decord", "torchcodec"):
         monkeypatch.delitem(sys.modules, library, raising=False)
 
-    for _ in range(2):
-        with VideoReader(clip, "decord") as video:
-            assert (video.backend, read_indices(video.frames_at([12]))) == ("pyav", [12])
-    assert [cause in message for message in caplog.messages] == [True]
+    with pytest.raises(InputError, match=f"decord cannot read .*{re.escape(cause)}.*Use pyav"):
+        VideoReader(clip, "decord")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
