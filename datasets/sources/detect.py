@@ -17,7 +17,7 @@ from trackpolicy.datasets.sources.exported import restored
 # Format -> module and class. The first to recognise a path reads it, so layouts that contain
 # others (a LeRobot data set holds videos) come before them.
 READERS = {
-    "lerobot": "lerobot.LeRobotSource",
+    "lerobot": "lerobot.source.LeRobotSource",
     "rlds": "rlds.source.RLDSSource",
     "real_robot": "replay_buffer.real_robot.RealRobotSource",
     "replay_buffer": "replay_buffer.source.ReplayBufferSource",
@@ -36,15 +36,11 @@ def open_source(path: str | Path, format: str = "auto", **options: Any) -> Sourc
     elif format not in READERS:
         raise InputError(f"format={format} is unknown. {suggest(format, ['auto', *READERS])}")
     reader = _reader(format)
-    _, *parameters = inspect.signature(reader).parameters.values()
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        known = [parameter.name for parameter in parameters]
-        for name in options:
-            if name not in known:
-                raise InputError(
-                    f"The {format} reader has no option {name!r}. {suggest(name, known)}"
-                )
-    return restored(reader(location, **options), location)
+    _, *known = inspect.signature(reader).parameters
+    for name in options:
+        if name not in known:
+            raise InputError(f"The {format} reader has no option {name!r}. {suggest(name, known)}")
+    return restored(reader(location, **options))
 
 
 def _reader(format: str) -> Any:

@@ -19,6 +19,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource
 from trackpolicy.datasets.sources.track_columns import from_columns, track_key
 from trackpolicy.datasets.tracks import Segment
 
@@ -38,9 +39,9 @@ class Renaming:
     track_sets: dict[str, str] = field(default_factory=dict)  # in a format with a place for them
 
 
-def restored(source: Source, path: Path) -> Source:
-    """`source` under its original names if `path` is an unchanged export, and else as it is."""
-    folder = Path(getattr(source, "path", path))
+def restored(source: FileSource) -> Source:
+    """`source` under its original names if it is an unchanged export, and else as it is."""
+    folder = source.path
     if not (folder / NOTES).is_file():
         return source
     export = ExportedSource(source, folder / NOTES)

@@ -10,26 +10,26 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
-from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.sources import image_files
-from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource
 from trackpolicy.datasets.sources.search import split_of, walk_files
 
 _SUFFIXES = (".jpg", ".jpeg", ".png")
 _NUMBERED = re.compile(r"(.*?)([0-9]+)([^0-9]*)")
 
 
-class PictureSource(Source):
+class PictureSource(FileSource):
     """An id is the folder's relative path, and the camera is `video`, as for a video."""
 
     format = "pictures"
 
     def __init__(self, path: Path) -> None:
-        self.path, self._warnings = path, WarnOnce()
+        super().__init__(path)  # there are no keys to `ignore`
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
         return path.is_dir() and any(
             _NUMBERED.fullmatch(f.stem) for f in walk_files(path, _SUFFIXES)
         )
@@ -43,7 +43,7 @@ class PictureSource(Source):
 
     def load(self, episode_id: str) -> SourceEpisode:
         if not (files := self._folders.get(episode_id)):
-            raise InputError(f"{self.path} has no episode {episode_id!r}.")
+            raise self._no_episode(episode_id)
         names = [match for file in files if (match := _NUMBERED.fullmatch(file.stem))]
         if len(series := {f"{name[1]}N{name[3]}" for name in names}) > 1:
             raise InputError(

@@ -1,7 +1,7 @@
 """What the readers of formats with video files share."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.sources.base import Camera
+from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.datasets.sources.base import Camera, SourceEpisode
 from trackpolicy.datasets.video import VideoInfo, VideoReader, probe
 from trackpolicy.datasets.video.backends import check_backend
 
@@ -22,12 +23,20 @@ class VideoCameras:
             raise InputError(f"video_options is {options!r}. Give a section, like {{threads: 2}}.")
         self._backend, self._options = backend, dict(options or {})
         check_backend(self._backend, self._options)
+        self._warnings = WarnOnce()
 
-    def camera(self, path: Path, indices: Sequence[int] | np.ndarray) -> Camera:
-        """A camera that shows the frame `indices[t]` at step t."""
-        return Camera(partial(self._frames, path, indices))
+    def add(self, episode: SourceEpisode, name: str, path: Path, indices: np.ndarray) -> None:
+        """Give `episode` the camera `name`, which shows the frame `indices[t]` at step t."""
+        episode.cameras[name] = Camera(partial(self._frames, path, indices))
+        if repeats := len(indices) - len(np.unique(indices)):
+            episode.metadata.setdefault("repeated_frames", {})[name] = repeats
+            self._warnings.note(
+                "repeats",
+                f"{path} has no frame in {repeats} steps, which repeat a frame of another step. "
+                "In every episode, metadata['repeated_frames'] counts such steps.",
+            )
 
-    def _frames(self, path: Path, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
+    def _frames(self, path: Path, indices: np.ndarray) -> Iterator[np.ndarray]:
         with VideoReader(path, self._backend, allow_truncated=True, **self._options) as video:
             _require_8_bit_colour(video.info)
             yield from video.stream(indices)

@@ -80,7 +80,7 @@ class EpisodeReader:
                 facts[key] = value
         for key, video in videos.items():
             self._check_count(key, str(video.path), len(video), rows)
-            episode.cameras[key] = VideoCameras().camera(video.path, range(len(rows)))
+            VideoCameras().add(episode, key, video.path, np.arange(len(rows)))
             episode.fps = None if dialects.is_droid(group) else float(video.fps)
         if not episode.cameras and not episode.arrays:
             raise InputError(f"{where(group)} holds nothing with {len(rows)} rows, one a step.")

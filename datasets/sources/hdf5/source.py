@@ -3,41 +3,36 @@
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+
+import h5py
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import as_patterns, suggest
-from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import check_length
-from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
-from trackpolicy.datasets.sources.search import SPLITS, find_files, split_of, walk_files
-
-if TYPE_CHECKING:
-    import h5py
-
-    from trackpolicy.datasets.sources.hdf5.episode import EpisodeReader
-    from trackpolicy.datasets.sources.hdf5.layout import Span
-
-
-_SUFFIXES = (".h5", ".hdf5", ".he5")
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+from trackpolicy.datasets.sources.base import EpisodeRef, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource
+from trackpolicy.datasets.sources.hdf5 import dialects
+from trackpolicy.datasets.sources.hdf5.episode import EpisodeReader
+from trackpolicy.datasets.sources.hdf5.file import linked_files, open_file
+from trackpolicy.datasets.sources.hdf5.layout import Span, find_spans, read_masks
+from trackpolicy.datasets.sources.search import SPLITS, split_of
 
 
-class HDF5Source(Source):
+class HDF5Source(FileSource):
     """One file, or all those below a folder.
 
     An episode's id is its file's path below the folder, followed by its group if it has one:
     `train/episode_3.hdf5`, or `lift.hdf5/data/demo_3`.
 
-    `ignore` lists datasets and groups, by name or pattern, that are not read at all. `groups` is
-    a pattern for the groups that are episodes, such as `sessions/*`, where they are not found
-    unaided. `swap_jpeg_channels` says whether red and blue were exchanged when the frames were
-    encoded; by default they were only in ALOHA's files.
+    `groups` is a pattern for the groups that are episodes, such as `sessions/*`, where they are not
+    found unaided. `swap_jpeg_channels` says whether red and blue were exchanged when the frames
+    were encoded; by default they were only in ALOHA's files.
     """
 
     format = "hdf5"
+    suffixes = (".h5", ".hdf5", ".he5")
 
     def __init__(
         self,
@@ -50,28 +45,18 @@ class HDF5Source(Source):
             raise InputError(
                 f"reader.swap_jpeg_channels is {swap_jpeg_channels!r}. Give true or false."
             )
-        self.path = path
-        self._root = path if path.is_dir() else path.parent
-        self._ignore, self._groups = as_patterns(ignore), as_patterns(groups)
-        self._swap = swap_jpeg_channels
-        self._warnings = WarnOnce()
+        self._groups, self._swap = as_patterns(groups), swap_jpeg_channels
+        super().__init__(path, ignore, groups=self._groups, swap_jpeg_channels=self._swap)
         self._filmed: set[str] | None = None
         self._last: tuple[tuple[Path, str], dict[str, Span], list[Path]] | None = None
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        if path.is_dir():
-            return any(walk_files(path, _SUFFIXES))
-        with path.open("rb") as file:
-            return path.suffix.lower() in _SUFFIXES or file.read(len(_SIGNATURE)) == _SIGNATURE
-
-    def settings(self) -> dict[str, Any]:
-        options = {"ignore": self._ignore, "groups": self._groups, "swap_jpeg_channels": self._swap}
-        return {name: value for name, value in options.items() if value not in (None, [])}
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return super().recognises(path) or (path.is_file() and h5py.is_hdf5(path))
 
     def episodes(self) -> list[EpisodeRef]:
         if not (files := self._files()):
-            raise InputError(f"{self.path} holds no {', '.join(_SUFFIXES)} file.")
+            raise InputError(f"{self.path} holds no {', '.join(self.suffixes)} file.")
         refs: dict[Path, list[EpisodeRef]] = {}
         parts_of_others: set[Path] = set()
         for path in files:
@@ -86,8 +71,6 @@ class HDF5Source(Source):
         return [ref for path in refs if path not in parts_of_others for ref in refs[path]]
 
     def load(self, episode_id: str) -> SourceEpisode:
-        from trackpolicy.datasets.sources.hdf5.file import open_file
-
         path, name = self._locate(episode_id)
         spans, _ = self._survey(path)
         if name not in spans:
@@ -100,9 +83,6 @@ class HDF5Source(Source):
         return episode
 
     def action_shift(self, episode_id: str | None = None) -> int:
-        from trackpolicy.datasets.sources.hdf5 import dialects
-        from trackpolicy.datasets.sources.hdf5.file import open_file
-
         places = [self._locate(episode_id)] if episode_id else ((f, None) for f in self._files())
         for path, wanted in places:  # the first episode that opens speaks for the data set
             with contextlib.suppress(InputError):  # reported when that file is loaded
@@ -113,22 +93,16 @@ class HDF5Source(Source):
                             return dialects.action_shift(group)
         return 0
 
-    def _files(self) -> list[Path]:
-        return find_files(self.path, _SUFFIXES) if self.path.is_dir() else [self.path]
-
     def _locate(self, episode_id: str) -> tuple[Path, str]:
         """The file that an id begins with, and the rest of the id."""
         parts = episode_id.split("/")
         for depth in range(1, len(parts) + 1):
             if not (path := guards.inside(self._root, "/".join(parts[:depth]))).is_dir():
                 return path, "/".join(parts[depth:])
-        raise InputError(f"{self.path} has no episode {episode_id!r}.")
+        raise self._no_episode(episode_id)
 
-    def _survey(self, path: Path) -> tuple[dict[str, "Span"], list[Path]]:
+    def _survey(self, path: Path) -> tuple[dict[str, Span], list[Path]]:
         """A file's episodes and the files it links to. Its next episode will ask again."""
-        from trackpolicy.datasets.sources.hdf5.file import linked_files, open_file
-        from trackpolicy.datasets.sources.hdf5.layout import find_spans, read_masks
-
         version = path, file_stamp(path)
         if self._last is None or self._last[0] != version:
             linked = linked_files(path, self._root)  # first, before any link is followed
@@ -143,8 +117,6 @@ class HDF5Source(Source):
         return self._last[1:]
 
     def _list(self, path: Path) -> list[EpisodeRef]:
-        from trackpolicy.datasets.sources.hdf5.file import open_file
-
         spans, linked = self._survey(path)
         name, stamp = path.relative_to(self._root).as_posix(), file_stamp(path, *linked)
         with open_file(path) as file:
@@ -153,9 +125,7 @@ class HDF5Source(Source):
                 for key, span in spans.items()
             ]
 
-    def _ref(
-        self, name: str, stamp: str, path: Path, file: "h5py.File", span: "Span"
-    ) -> EpisodeRef:
+    def _ref(self, name: str, stamp: str, path: Path, file: h5py.File, span: Span) -> EpisodeRef:
         try:
             group = file[span.group or "/"]
             if videos := self._reader(path).videos(group):
@@ -170,16 +140,12 @@ class HDF5Source(Source):
             pass  # `load` reports it
         return EpisodeRef(name, stamp)
 
-    def _reader(self, path: Path) -> "EpisodeReader":
-        from trackpolicy.datasets.sources.hdf5.episode import EpisodeReader
-
+    def _reader(self, path: Path) -> EpisodeReader:
         return EpisodeReader(
             path, self._root, self._ignore, self._swap, self._warnings, self._is_filmed
         )
 
     def _is_filmed(self, camera: str) -> bool:
-        from trackpolicy.datasets.sources.hdf5.file import open_file
-
         if self._filmed is None:
             self._filmed = set()
             for path in self._files():
@@ -191,7 +157,7 @@ class HDF5Source(Source):
                             self._filmed |= {key for key in videos if videos[key].exists()}
         return camera in self._filmed
 
-    def _split(self, path: Path, span: "Span") -> str | None:
+    def _split(self, path: Path, span: Span) -> str | None:
         """From the file's masks, or else the nearest group or folder that is named for a split."""
         masked = {SPLITS[mask] for mask in span.masks if mask in SPLITS}
         if len(masked) > 1:

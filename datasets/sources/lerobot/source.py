@@ -11,13 +11,12 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
-from trackpolicy.common.names import as_patterns, matches
-from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import check_length
 from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.actions import name_action
-from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource, only_one
 from trackpolicy.datasets.sources.lerobot.catalogue import Clip, Entry, read_entries, read_tasks
 from trackpolicy.datasets.sources.lerobot.info import Info, find_roots
 from trackpolicy.datasets.sources.lerobot.pairing import MAX_DROPPED_ROWS, pair
@@ -33,11 +32,8 @@ _RULES = {
 }
 
 
-class LeRobotSource(Source):
-    """Episode k has the id `episode_00000k`. Cameras and arrays keep their feature names.
-
-    `ignore` lists features, by name or pattern, that are not read at all.
-    """
+class LeRobotSource(FileSource):
+    """Episode k has the id `episode_00000k`. Cameras and arrays keep their feature names."""
 
     format = "lerobot"
 
@@ -48,22 +44,14 @@ class LeRobotSource(Source):
         video_backend: str = "pyav",
         video_options: dict[str, Any] | None = None,
     ) -> None:
-        self.path, *others = find_roots(path) or [path]
-        if others:
-            names = ", ".join(str(root.relative_to(path)) for root in [self.path, *others][:10])
-            raise InputError(f"{path} holds several data sets ({names}). Give one as the source.")
+        super().__init__(only_one(find_roots(path), path, "data sets"), ignore)
         self._info = Info(self.path)
-        self._ignore = as_patterns(ignore)
         self._videos = VideoCameras(video_backend, video_options)
-        self._warnings = WarnOnce()
         self._data: DataFile | None = None
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
         return bool(find_roots(path))
-
-    def settings(self) -> dict[str, Any]:
-        return {"ignore": self._ignore} if self._ignore else {}
 
     def episodes(self) -> list[EpisodeRef]:
         self._data = None  # a recording may have gone on since the last listing
@@ -83,7 +71,7 @@ class LeRobotSource(Source):
         match = re.fullmatch(r"episode_([0-9]+)", episode_id)
         entry = self._entries.get(int(match[1])) if match else None
         if entry is None:
-            raise InputError(f"{self.path} has no episode {episode_id!r}.")
+            raise self._no_episode(episode_id)
         if self._data is None or self._data.path != entry.data:
             self._data = DataFile(entry.data, shared=not self._info.data.per_episode)
         data, rows = self._data, self._rows(self._data, entry)
@@ -94,7 +82,7 @@ class LeRobotSource(Source):
         episode.split = self._info.split_of(entry.index)
         if isinstance(robot := self._info.declared.get("robot_type"), str):
             episode.metadata["robot_type"] = robot
-        kept = [name for name in data.types if not matches(name, self._ignore)]
+        kept = [name for name in data.types if not self._is_ignored(name)]
         images = [n for n in kept if self._info.dtype(n) == "image" or data.holds_files(n)]
         images = [name for name in images if name not in entry.clips]
         tabular = [name for name in kept if name not in images and name not in entry.clips]
@@ -109,7 +97,7 @@ class LeRobotSource(Source):
 
     @cached_property
     def _entries(self) -> dict[int, Entry]:
-        cameras = [key for key in self._info.filmed() if not matches(key, self._ignore)]
+        cameras = [key for key in self._info.filmed() if not self._is_ignored(key)]
         return read_entries(self._info, cameras, self._warnings)
 
     @cached_property
@@ -220,11 +208,7 @@ class LeRobotSource(Source):
             episode.arrays = {name: array[:length] for name, array in episode.arrays.items()}
             episode.length, episode.timestamps = length, times[:length]
         for name, frames in paired.items():
-            episode.cameras[name] = self._videos.camera(entry.clips[name].path, frames[:length])
-            if repeats := length - len(np.unique(frames[:length])):
-                episode.metadata.setdefault("repeated_frames", {})[name] = repeats
-                message = f"{repeats} rows of episode {entry.index} repeat a frame of {name}"
-                self._warnings.note("repeats", f"{message}; metadata['repeated_frames'] counts.")
+            self._videos.add(episode, name, entry.clips[name].path, frames[:length])
         episode.cameras = {name: episode.cameras[name] for name in entry.clips}
 
     def _check_declared(self, name: str, video: VideoInfo) -> None:
@@ -267,7 +251,7 @@ class LeRobotSource(Source):
     def _note_absent(self, episode: SourceEpisode, data: DataFile) -> None:
         present = {*episode.cameras, *episode.arrays, *data.types}
         expected = dict.fromkeys([*self._info.features, *_STANDARD_COLUMNS])
-        absent = [k for k in expected if k not in present and not matches(k, self._ignore)]
+        absent = [k for k in expected if k not in present and not self._is_ignored(k)]
         cameras = [key for key in absent if self._info.dtype(key) in ("video", "image")]
         if cameras:
             episode.metadata["absent_cameras"] = cameras

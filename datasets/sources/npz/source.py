@@ -14,18 +14,17 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.names import as_patterns, matches
 from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.guards import text_array
 from trackpolicy.datasets.limits import MAX_METADATA_VALUES, check_length
 from trackpolicy.datasets.sources.actions import name_action
-from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource
 from trackpolicy.datasets.sources.layouts import (
     episode_bounds,
     has_final_observation,
@@ -34,7 +33,7 @@ from trackpolicy.datasets.sources.layouts import (
 from trackpolicy.datasets.sources.mapping.striding import sliced
 from trackpolicy.datasets.sources.npz.archive import Member, members
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
-from trackpolicy.datasets.sources.search import find_files, split_of, walk_files
+from trackpolicy.datasets.sources.search import find_files, split_of
 from trackpolicy.datasets.tracks import Segment, Tracks
 
 # What goes before a view's name, for positions and for visibility.
@@ -46,35 +45,23 @@ _ACTIONS = {"actions", "action"}
 _INSTRUCTIONS = ("instruction", "language_instruction", "language")
 
 
-class NPZSource(Source):
+class NPZSource(FileSource):
     """One file, or a folder of them. An episode's id is its file's path there, less `.npz`.
 
     In a file that holds several end to end, `/episode_K` follows.
-
-    `ignore` lists keys, by name or pattern, that are not read at all.
     """
 
     format = "npz"
+    suffixes = (".npz",)
 
     def __init__(self, path: Path, ignore: Sequence[str] = ()) -> None:
-        self.path = Path(path)
-        self._root = self.path if self.path.is_dir() else self.path.parent
-        self._ignore = as_patterns(ignore)
+        super().__init__(path, ignore)
         self._spans: dict[str, tuple[Path, range | None]] = {}
         self._whole: tuple[tuple[Path, str], SourceEpisode] | None = None  # the last shared file
         self._warnings = WarnOnce(f"{self.path}: ")
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        if path.is_dir():
-            return any(walk_files(path, [".npz"]))
-        return path.suffix.lower() == ".npz"
-
-    def settings(self) -> dict[str, Any]:
-        return {"ignore": self._ignore} if self._ignore else {}
-
     def episodes(self) -> list[EpisodeRef]:
-        files = find_files(self.path, [".npz"])
+        files = find_files(self.path, self.suffixes)
         named = {one.relative_to(self._root).as_posix()[:-4]: one for one in files}
         if len(named) < len(files):
             raise InputError(f"Two files in {self.path} differ only in .npz and .NPZ. Rename one.")
@@ -91,7 +78,7 @@ class NPZSource(Source):
 
     def load(self, episode_id: str) -> SourceEpisode:
         if episode_id not in self._spans and episode_id not in (ref.id for ref in self.episodes()):
-            raise InputError(f"{self.path} has no episode {episode_id!r}.")
+            raise self._no_episode(episode_id)
         file, rows = self._spans[episode_id]
         if rows is None:
             self._bounds(file)
@@ -108,7 +95,7 @@ class NPZSource(Source):
         found = {
             k: one for k, one in members(file).items() if one.shape and not one.dtype.hasobject
         }
-        keys = [key for key in found if not matches(key, self._ignore)]
+        keys = [key for key in found if not self._is_ignored(key)]
         return episode_bounds(keys, lambda key: found[key].read(), file)
 
     def _refuse_single_steps(self, files: list[Path]) -> None:
@@ -168,7 +155,7 @@ class NPZSource(Source):
         return name_action(episode)
 
     def _is_readable(self, key: str, member: Member) -> bool:
-        if matches(key, self._ignore):
+        if self._is_ignored(key):
             return False
         if member.dtype.kind in "biufUS":
             return True

@@ -11,10 +11,10 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
-from trackpolicy.common.names import as_patterns, matches, natural_key
-from trackpolicy.common.warn_once import WarnOnce
+from trackpolicy.common.names import natural_key
 from trackpolicy.datasets.limits import as_rate, check_length
-from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.base import EpisodeRef, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource, only_one
 from trackpolicy.datasets.sources.replay_buffer.source import ReplayBufferSource
 from trackpolicy.datasets.sources.search import find_files
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, failing_camera, probe_whole
@@ -25,7 +25,7 @@ _BUFFERS = ("replay_buffer.zarr", "replay_buffer.zarr.zip")
 _MAX_REPEATS = 10  # steps at either end that a video may fail to cover
 
 
-class RealRobotSource(Source):
+class RealRobotSource(FileSource):
     """`replay_buffer.zarr` beside `videos/<k>/<n>.mp4`, which is `camera_<n>` of `episode_<k>`.
 
     The control rate comes from the array `timestamp`, unless `step_rate` gives it.
@@ -41,32 +41,24 @@ class RealRobotSource(Source):
         video_backend: str = "pyav",
         video_options: dict[str, Any] | None = None,
     ) -> None:
-        buffers = _buffers(path)
-        if len(buffers) != 1:
-            names = ", ".join(buffer.parent.name for buffer in buffers)
+        if not (buffers := _buffers(path)):
             raise InputError(
-                f"{path} holds several recordings ({names}). Give one as the source."
-                if buffers
-                else f"{path} needs replay_buffer.zarr beside videos/. Give the folder with both."
+                f"{path} needs {_BUFFERS[0]} beside videos/. Give the folder with both."
             )
-        self.path = buffers[0].parent
-        self._buffer = ReplayBufferSource(buffers[0], ignore)
-        self._ignore = as_patterns(ignore)
+        folder = only_one([buffer.parent for buffer in buffers], path, "recordings")
         self._step_rate = None if step_rate is None else as_rate(step_rate, "step_rate")
+        super().__init__(folder, ignore, step_rate=self._step_rate)
+        self._buffer = ReplayBufferSource(buffers[0], ignore)
         self._videos = VideoCameras(video_backend, video_options)
-        self._warnings = WarnOnce()
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
         return bool(_buffers(path))
-
-    def settings(self) -> dict[str, Any]:
-        return self._buffer.settings() | ({"step_rate": self._step_rate} if self._step_rate else {})
 
     def episodes(self) -> list[EpisodeRef]:
         refs = []
         for ref in self._buffer.episodes():
-            files = self._files(self._folder(ref.id))
+            files = self._video_files(self._folder(ref.id))
             stamp = stable_hash(ref.stamp, list(files), file_stamp(*files.values()))
             refs.append(ref._replace(stamp=stamp))
         return refs
@@ -74,7 +66,7 @@ class RealRobotSource(Source):
     def load(self, episode_id: str) -> SourceEpisode:
         episode = self._buffer.load(episode_id)
         folder = self._folder(episode_id)
-        files = self._files(folder)
+        files = self._video_files(folder)
         if self._cameras and not files:
             raise InputError(f"{folder} is missing or has no videos. Copy it again.")
         if absent := [name for name in self._cameras if name not in files]:
@@ -86,17 +78,9 @@ class RealRobotSource(Source):
         for name, file in files.items():
             try:
                 indices = _frames_at_steps(file, steps, episode.fps or 1)
+                self._videos.add(episode, name, file, indices)
             except InputError as error:
                 episode.cameras[name] = failing_camera(error)
-                continue
-            episode.cameras[name] = self._videos.camera(file, indices)
-            if repeats := len(indices) - len(np.unique(indices)):
-                episode.metadata.setdefault("repeated_frames", {})[name] = repeats
-                self._warnings.note(
-                    "repeats",
-                    f"{file} has no frame in {repeats} steps. In every episode such a step takes "
-                    "the next later frame, or the last; metadata['repeated_frames'] counts them.",
-                )
         return episode
 
     def _set_clock(self, episode: SourceEpisode, episode_id: str) -> np.ndarray:
@@ -128,15 +112,15 @@ class RealRobotSource(Source):
     def _folder(self, episode_id: str) -> Path:
         return self.path / "videos" / episode_id.removeprefix("episode_")
 
-    def _files(self, folder: Path) -> dict[str, Path]:
+    def _video_files(self, folder: Path) -> dict[str, Path]:
         files = find_files(folder, [".mp4"])
         named = {f"camera_{file.stem}": file for file in files if file.parent == folder}
-        return {name: file for name, file in named.items() if not matches(name, self._ignore)}
+        return {name: file for name, file in named.items() if not self._is_ignored(name)}
 
     @cached_property
     def _cameras(self) -> list[str]:
         folders = (self.path / "videos").iterdir()
-        names = {name for folder in folders for name in self._files(folder)}
+        names = {name for folder in folders for name in self._video_files(folder)}
         return sorted(names, key=natural_key)
 
 

@@ -6,17 +6,18 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
-from trackpolicy.common.names import as_patterns, matches, natural_key
+from trackpolicy.common.names import natural_key
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import MAX_STEPS, check_length
 from trackpolicy.datasets.sources.actions import name_action
-from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode
+from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode
+from trackpolicy.datasets.sources.file_source import FileSource, only_one
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
 
 if TYPE_CHECKING:
@@ -27,27 +28,25 @@ log = logging.getLogger(__name__)
 _ENDS = "meta/episode_ends"
 
 
-class ReplayBufferSource(Source):
-    """A zarr folder or zip. Episode k has the id `episode_k`.
-
-    `ignore` lists arrays, by name or pattern, that are not read at all.
-    """
+class ReplayBufferSource(FileSource):
+    """A zarr folder or zip. Episode k has the id `episode_k`."""
 
     format = "replay_buffer"
 
     def __init__(self, path: Path, ignore: Sequence[str] = ()) -> None:
         from trackpolicy.datasets.sources.replay_buffer.zarr_tree import ChunkedArray, ZarrTree
 
-        self._ignore = as_patterns(ignore)
-        self.path = _only(_candidates(path), path)
-        prefix = "" if self.path.is_dir() else _only(_zip_prefixes(self.path), self.path)
-        tree = ZarrTree(self.path, prefix)
+        buffers = _candidates(path)
+        super().__init__(only_one(buffers, path, "replay buffers"), ignore)
+        prefixes = [] if not buffers else [""] if self.path.is_dir() else _zip_prefixes(self.path)
+        if not prefixes:
+            raise InputError(f"{self.path} is not a replay buffer: it has no {_ENDS}.")
+        only_one([self.path / prefix for prefix in prefixes], self.path, "replay buffers")
+        tree = ZarrTree(self.path, prefixes[0])
         self._bounds = _read_bounds(ChunkedArray(tree, _ENDS))
         names = [key.removeprefix("data/") for key in tree.arrays("data")]
         self._arrays = {
-            name: ChunkedArray(tree, f"data/{name}")
-            for name in names
-            if not matches(name, self._ignore)
+            name: ChunkedArray(tree, f"data/{name}") for name in names if not self._is_ignored(name)
         }
         if not self._arrays:
             raise InputError(f"{self.path} has no arrays in data/. Copy the data set again.")
@@ -59,12 +58,9 @@ class ReplayBufferSource(Source):
                 "They belong to no episode and are not read."
             )
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
         return bool(_candidates(path))
-
-    def settings(self) -> dict[str, Any]:
-        return {"ignore": self._ignore} if self._ignore else {}
 
     def episodes(self) -> list[EpisodeRef]:
         refs = []
@@ -82,7 +78,7 @@ class ReplayBufferSource(Source):
     def load(self, episode_id: str) -> SourceEpisode:
         match = re.fullmatch(r"episode_([0-9]+)", episode_id)
         if not match or int(match[1]) >= len(self._bounds) - 1:
-            raise InputError(f"{self.path} has no episode {episode_id!r}.")
+            raise self._no_episode(episode_id)
         start, stop = self._bounds[int(match[1]) : int(match[1]) + 2]
         episode = SourceEpisode(check_length(stop - start, f"{self.path}/{_ENDS}"))
         if not episode.length:
@@ -175,12 +171,3 @@ def _zip_prefixes(path: Path) -> list[str]:
         raise InputError(f"{path} is cut short or is no zip file. Copy it again.") from error
     pattern = re.compile(rf"(|.*/){_ENDS}/(\.zarray|zarr\.json)")
     return sorted({match[1] for name in names if (match := pattern.fullmatch(name))})
-
-
-def _only(buffers: list[Any], path: Path) -> Any:
-    if not buffers:
-        raise InputError(f"{path} is not a replay buffer: it has no {_ENDS}.")
-    if len(buffers) > 1:
-        names = ", ".join(Path(buffer).name for buffer in buffers)
-        raise InputError(f"{path} holds several replay buffers ({names}). Give one as the source.")
-    return buffers[0]

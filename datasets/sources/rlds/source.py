@@ -18,7 +18,8 @@ from trackpolicy.datasets.guards import as_input_error, check_file, text_array
 from trackpolicy.datasets.limits import MAX_METADATA_VALUES, check_length
 from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.actions import name_action
-from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource, only_one
 from trackpolicy.datasets.sources.pixels import pixel_layout
 from trackpolicy.datasets.sources.rlds.features import Column, Example, Leaf, Uneven, read_leaves
 from trackpolicy.datasets.sources.rlds.shards import (
@@ -36,10 +37,10 @@ log = logging.getLogger(__name__)
 _INSTRUCTIONS = ("language_instruction", "natural_language_instruction", "instruction")
 
 
-class RLDSSource(Source):
+class RLDSSource(FileSource):
     """A version folder such as `1.0.0/`. Episode 7 of the split `train` is `train/000007`.
 
-    `splits` lists the splits to read, and `ignore` the keys not to read, by name or pattern.
+    `splits` lists the splits to read, by name or pattern.
     """
 
     format = "rlds"
@@ -47,26 +48,20 @@ class RLDSSource(Source):
     def __init__(
         self, path: Path, splits: Sequence[str] | None = None, ignore: Sequence[str] = ()
     ) -> None:
-        self.path = _version_folder(Path(path))
+        super().__init__(_version_folder(Path(path)), ignore)
         self._splits = _chosen(read_splits(self.path), splits)
         self._require_shards()
-        self._ignore = as_patterns(ignore)
         names = _names(read_leaves(self.path / FEATURES))
-        self._names = {
-            leaf: name for leaf, name in names.items() if not matches(name, self._ignore)
-        }
-        self._files: dict[Path, RecordFile] = {}
+        self._names = {leaf: name for leaf, name in names.items() if not self._is_ignored(name)}
+        self._record_files: dict[Path, RecordFile] = {}
         self._warnings = WarnOnce(f"{self.path}: ")
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
         return _is_part(path) or bool(find_versions(path))
 
-    def settings(self) -> dict[str, Any]:
-        return {"ignore": self._ignore} if self._ignore else {}
-
     def episodes(self) -> list[EpisodeRef]:
-        self._files.clear()  # a shard may have been replaced since its records were located
+        self._record_files.clear()  # a shard may have been replaced since its records were located
         schema = file_stamp(self.path / FEATURES)
         refs = []
         for split, shards in self._splits.items():
@@ -111,10 +106,10 @@ class RLDSSource(Source):
             shard = shards[bisect.bisect_right(shards, number, key=lambda one: one.first) - 1]
             if number < shard.first + shard.episodes:
                 return split, shard, number - shard.first
-        raise InputError(f"{self.path} has no episode {episode_id!r}.")
+        raise self._no_episode(episode_id)
 
     def _read(self, shard: Shard, record: int) -> bytes:
-        file = self._files.setdefault(shard.path, RecordFile(shard.path))
+        file = self._record_files.setdefault(shard.path, RecordFile(shard.path))
         try:
             payload = file.read(record)
         except (InputError, OSError) as error:
@@ -191,12 +186,9 @@ def _version_folder(path: Path) -> Path:
             f"{path} holds no RLDS data set. Give the folder that has {INFO}, {FEATURES} and "
             "the .tfrecord shards, such as droid_100/1.0.0."
         )
-    if len(found) > 1:
-        names = ", ".join(str(folder.relative_to(path)) for folder in found)
-        raise InputError(f"{path} holds several RLDS data sets or versions. Give one of: {names}.")
-    if found[0] != path:
-        log.warning(f"Reading {found[0]}, the only RLDS data set in {path}.")
-    return found[0]
+    if (folder := only_one(found, path, "RLDS data sets or versions")) != path:
+        log.warning(f"Reading {folder}, the only RLDS data set in {path}.")
+    return folder
 
 
 def _chosen(splits: dict[str, list[Shard]], wanted: Sequence[str] | None) -> dict[str, list[Shard]]:
