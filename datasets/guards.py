@@ -68,16 +68,6 @@ def check_not_pointer(content: bytes, where: object) -> None:
         )
 
 
-def episode_bounds(ends: np.ndarray, where: object) -> list[int]:
-    """The first row of each episode and the end of the last, from the row after each one's last."""
-    bounds = np.concatenate([[0], ends if ends.dtype.kind in "iuf" else [np.nan]])
-    if not (np.isfinite(bounds).all() and (np.diff(bounds) >= 0).all() and (bounds % 1 == 0).all()):
-        raise InputError(
-            f"{where} must hold rising whole numbers: the row after each episode's last."
-        )
-    return [int(bound) for bound in bounds]
-
-
 def namesake(number: int, meant: str, ids: Iterable[str]) -> str | None:
     """An id other than `meant` that is written as `number`, such as 003 for 3 or 010 for 8.
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets import guards
 
 _ENDS = ("episode_ends", "meta/episode_ends")
 _NUMBERS = ("episode_index", "episode_idx", "episode_id", "traj_index", "traj_id")
@@ -29,7 +28,7 @@ def episode_bounds(
     """
     keys = {*keys}
     for key in (key for key in _ENDS if key in keys):
-        return guards.episode_bounds(read(key), f"{key} in {where}")
+        return bounds_from_ends(read(key), f"{key} in {where}")
     found = {key: read(key) for key in MARKERS if key in keys}
     found = {k: v.ravel() for k, v in found.items() if v.dtype.kind in "biuf" and v.size == len(v)}
     total = max(map(len, found.values()), default=0)
@@ -54,6 +53,16 @@ def episode_bounds(
             )
     inner = (np.flatnonzero(starts[1:-1]) + 1).tolist()
     return [0, *inner, total] if inner else []
+
+
+def bounds_from_ends(ends: np.ndarray, where: object) -> list[int]:
+    """The first row of each episode and the end of the last, from the row after each one's last."""
+    bounds = np.concatenate([[0], ends if ends.dtype.kind in "iuf" else [np.nan]])
+    if not (np.isfinite(bounds).all() and (np.diff(bounds) >= 0).all() and (bounds % 1 == 0).all()):
+        raise InputError(
+            f"{where} must hold rising whole numbers: the row after each episode's last."
+        )
+    return [int(bound) for bound in bounds]
 
 
 def has_final_observation(rows: int, steps: int) -> bool:

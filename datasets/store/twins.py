@@ -22,7 +22,7 @@ class Twins:
 
     def __init__(self, root: Path, parts: Iterable[str]) -> None:
         self._paths = [root / "parts" / name for name in parts]
-        self._by_head: dict[int, dict[str, list[tuple[Record, Part]]]] = {}  # by length
+        self._by_digest: dict[int, dict[str, list[tuple[Record, Part]]]] = {}  # by length
         self._frames: dict[Record, bytes] = {}
 
     def __bool__(self) -> bool:
@@ -30,13 +30,15 @@ class Twins:
 
     def find(self, episode: SourceEpisode, schema: Schema, frames: bytes) -> Record | None:
         """`frames` is the SHA-256 of the encoded frames, camera by camera."""
-        if episode.length not in self._by_head:
-            heads = self._by_head[episode.length] = defaultdict(list)
+        if episode.length not in self._by_digest:
+            copies = self._by_digest[episode.length] = defaultdict(list)
             for record, part in self._by_length[episode.length]:
                 with suppress(InputError):  # a damaged copy is no twin
-                    heads[_head(without_frames(record, part), part.schema)].append((record, part))
-        alike = self._by_head[episode.length]
-        for record, part in alike.get(_head(episode, schema), ()) if alike else ():
+                    copies[
+                        _digest_without_frames(without_frames(record, part), part.schema)
+                    ].append((record, part))
+        alike = self._by_digest[episode.length]
+        for record, part in alike.get(_digest_without_frames(episode, schema), ()) if alike else ():
             with suppress(InputError):
                 if self._frames_of(record, part) == frames:
                     return record
@@ -63,7 +65,7 @@ class Twins:
         return self._frames[record]
 
 
-def _head(episode: SourceEpisode, schema: Schema) -> str:
+def _digest_without_frames(episode: SourceEpisode, schema: Schema) -> str:
     """Of all but the frames, the numbering and the split."""
     metadata = {key: value for key, value in episode.metadata.items() if not is_numbering(key)}
     digest = Digest(schema, episode.instruction, episode.fps, metadata)

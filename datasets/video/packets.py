@@ -16,7 +16,7 @@ class Packets(NamedTuple):
     dts: np.ndarray  # (P,) when each is decoded
     is_key: np.ndarray  # (P,) bool
     is_discarded: np.ndarray  # (P,) bool
-    name_frames: bool  # each packet is one frame, known by its `pts`
+    one_per_frame: bool  # each packet is one frame, known by its `pts`
     truncated: bool
     first_frame: Any  # the first that decodes, or None
 
@@ -28,7 +28,7 @@ def scan_packets(path: Path, container: Any, stream: Any, fps: float) -> Packets
     kind = container.format.name.partition(",")[0]
     first, started, broken = None, False, False
     rows: list[tuple] = []
-    matroska = _MatroskaWatch()
+    matroska = _MatroskaGaps()
     for packet in container.demux():
         if kind == "matroska" and packet.size:
             matroska.see(packet, len(rows))
@@ -54,12 +54,12 @@ def scan_packets(path: Path, container: Any, stream: Any, fps: float) -> Packets
         broken |= (container.duration or 0) / av.time_base > matroska.end_time + 0.25 + 1 / fps
     pts, dts, is_key, is_discarded = table.T
     guessed = kind in ("avi", "mpeg") and stream.codec_context.has_b_frames
-    name_frames = not guessed and not np.isnan(pts).any() and len(np.unique(pts)) == len(pts)
+    one_per_frame = not guessed and not np.isnan(pts).any() and len(np.unique(pts)) == len(pts)
     truncated = broken or _ends_early(path, kind, stream, dts)
-    return Packets(pts, dts, is_key == 1, is_discarded == 1, name_frames, truncated, first)
+    return Packets(pts, dts, is_key == 1, is_discarded == 1, one_per_frame, truncated, first)
 
 
-class _MatroskaWatch:
+class _MatroskaGaps:
     """The demuxer steps over damage without a word. Unread bytes and lost time give it away."""
 
     first_skip: int | None = None  # how many video packets came before the first unread bytes

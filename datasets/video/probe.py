@@ -108,7 +108,7 @@ def _describe(path: Path, container: Any, stream: Any) -> VideoInfo:
     first = packets.first_frame
     if first is None or not len(packets.pts):
         raise InputError(f"{path} is cut or damaged from frame 0 on. Copy or download it again.")
-    if packets.name_frames:
+    if packets.one_per_frame:
         time_base, shown = stream.time_base, _shown(path, container, packets)
         ticks = np.sort(packets.pts[shown])
         times = ticks * time_base.numerator / time_base.denominator

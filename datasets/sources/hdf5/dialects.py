@@ -81,7 +81,7 @@ def interpret(
     episode.timestamps = _timestamps(arrays)
     rates = (facts[name] for name in _RATES if name in facts)
     stated = next((float(r) for r in rates if type(r) in (int, float) and r > 0), None)
-    episode.fps = stated or episode.fps or _customary_rate(episode, facts)
+    episode.fps = stated or episode.fps or _default_rate(episode, facts)
     if is_droid(arrays):
         # The other leaves say the same in other spaces, or repeat the robot's state.
         if all(key in arrays for key in _DROID_ACTION):
@@ -134,7 +134,7 @@ def _is_libero(episode: SourceEpisode) -> bool:
     return any(key.removesuffix("_jpeg") in _LIBERO_CAMERAS for key in episode.cameras)
 
 
-def _customary_rate(episode: SourceEpisode, facts: dict[str, Any]) -> float | None:
+def _default_rate(episode: SourceEpisode, facts: dict[str, Any]) -> float | None:
     if is_droid(episode.arrays):
         return 15.0
     if _is_libero(episode) or "problem_info" in facts:

@@ -40,7 +40,7 @@ class EpisodeReader:
     ignore: list[str]
     swap_jpeg_channels: bool | None
     warnings: WarnOnce
-    is_filmed: Callable[[str], bool]  # whether any episode has this camera's video
+    has_video: Callable[[str], bool]  # whether any episode has this camera's video
 
     def videos(self, group: h5py.Group) -> dict[str, Path]:
         """The cameras that are kept in video files beside this one."""
@@ -73,7 +73,9 @@ class EpisodeReader:
         rows = self._rows(group, span, counts, cameras, recorded)
         episode = SourceEpisode(len(rows))
         for key, dataset in found.items():
-            if key in leaves and self._follows(key, dataset, key in cameras, rows, span, recorded):
+            if key in leaves and self._has_step_rows(
+                key, dataset, key in cameras, rows, span, recorded
+            ):
                 name = f"{span.group}/{key}"
                 self._add(episode, key, name, dataset, kinds[key], rows, facts)
             elif (value := hdf5_file.constant(dataset)) is not None:
@@ -101,7 +103,7 @@ class EpisodeReader:
     def _probe(self, videos: dict[str, Path]) -> dict[str, VideoInfo]:
         present = {}
         for key, file in videos.items():
-            if not file.exists() and not file.is_symlink() and not self.is_filmed(key):
+            if not file.exists() and not file.is_symlink() and not self.has_video(key):
                 self.warnings.note(
                     key, f"The camera {key} has no files, such as {file}, and is left out."
                 )
@@ -131,7 +133,7 @@ class EpisodeReader:
             raise InputError(f"{where(group)} has no steps. Remove it, or exclude it by its id.")
         return rows
 
-    def _follows(
+    def _has_step_rows(
         self,
         key: str,
         dataset: h5py.Dataset,

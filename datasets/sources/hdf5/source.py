@@ -47,7 +47,7 @@ class HDF5Source(FileSource):
             )
         self._groups, self._swap = as_patterns(groups), swap_jpeg_channels
         super().__init__(path, ignore, groups=self._groups, swap_jpeg_channels=self._swap)
-        self._filmed: set[str] | None = None
+        self._video_cameras: set[str] | None = None
         self._last: tuple[tuple[Path, str], dict[str, Span], list[Path]] | None = None
 
     @classmethod
@@ -64,7 +64,7 @@ class HDF5Source(FileSource):
                 continue
             try:
                 refs[path] = self._list(path)
-                parts_of_others.update(self._survey(path)[1])
+                parts_of_others.update(self._contents(path)[1])
             except InputError:  # `load` raises it again, so only this file fails
                 name = path.relative_to(self._root).as_posix()
                 refs[path] = [EpisodeRef(name, file_stamp(path))]
@@ -72,7 +72,7 @@ class HDF5Source(FileSource):
 
     def load(self, episode_id: str) -> SourceEpisode:
         path, name = self._locate(episode_id)
-        spans, _ = self._survey(path)
+        spans, _ = self._contents(path)
         if name not in spans:
             raise InputError(f"{path} has no episode {name!r}. {suggest(name, spans)}")
         with open_file(path) as file:
@@ -86,7 +86,7 @@ class HDF5Source(FileSource):
         places = [self._locate(episode_id)] if episode_id else ((f, None) for f in self._files())
         for path, wanted in places:  # the first episode that opens speaks for the data set
             with contextlib.suppress(InputError):  # reported when that file is loaded
-                spans, _ = self._survey(path)
+                spans, _ = self._contents(path)
                 with open_file(path) as file:
                     for span in spans.values() if wanted is None else [spans[wanted]]:
                         if (group := file.get(span.group or "/")) is not None:
@@ -101,7 +101,7 @@ class HDF5Source(FileSource):
                 return path, "/".join(parts[depth:])
         raise self._no_episode(episode_id)
 
-    def _survey(self, path: Path) -> tuple[dict[str, Span], list[Path]]:
+    def _contents(self, path: Path) -> tuple[dict[str, Span], list[Path]]:
         """A file's episodes and the files it links to. Its next episode will ask again."""
         version = path, file_stamp(path)
         if self._last is None or self._last[0] != version:
@@ -117,7 +117,7 @@ class HDF5Source(FileSource):
         return self._last[1:]
 
     def _list(self, path: Path) -> list[EpisodeRef]:
-        spans, linked = self._survey(path)
+        spans, linked = self._contents(path)
         name, stamp = path.relative_to(self._root).as_posix(), file_stamp(path, *linked)
         with open_file(path) as file:
             return [
@@ -142,20 +142,20 @@ class HDF5Source(FileSource):
 
     def _reader(self, path: Path) -> EpisodeReader:
         return EpisodeReader(
-            path, self._root, self._ignore, self._swap, self._warnings, self._is_filmed
+            path, self._root, self._ignore, self._swap, self._warnings, self._has_video
         )
 
-    def _is_filmed(self, camera: str) -> bool:
-        if self._filmed is None:
-            self._filmed = set()
+    def _has_video(self, camera: str) -> bool:
+        if self._video_cameras is None:
+            self._video_cameras = set()
             for path in self._files():
                 with contextlib.suppress(InputError):  # reported when that file is loaded
-                    spans, _ = self._survey(path)
+                    spans, _ = self._contents(path)
                     with open_file(path) as file:
                         for span in spans.values():
                             videos = self._reader(path).videos(file[span.group or "/"])
-                            self._filmed |= {key for key in videos if videos[key].exists()}
-        return camera in self._filmed
+                            self._video_cameras |= {key for key in videos if videos[key].exists()}
+        return camera in self._video_cameras
 
     def _split(self, path: Path, span: Span) -> str | None:
         """From the file's masks, or else the nearest group or folder that is named for a split."""

@@ -14,14 +14,15 @@ from trackpolicy.common.names import natural_key
 from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import MAX_STEPS
-from trackpolicy.datasets.sources.lerobot.info import Info, whole_number
+from trackpolicy.datasets.sources.lerobot.info import InfoFile, whole_number
 from trackpolicy.datasets.sources.lerobot.table import episode_column, read_records
 
-_PLACING = ("videos/", "data/", "meta/", "dataset_", "episode_index", "length", "tasks")
+# The fields of an episode that LeRobot itself writes, by how they begin.
+_STANDARD = ("videos/", "data/", "meta/", "dataset_", "episode_index", "length", "tasks")
 
 
 @dataclass
-class Clip:
+class VideoSpan:
     """An episode's share of a video file."""
 
     path: Path
@@ -33,18 +34,18 @@ class Clip:
     next_start: float = math.inf  # of the episode that follows it in the file
     last_stop: float = 0.0  # among the file's episodes
     overlaps: int | None = None  # an earlier episode that claims some of the same frames
-    sharers: tuple[int, ...] = ()  # the file's episodes
+    episodes: tuple[int, ...] = ()  # the file's episodes
 
 
 @dataclass
-class Entry:
+class EpisodeMeta:
     index: int
     data: Path
     declared_length: Any
     length: int | None  # as counted in the rows, else as declared
     tasks: list[str]
     extras: dict[str, Any]  # the lab's own fields
-    clips: dict[str, Clip] = field(default_factory=dict)
+    spans: dict[str, VideoSpan] = field(default_factory=dict)
 
 
 def read_tasks(root: Path) -> dict[int, str]:
@@ -63,7 +64,7 @@ def read_tasks(root: Path) -> dict[int, str]:
     return tasks
 
 
-def read_entries(info: Info, cameras: list[str], warnings: WarnOnce) -> dict[int, Entry]:
+def read_entries(info: InfoFile, cameras: list[str], warnings: WarnOnce) -> dict[int, EpisodeMeta]:
     """The episodes that are both listed and present, in the order of their indices."""
     listed = _listed_episodes(info.root)
     files = dict(sorted(info.data.existing()))
@@ -76,13 +77,13 @@ def read_entries(info: Info, cameras: list[str], warnings: WarnOnce) -> dict[int
     elif unlisted := holders.keys() - listed.keys():
         warnings.note(
             "unlisted",
-            f"{info.root} has rows of {_some(unlisted)}, which meta/ does not list: not read.",
+            f"{info.root} has rows of {_list_ids(unlisted)}, which meta/ does not list: not read.",
         )
 
     entries, absent = {}, []
-    sharing: dict[Path, list[tuple[Clip, Entry]]] = defaultdict(list)
+    sharing: dict[Path, list[tuple[VideoSpan, EpisodeMeta]]] = defaultdict(list)
     for index, record in sorted(listed.items()):
-        chunk, file = _place(record, "data", (0, 0), info)
+        chunk, file = _file_numbers(record, "data", (0, 0), info)
         declared = info.data.path(index, chunk, file)
         candidates = holders.get(index, {})
         data = declared if declared in candidates else next(iter(candidates), declared)
@@ -91,15 +92,15 @@ def read_entries(info: Info, cameras: list[str], warnings: WarnOnce) -> dict[int
         entry = _entry(index, record, data, candidates.get(data))
         for camera in cameras:
             default = files[data][1:] if data in files else (chunk, file)
-            clip = entry.clips[camera] = _clip(info, index, record, camera, default)
-            sharing[clip.path].append((clip, entry))
+            span = entry.spans[camera] = _video_span(info, index, record, camera, default)
+            sharing[span.path].append((span, entry))
         # An episode that may be in a damaged file stays, so that it fails with that file's name.
         if candidates or data in unreadable:
             entries[index] = entry
         else:
             absent.append(index)
-    for clips in sharing.values():
-        _share(clips, info.fps)
+    for spans in sharing.values():
+        _link_spans(spans, info.fps)
 
     if not entries:
         raise InputError(
@@ -107,7 +108,7 @@ def read_entries(info: Info, cameras: list[str], warnings: WarnOnce) -> dict[int
             f"{info.data.path(min(listed, default=0), 0, 0)}. Finish the download."
         )
     if absent:
-        warnings.note("absent", f"{info.root} lists {_some(absent)} without data: left out.")
+        warnings.note("absent", f"{info.root} lists {_list_ids(absent)} without data: left out.")
     _check_totals(info, entries, warnings)
     return entries
 
@@ -138,7 +139,7 @@ def _listed_episodes(root: Path) -> dict[int, dict[str, Any]]:
 
 
 def _find_rows(
-    info: Info, files: dict[Path, tuple[int, int, int]]
+    info: InfoFile, files: dict[Path, tuple[int, int, int]]
 ) -> tuple[dict[int, dict[Path, int | None]], dict[Path, InputError]]:
     """For each episode the files that hold it, with its rows there; and the damaged files."""
     holders: dict[int, dict[Path, int | None]] = defaultdict(dict)
@@ -157,7 +158,7 @@ def _find_rows(
     return holders, unreadable
 
 
-def _entry(index: int, record: dict[str, Any], data: Path, rows: int | None) -> Entry:
+def _entry(index: int, record: dict[str, Any], data: Path, rows: int | None) -> EpisodeMeta:
     declared = record.get("length")
     if isinstance(declared, str):
         declared = whole_number(declared, f"The length of episode {index} in meta/")
@@ -168,13 +169,13 @@ def _entry(index: int, record: dict[str, Any], data: Path, rows: int | None) -> 
     extras = {
         key: value
         for key, value in record.items()
-        if not key.startswith(_PLACING) and isinstance(value, str | int | float) and value == value
+        if not key.startswith(_STANDARD) and isinstance(value, str | int | float) and value == value
     }
-    return Entry(index, data, declared, rows, texts, extras)
+    return EpisodeMeta(index, data, declared, rows, texts, extras)
 
 
-def _place(
-    record: dict[str, Any], prefix: str, default: tuple[int, int], info: Info
+def _file_numbers(
+    record: dict[str, Any], prefix: str, default: tuple[int, int], info: InfoFile
 ) -> tuple[int, int]:
     """The chunk and file number that an episode's record gives under `prefix`."""
     chunk, file = (
@@ -188,35 +189,35 @@ def _place(
     return chunk, file
 
 
-def _clip(
-    info: Info, index: int, record: dict[str, Any], camera: str, default: tuple[int, int]
-) -> Clip:
-    path = info.video.path(index, *_place(record, f"videos/{camera}", default, info), camera)
+def _video_span(
+    info: InfoFile, index: int, record: dict[str, Any], camera: str, default: tuple[int, int]
+) -> VideoSpan:
+    path = info.video.path(index, *_file_numbers(record, f"videos/{camera}", default, info), camera)
     times = (record.get(f"videos/{camera}/{end}_timestamp") for end in ("from", "to"))
     start, stop = (
         float(x) if isinstance(x, int | float) and np.isfinite(x) else None for x in times
     )
-    return Clip(path, start, stop)
+    return VideoSpan(path, start, stop)
 
 
-def _share(clips: list[tuple[Clip, Entry]], fps: float) -> None:
+def _link_spans(spans: list[tuple[VideoSpan, EpisodeMeta]], fps: float) -> None:
     """Tell each episode of one video file about the others."""
-    earliest = min(clip.start or 0.0 for clip, _ in clips)
-    latest = max(clip.stop or 0.0 for clip, _ in clips)
-    sharers = tuple(entry.index for _, entry in clips)
-    before, total = 0, sum(entry.length or 0 for _, entry in clips) if len(clips) > 1 else None
-    for clip, entry in clips:
-        clip.earliest_start, clip.rows_before, clip.rows_in_file = earliest, before, total
-        clip.last_stop, clip.sharers = latest, sharers
+    earliest = min(span.start or 0.0 for span, _ in spans)
+    latest = max(span.stop or 0.0 for span, _ in spans)
+    episodes = tuple(entry.index for _, entry in spans)
+    before, total = 0, sum(entry.length or 0 for _, entry in spans) if len(spans) > 1 else None
+    for span, entry in spans:
+        span.earliest_start, span.rows_before, span.rows_in_file = earliest, before, total
+        span.last_stop, span.episodes = latest, episodes
         before += entry.length or 0
-    timed = sorted((c.start, e.index, c) for c, e in clips if c.start is not None)
-    for (start, index, clip), (next_start, next_index, following) in pairwise(timed):
-        clip.next_start = next_start
-        if (clip.stop or start) - next_start > 2.5 / fps:  # more than rounding, or a spare frame
-            (following if next_index > index else clip).overlaps = min(index, next_index)
+    timed = sorted((c.start, e.index, c) for c, e in spans if c.start is not None)
+    for (start, index, span), (next_start, next_index, following) in pairwise(timed):
+        span.next_start = next_start
+        if (span.stop or start) - next_start > 2.5 / fps:  # more than rounding, or a spare frame
+            (following if next_index > index else span).overlaps = min(index, next_index)
 
 
-def _check_totals(info: Info, entries: dict[int, Entry], warnings: WarnOnce) -> None:
+def _check_totals(info: InfoFile, entries: dict[int, EpisodeMeta], warnings: WarnOnce) -> None:
     found = {"total_episodes": len(entries)}
     if all(entry.length is not None for entry in entries.values()):
         found["total_frames"] = sum(entry.length or 0 for entry in entries.values())
@@ -229,6 +230,6 @@ def _check_totals(info: Info, entries: dict[int, Entry], warnings: WarnOnce) -> 
         warnings.note("totals", f"In {info.file}, {' and '.join(wrong)}. Reading what is there.")
 
 
-def _some(indices: Any) -> str:
+def _list_ids(indices: Any) -> str:
     first = ", ".join(map(str, sorted(indices)[:5])) + (", ..." if len(indices) > 5 else "")
     return f"episode {first}" if len(indices) == 1 else f"{len(indices)} episodes ({first})"

@@ -100,17 +100,12 @@ class PathTemplate:
         for file in self._root.glob(wildcards):
             if match := re.search(f"{expression.removeprefix(re.escape('./'))}$", file.as_posix()):
                 given = dict(zip(names, map(int, match.groups()), strict=True))
-                yield (
-                    file,
-                    (
-                        given.get("episode_index", 0),
-                        given.get("chunk_index", given.get("episode_chunk", 0)),
-                        given.get("file_index", given.get("episode_file", 0)),
-                    ),
-                )
+                chunk = given.get("chunk_index", given.get("episode_chunk", 0))
+                number = given.get("file_index", given.get("episode_file", 0))
+                yield file, (given.get("episode_index", 0), chunk, number)
 
 
-class Info:
+class InfoFile:
     """What a data set declares. Where the files say otherwise, they are believed."""
 
     def __init__(self, root: Path) -> None:
@@ -139,7 +134,7 @@ class Info:
         )
         self._splits = self._read_splits()
 
-    def filmed(self) -> list[str]:
+    def video_features(self) -> list[str]:
         """The features that have video files, even if their type is declared wrongly."""
         tabular = re.compile(r"u?int|float|bool|str")
         keys = (key for key in self.features if not tabular.match(self.dtype(key) or ""))

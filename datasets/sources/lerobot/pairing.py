@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.sources.lerobot.catalogue import Clip
+from trackpolicy.datasets.sources.lerobot.catalogue import VideoSpan
 from trackpolicy.datasets.video import VideoInfo
 from trackpolicy.datasets.video.timing import nearest_frames
 
@@ -19,26 +19,26 @@ class Pairing(NamedTuple):
     finding: str
 
 
-def pair(clip: Clip, video: VideoInfo, row_times: np.ndarray, late_by: float = 0.0) -> Pairing:
+def pair(span: VideoSpan, video: VideoInfo, row_times: np.ndarray, late_by: float = 0.0) -> Pairing:
     """Pair in order where the counts agree, and otherwise by time.
 
     `row_times` (T,) are seconds from the episode's start, on a clock that is `late_by` ahead.
     """
-    if clip.overlaps is not None:
+    if span.overlaps is not None:
         raise InputError(
-            f"meta/episodes gives episode {clip.overlaps} the same stretch of {video.path}, from "
-            f"{clip.start:g} s. Correct this episode's file_index or times, or exclude it."
+            f"meta/episodes gives episode {span.overlaps} the same stretch of {video.path}, from "
+            f"{span.start:g} s. Correct this episode's file_index or times, or exclude it."
         )
-    if lost := _frames_lost(clip, video):
+    if lost := _frames_lost(span, video):
         raise InputError(
             f"{video.path} lacks {lost} frames, and nothing says which, so any of its "
-            f"{len(clip.sharers)} episodes may show later frames than its rows. Copy it again, or "
+            f"{len(span.episodes)} episodes may show later frames than its rows. Copy it again, or "
             "exclude them."
         )
     rows, half_frame = len(row_times), 0.5 / video.fps
-    first, stop, origin = _locate(clip, video, rows)
+    first, stop, origin = _locate(span, video, rows)
     times = video.times[first:stop] - origin
-    if video.truncated and stop == len(video) and (clip.stop is None or len(times) < rows):
+    if video.truncated and stop == len(video) and (span.stop is None or len(times) < rows):
         raise video.truncation_error()
     if len(times) == rows:
         gap = np.abs(times - row_times).max()
@@ -61,33 +61,33 @@ def pair(clip: Clip, video: VideoInfo, row_times: np.ndarray, late_by: float = 0
     return Pairing(first + nearest, len(times), "time", finding)
 
 
-def _locate(clip: Clip, video: VideoInfo, rows: int) -> tuple[int, int, float]:
+def _locate(span: VideoSpan, video: VideoInfo, rows: int) -> tuple[int, int, float]:
     """The episode's first frame, the one after its last, and the time at which it starts."""
-    if clip.start is None and clip.rows_in_file is None:
+    if span.start is None and span.rows_in_file is None:
         return 0, len(video), video.times[0]
-    if clip.start is None:
+    if span.start is None:
         if video.truncated:
             raise video.truncation_error()
-        if clip.rows_in_file != len(video):
+        if span.rows_in_file != len(video):
             raise InputError(
-                f"{video.path} has {len(video)} frames for the {clip.rows_in_file} rows of its "
+                f"{video.path} has {len(video)} frames for the {span.rows_in_file} rows of its "
                 "episodes, and meta/episodes has no from_timestamp to place them. Restore it."
             )
-        return clip.rows_before, clip.rows_before + rows, video.times[clip.rows_before]
+        return span.rows_before, span.rows_before + rows, video.times[span.rows_before]
     half_frame = 0.5 / video.fps
     # LeRobot adds up durations from 0, also for a file whose own clock starts later.
-    offset = video.times[0] if clip.earliest_start < video.times[0] - half_frame else 0.0
-    end = clip.stop if clip.stop and clip.stop > clip.start else clip.start + rows / video.fps
-    first, stop = np.searchsorted(video.times, np.add([clip.start, end], offset - half_frame))
-    is_unclaimed = stop < len(video) and video.times[stop] < clip.next_start + offset - half_frame
+    offset = video.times[0] if span.earliest_start < video.times[0] - half_frame else 0.0
+    end = span.stop if span.stop and span.stop > span.start else span.start + rows / video.fps
+    first, stop = np.searchsorted(video.times, np.add([span.start, end], offset - half_frame))
+    is_unclaimed = stop < len(video) and video.times[stop] < span.next_start + offset - half_frame
     if stop - first == rows - 1 and is_unclaimed:  # to_timestamp was the last frame's own time
         stop += 1
-    return int(first), int(stop), clip.start + offset
+    return int(first), int(stop), span.start + offset
 
 
-def _frames_lost(clip: Clip, video: VideoInfo) -> int:
+def _frames_lost(span: VideoSpan, video: VideoInfo) -> int:
     """How many frames a shared file lacks, with no gap in its clock to say where."""
-    if len(clip.sharers) < 2 or video.truncated or not video.evenly_spaced:
+    if len(span.episodes) < 2 or video.truncated or not video.evenly_spaced:
         return 0
-    start = min(clip.earliest_start, video.times[0])
-    return max(0, round((clip.last_stop - start) * video.fps) - len(video))
+    start = min(span.earliest_start, video.times[0])
+    return max(0, round((span.last_stop - start) * video.fps) - len(video))

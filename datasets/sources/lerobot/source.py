@@ -17,8 +17,13 @@ from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource, only_one
-from trackpolicy.datasets.sources.lerobot.catalogue import Clip, Entry, read_entries, read_tasks
-from trackpolicy.datasets.sources.lerobot.info import Info, find_roots
+from trackpolicy.datasets.sources.lerobot.catalogue import (
+    EpisodeMeta,
+    VideoSpan,
+    read_entries,
+    read_tasks,
+)
+from trackpolicy.datasets.sources.lerobot.info import InfoFile, find_roots
 from trackpolicy.datasets.sources.lerobot.pairing import MAX_DROPPED_ROWS, pair
 from trackpolicy.datasets.sources.lerobot.table import DataFile, to_array
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, failing_camera
@@ -45,7 +50,7 @@ class LeRobotSource(FileSource):
         video_options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(only_one(find_roots(path), path, "data sets"), ignore)
-        self._info = Info(self.path)
+        self._info = InfoFile(self.path)
         self._videos = VideoCameras(video_backend, video_options)
         self._data: DataFile | None = None
 
@@ -61,9 +66,9 @@ class LeRobotSource(FileSource):
         shared = stable_hash(info.fps, info.features, self._tasks)
         refs = []
         for index, entry in self._entries.items():
-            clips = [(stamp(clip.path), *_placing(clip)) for clip in entry.clips.values()]
+            spans = [(stamp(span.path), *_span_fields(span)) for span in entry.spans.values()]
             about = (entry.declared_length, entry.tasks, entry.extras, info.split_of(index))
-            version = stable_hash(shared, stamp(entry.data), clips, about)
+            version = stable_hash(shared, stamp(entry.data), spans, about)
             refs.append(EpisodeRef(f"episode_{index:06d}", version, entry.length))
         return refs
 
@@ -84,8 +89,8 @@ class LeRobotSource(FileSource):
             episode.metadata["robot_type"] = robot
         kept = [name for name in data.types if not self._is_ignored(name)]
         images = [n for n in kept if self._info.dtype(n) == "image" or data.holds_files(n)]
-        images = [name for name in images if name not in entry.clips]
-        tabular = [name for name in kept if name not in images and name not in entry.clips]
+        images = [name for name in images if name not in entry.spans]
+        tabular = [name for name in kept if name not in images and name not in entry.spans]
         self._add_arrays(episode, data, tabular, rows)
         self._add_task(episode, entry)
         episode.timestamps = self._row_times(episode, entry)
@@ -96,15 +101,15 @@ class LeRobotSource(FileSource):
         return name_action(episode)
 
     @cached_property
-    def _entries(self) -> dict[int, Entry]:
-        cameras = [key for key in self._info.filmed() if not self._is_ignored(key)]
+    def _entries(self) -> dict[int, EpisodeMeta]:
+        cameras = [key for key in self._info.video_features() if not self._is_ignored(key)]
         return read_entries(self._info, cameras, self._warnings)
 
     @cached_property
     def _tasks(self) -> dict[int, str]:
         return read_tasks(self.path)
 
-    def _rows(self, data: DataFile, entry: Entry) -> np.ndarray:
+    def _rows(self, data: DataFile, entry: EpisodeMeta) -> np.ndarray:
         declared = entry.declared_length
         if declared is not None:
             check_length(declared, f"{self.path}/meta, for episode {entry.index},")
@@ -138,7 +143,7 @@ class LeRobotSource(FileSource):
             message = f"{self._info.file} declares wrong types ({'; '.join(mistyped)})."
             self._warnings.note("dtypes", f"{message} The stored ones are kept.")
 
-    def _add_task(self, episode: SourceEpisode, entry: Entry) -> None:
+    def _add_task(self, episode: SourceEpisode, entry: EpisodeMeta) -> None:
         indices = _per_row(episode, "task_index")
         texts = [] if indices is None else [self._tasks.get(i) for i in indices.tolist()]
         if texts and None not in texts:
@@ -159,7 +164,7 @@ class LeRobotSource(FileSource):
                 "episodes take the task that the episode list gives them, if any.",
             )
 
-    def _row_times(self, episode: SourceEpisode, entry: Entry) -> np.ndarray:
+    def _row_times(self, episode: SourceEpisode, entry: EpisodeMeta) -> np.ndarray:
         frames = _per_row(episode, "frame_index")
         if frames is not None and (backwards := np.flatnonzero(frames[1:] < frames[:-1])).size:
             raise InputError(
@@ -181,16 +186,16 @@ class LeRobotSource(FileSource):
             frames = np.arange(episode.length)
         return frames / self._info.fps
 
-    def _add_videos(self, episode: SourceEpisode, entry: Entry) -> None:
+    def _add_videos(self, episode: SourceEpisode, entry: EpisodeMeta) -> None:
         times, frame_index = np.asarray(episode.timestamps), _per_row(episode, "frame_index")
         # Some recorders stamp a row with the end of its step.
         starts_video = frame_index is None or frame_index[0] == 0
         late_by = times[0] if starts_video and abs(times[0]) < 1.5 / self._info.fps else 0.0
         paired = {}
-        for name, clip in entry.clips.items():
+        for name, span in entry.spans.items():
             try:
-                video = probe(clip.path)
-                paired[name], available, rule, finding = pair(clip, video, times, late_by)
+                video = probe(span.path)
+                paired[name], available, rule, finding = pair(span, video, times, late_by)
             except InputError as error:
                 episode.cameras[name] = failing_camera(error)
                 continue
@@ -200,7 +205,7 @@ class LeRobotSource(FileSource):
                 episode.metadata["rows"] = episode.length
             if rule:
                 episode.metadata.setdefault("paired_by", {})[name] = rule
-                message = f"{clip.path} disagrees with episode {entry.index}: {finding}."
+                message = f"{span.path} disagrees with episode {entry.index}: {finding}."
                 self._warnings.note(rule, f"{message} {_RULES[rule]}")
 
         length = min(map(len, paired.values()), default=episode.length)
@@ -208,8 +213,8 @@ class LeRobotSource(FileSource):
             episode.arrays = {name: array[:length] for name, array in episode.arrays.items()}
             episode.length, episode.timestamps = length, times[:length]
         for name, frames in paired.items():
-            self._videos.add(episode, name, entry.clips[name].path, frames[:length])
-        episode.cameras = {name: episode.cameras[name] for name in entry.clips}
+            self._videos.add(episode, name, entry.spans[name].path, frames[:length])
+        episode.cameras = {name: episode.cameras[name] for name in entry.spans}
 
     def _check_declared(self, name: str, video: VideoInfo) -> None:
         if (dtype := self._info.dtype(name)) != "video":
@@ -262,9 +267,9 @@ class LeRobotSource(FileSource):
             self._warnings.note(("absent", *columns), f"{message} Reading the rest.")
 
 
-def _placing(clip: Clip) -> tuple[Any, ...]:
-    own = clip.start, clip.stop, clip.earliest_start, clip.rows_before, clip.rows_in_file
-    return own if clip.overlaps is None else (*own, clip.overlaps)
+def _span_fields(span: VideoSpan) -> tuple[Any, ...]:
+    own = span.start, span.stop, span.earliest_start, span.rows_before, span.rows_in_file
+    return own if span.overlaps is None else (*own, span.overlaps)
 
 
 def _pictures(files: Callable[[], Iterator[bytes]], where: str) -> Iterator[np.ndarray | bytes]:

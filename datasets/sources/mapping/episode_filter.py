@@ -9,7 +9,7 @@ from trackpolicy.common.names import as_patterns, matches, suggest
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.guards import namesake
 from trackpolicy.datasets.sources.base import SourceEpisode
-from trackpolicy.datasets.sources.mapping.spec import MappingError, count, is_list, section, wrong
+from trackpolicy.datasets.sources.mapping.spec import MappingError, count, invalid, is_list, section
 
 _WHERE = "mapping.episodes"
 _COUNTS = ("first", "min_length", "max_length")
@@ -45,9 +45,11 @@ class EpisodeFilter:
                 try:
                     given[key] = as_patterns(item)
                 except InputError as error:
-                    raise wrong(f"{_WHERE}.{key}", item, "a name or a list of names") from error
+                    raise invalid(f"{_WHERE}.{key}", item, "a name or a list of names") from error
             elif not isinstance(item, Mapping):
-                raise wrong(f"{_WHERE}.metadata", item, "values to match, such as {success: true}")
+                raise invalid(
+                    f"{_WHERE}.metadata", item, "values to match, such as {success: true}"
+                )
         result = cls(**given, unquoted=[name for name in ids if type(name) is int])
         if result.max_length and (result.min_length or 0) > result.max_length:
             raise MappingError(f"{_WHERE}.min_length is above max_length, which keeps nothing.")
@@ -67,7 +69,7 @@ class EpisodeFilter:
             if other := namesake(number, str(number), ids):
                 raise MappingError(f"In {_WHERE}, {number} may also mean {other!r}. {_QUOTE}")
 
-    def reason_against(self, episode_id: str) -> str | None:
+    def skip_reason(self, episode_id: str) -> str | None:
         if self.include is not None and not matches(episode_id, self.include):
             return "not in episodes.include"
         return "in episodes.exclude" if matches(episode_id, self.exclude or ()) else None

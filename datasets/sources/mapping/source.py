@@ -13,25 +13,25 @@ from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import matches, suggest
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode
-from trackpolicy.datasets.sources.mapping.array_rules import Misfit, build_array
+from trackpolicy.datasets.sources.mapping.array_rules import RuleMismatch, build_array
 from trackpolicy.datasets.sources.mapping.episode_filter import EpisodeFilter
 from trackpolicy.datasets.sources.mapping.shape_meta import parse_shape_meta, shape_rule
 from trackpolicy.datasets.sources.mapping.spec import (
+    ArrayPart,
     ArrayRule,
     CameraRule,
     MappingError,
     MappingSpec,
-    Part,
     parse_mapping,
 )
-from trackpolicy.datasets.sources.mapping.striding import sliced, strided
+from trackpolicy.datasets.sources.mapping.striding import sliced
 from trackpolicy.datasets.sources.motion import Signals
 
 log = logging.getLogger(__name__)
 
 Rule = CameraRule | ArrayRule
 
-_WITNESSES = 16  # episodes consulted before a mapping is declared wrong
+_SAMPLED_EPISODES = 16  # episodes consulted before a mapping is declared wrong
 
 
 def apply_mapping(source: Source, /, **mapping: Any) -> Source:
@@ -50,7 +50,7 @@ class MappedSource(Source):
     def __init__(self, source: Source, spec: MappingSpec, wanted: EpisodeFilter) -> None:
         self.source, self.format = source, source.format
         self._spec, self._wanted = spec, wanted
-        self._verdicts: dict[str, bool] = {}
+        self._rule_fits: dict[str, bool] = {}
 
     def settings(self) -> dict[str, Any]:
         spec = replace(self._spec, shift_actions=self._shift or None)
@@ -66,14 +66,14 @@ class MappedSource(Source):
             filters.pop(key, None)
         refs = []
         for ref in listing:
-            reasons = self._unwanted(ref.id) or filters
+            reasons = self._skip_reason(ref.id) or filters
             stamp = stable_hash(ref.stamp, reasons) if reasons else ref.stamp
             length = ref.length and len(range(0, ref.length, self._spec.stride))
             refs.append(EpisodeRef(ref.id, stamp, length))
         return refs
 
     def load(self, episode_id: str) -> SourceEpisode:
-        if reason := self._unwanted(episode_id):
+        if reason := self._skip_reason(episode_id):
             raise SkipEpisode(reason)
         episode = self.source.load(episode_id)
         self._wanted.check(episode)
@@ -93,8 +93,8 @@ class MappedSource(Source):
                 continue
             try:
                 self._apply(name, rule, episode, result)
-            except Misfit as misfit:
-                raise self._blame(name, rule, misfit) from None
+            except RuleMismatch as mismatch:
+                raise self._mismatch_error(name, rule, mismatch) from None
         if both := result.cameras.keys() & result.arrays.keys():
             raise MappingError(
                 f"The mapping makes {min(both)!r} a camera and an array. Rename one."
@@ -104,7 +104,7 @@ class MappedSource(Source):
         result = self._paired(episode_id, result)
         if spec.trim_idle and (idle := Signals(result.arrays).idle_start()[1]):
             result = sliced(result, range(idle, result.length))
-        return strided(result, spec.stride)
+        return result if spec.stride == 1 else sliced(result, range(0, result.length, spec.stride))
 
     @cached_property
     def _shift(self) -> int:
@@ -127,7 +127,7 @@ class MappedSource(Source):
         """One rule for each camera and array that `episode` is to have."""
         spec = self._spec
         cameras = {key: CameraRule(key) for key in episode.cameras}
-        arrays = {key: ArrayRule([Part(key)]) for key in episode.arrays}
+        arrays = {key: ArrayRule([ArrayPart(key)]) for key in episode.arrays}
         if spec.shape_meta is not None:
             cameras, arrays = {}, {}
             for name, entry in spec.shape_meta.items():
@@ -153,10 +153,10 @@ class MappedSource(Source):
                 result.columns[name] = names
             return
         if rule.key in episode.arrays and rule.key not in episode.cameras:
-            raise Misfit(f"{rule.key!r} is an array, not a camera. List it under `arrays`.")
+            raise RuleMismatch(f"{rule.key!r} is an array, not a camera. List it under `arrays`.")
         if rule.key not in episode.cameras:
             hint = suggest(rule.key, episode.cameras)
-            raise Misfit(f"there is no camera {rule.key!r} with frames. {hint}")
+            raise RuleMismatch(f"there is no camera {rule.key!r} with frames. {hint}")
         camera = episode.cameras[rule.key]
         transform = replace(camera.transform, **self._spec.transform | rule.transform)
         result.cameras[name] = replace(camera, transform=transform)
@@ -168,18 +168,18 @@ class MappedSource(Source):
     def _positions(self) -> dict[str, int]:
         return _positions(self.source.episodes())
 
-    def _unwanted(self, episode_id: str) -> str | None:
+    def _skip_reason(self, episode_id: str) -> str | None:
         if self._wanted.first and self._positions.get(episode_id, 0) >= self._wanted.first:
             return "beyond episodes.first"
-        return self._wanted.reason_against(episode_id)
+        return self._wanted.skip_reason(episode_id)
 
     def _fits_somewhere(self, label: str) -> bool:
         """Whether a rule fits any of a sample of episodes. Every process draws the same one."""
-        if label not in self._verdicts:
-            ids = [name for name in self._positions if not self._unwanted(name)]
-            positions = np.linspace(0, len(ids) - 1, min(len(ids), _WITNESSES), dtype=int)
-            self._verdicts[label] = any(self._fits(label, ids[at]) for at in positions)
-        return self._verdicts[label]
+        if label not in self._rule_fits:
+            ids = [name for name in self._positions if not self._skip_reason(name)]
+            positions = np.linspace(0, len(ids) - 1, min(len(ids), _SAMPLED_EPISODES), dtype=int)
+            self._rule_fits[label] = any(self._fits(label, ids[at]) for at in positions)
+        return self._rule_fits[label]
 
     def _fits(self, label: str, episode_id: str) -> bool:
         try:
@@ -187,20 +187,20 @@ class MappedSource(Source):
             for name, rule in self._rules(episode):  # a pattern that matches is not among them
                 if _label(name, rule) == label:
                     self._apply(name, rule, episode, SourceEpisode(0))
-        except (Misfit, InputError, SkipEpisode):
+        except (RuleMismatch, InputError, SkipEpisode):
             return False
         return True
 
-    def _blame(self, name: str, rule: Rule, misfit: Misfit) -> InputError:
+    def _mismatch_error(self, name: str, rule: Rule, mismatch: RuleMismatch) -> InputError:
         if not self._fits_somewhere(label := _label(name, rule)):
-            return MappingError(f"{label}: {misfit}")
+            return MappingError(f"{label}: {mismatch}")
         return InputError(
-            f"{label} fits other episodes, but in this one {misfit} To keep episodes that lack a "
+            f"{label} fits other episodes, but in this one {mismatch} To keep episodes that lack a "
             "key, add `optional: true`; to skip them, use mapping.episodes.having."
         )
 
     def _note_absence(self, name: str, rule: Rule) -> None:
-        if (label := _label(name, rule)) not in self._verdicts and not self._fits_somewhere(label):
+        if (label := _label(name, rule)) not in self._rule_fits and not self._fits_somewhere(label):
             log.warning(f"{label} is optional, and no sampled episode has it.")
 
 

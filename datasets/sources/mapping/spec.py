@@ -29,14 +29,14 @@ class CameraRule:
 
 
 @dataclass(frozen=True)
-class Part:
+class ArrayPart:
     key: str
     columns: list[int | str] | None = None
 
 
 @dataclass(frozen=True)
 class ArrayRule:
-    parts: list[Part]  # several are flattened and joined
+    parts: list[ArrayPart]  # several are flattened and joined
     columns: list[int | str] | None = None  # of the joined array
     names: list[str] | None = None
     optional: bool = False
@@ -72,15 +72,15 @@ def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
     arrays = _rules(given.get("arrays"), _array, "mapping.arrays")
     fps = given.get("fps")
     if fps is not None and not (type(fps) in (int, float) and 0 < fps < math.inf):
-        raise wrong("mapping.fps", fps, "a positive number of steps a second")
+        raise invalid("mapping.fps", fps, "a positive number of steps a second")
     instruction = given.get("instruction")
     if instruction is not None and not isinstance(instruction, str):
-        raise wrong("mapping.instruction", instruction, "text in quotes")
+        raise invalid("mapping.instruction", instruction, "text in quotes")
     stride = count(given.get("stride", 1), "mapping.stride")
     transform = parse_transform(given, "mapping")
     shift = given.get("shift_actions")
     if shift is not None and not (type(shift) is int and shift >= 0):
-        raise wrong("mapping.shift_actions", shift, "a whole number, 0 or more")
+        raise invalid("mapping.shift_actions", shift, "a whole number, 0 or more")
     return MappingSpec(
         cameras,
         arrays,
@@ -93,14 +93,14 @@ def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
     )
 
 
-def wrong(where: str, value: object, wanted: str) -> MappingError:
+def invalid(where: str, value: object, wanted: str) -> MappingError:
     return MappingError(f"{where} is {value!r}. Give {wanted}.")
 
 
 def section(value: Any, known: Sequence[str], where: str) -> dict[str, Any]:
     """The entries of a config section that are not null."""
     if not isinstance(value, Mapping):
-        raise wrong(where, value, f"a section with some of: {', '.join(known)}")
+        raise invalid(where, value, f"a section with some of: {', '.join(known)}")
     for key in value:
         if key not in known:
             raise MappingError(f"{where} has no setting {key!r}. {suggest(key, known)}")
@@ -109,13 +109,13 @@ def section(value: Any, known: Sequence[str], where: str) -> dict[str, Any]:
 
 def count(value: Any, where: str) -> int:
     if type(value) is not int or value < 1:
-        raise wrong(where, value, "a whole number, 1 or more")
+        raise invalid(where, value, "a whole number, 1 or more")
     return value
 
 
 def flag(given: Mapping[str, Any], key: str, where: str) -> bool:
     if not isinstance(value := given.get(key, False), bool):
-        raise wrong(f"{where}.{key}", value, "true or false")
+        raise invalid(f"{where}.{key}", value, "true or false")
     return value
 
 
@@ -125,7 +125,7 @@ def is_list(value: Any) -> bool:
 
 def _name(value: Any, where: str) -> str:
     if type(value) not in (str, int) or value == "":
-        raise wrong(where, value, "a name (in quotes, if YAML reads it as something else)")
+        raise invalid(where, value, "a name (in quotes, if YAML reads it as something else)")
     return str(value)
 
 
@@ -135,7 +135,7 @@ def _rules(value: Any, parse: Callable[[str, Any, str], Any], where: str) -> dic
     if is_list(value):
         value = dict.fromkeys(_name(item, f"An entry of {where}") for item in value)
     if not isinstance(value, Mapping):
-        raise wrong(where, value, "a list of names, or {new name: source's name}")
+        raise invalid(where, value, "a list of names, or {new name: source's name}")
     entries = {_name(name, f"A key of {where}"): entry for name, entry in value.items()}
     rules = {name: parse(name, entry, f"{where}.{name}") for name, entry in entries.items()}
     for name, rule in rules.items():
@@ -171,7 +171,7 @@ def parse_transform(given: Mapping[str, Any], where: str) -> dict[str, Any]:
         raise MappingError(f"{where}: {error}") from error
     if size:
         if bool in map(type, size) or math.prod(size) > MAX_FRAME_PIXELS:
-            raise wrong(f"{where}.size", fields["size"], "[height, width], up to 8192x8192")
+            raise invalid(f"{where}.size", fields["size"], "[height, width], up to 8192x8192")
         fields["size"] = list(size)
     return fields
 
@@ -180,26 +180,26 @@ def _array(name: str, entry: Any, where: str) -> ArrayRule:
     given = _entry(name, entry, ("columns", "names"), where)
     origins = given["from"] if is_list(given["from"]) else [given["from"]]
     if not origins:
-        raise wrong(where, origins, "at least one of the source's arrays")
+        raise invalid(where, origins, "at least one of the source's arrays")
     names = given.get("names")
     if names is not None:
         if not is_list(names) or len(set(map(str, names))) != len(names):
-            raise wrong(f"{where}.names", names, "a list with a different name for each column")
+            raise invalid(f"{where}.names", names, "a list with a different name for each column")
         names = [_name(item, f"An entry of {where}.names") for item in names]
     parts = [_part(origin, where) for origin in origins]
     return ArrayRule(parts, _columns(given, where), names, flag(given, "optional", where))
 
 
-def _part(origin: Any, where: str) -> Part:
+def _part(origin: Any, where: str) -> ArrayPart:
     if not isinstance(origin, Mapping):
-        return Part(_name(origin, where))
+        return ArrayPart(_name(origin, where))
     given = section(origin, ("from", "columns"), where)
-    return Part(_name(given.get("from"), f"{where}.from"), _columns(given, where))
+    return ArrayPart(_name(given.get("from"), f"{where}.from"), _columns(given, where))
 
 
 def _columns(given: Mapping[str, Any], where: str) -> list[int | str] | None:
     if (columns := given.get("columns")) is None:
         return None
     if not is_list(columns) or not columns or any(type(c) not in (int, str) for c in columns):
-        raise wrong(f"{where}.columns", columns, "a list of positions or names, such as [0, 1]")
+        raise invalid(f"{where}.columns", columns, "a list of positions or names, such as [0, 1]")
     return list(columns)

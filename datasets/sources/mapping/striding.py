@@ -11,12 +11,8 @@ from trackpolicy.datasets.sources.base import Camera, SourceEpisode
 from trackpolicy.datasets.tracks import Segment
 
 
-def strided(episode: SourceEpisode, stride: int) -> SourceEpisode:
-    """Steps 0, `stride`, 2 x `stride`... of everything that has a time axis."""
-    return episode if stride == 1 else sliced(episode, range(0, episode.length, stride))
-
-
 def sliced(episode: SourceEpisode, steps: range) -> SourceEpisode:
+    """These `steps` of everything that has a time axis."""
     rows = slice(steps.start, steps.stop, steps.step)
     for name, array in episode.arrays.items():
         _check_count(name, len(array), episode.length)

@@ -18,6 +18,7 @@ from trackpolicy.datasets.limits import MAX_STEPS, check_length
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode
 from trackpolicy.datasets.sources.file_source import FileSource, only_one
+from trackpolicy.datasets.sources.layouts import bounds_from_ends
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ def _read_bounds(ends: "ChunkedArray") -> list[int]:
     if len(ends.shape) != 1 or ends.dtype.kind not in "iuf" or ends.shape[0] > MAX_STEPS:
         raise InputError(f"{ends.where} is {ends.dtype} {ends.shape}, not a list of row numbers.")
     ends.may_omit_chunks = False
-    return guards.episode_bounds(ends.rows(0, ends.shape[0]), ends.where)
+    return bounds_from_ends(ends.rows(0, ends.shape[0]), ends.where)
 
 
 def _candidates(path: Path) -> list[Path]:

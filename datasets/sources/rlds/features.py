@@ -24,7 +24,7 @@ Column = np.ndarray | list[bytes]  # a list holds files or text, one for each ro
 _CLASS_KEYS = ("pythonClassName", "python_class_name", "type")
 
 
-class Uneven(Exception):
+class RaggedFeature(Exception):
     """A leaf whose rows differ in shape, and so make no array."""
 
 
@@ -134,7 +134,7 @@ class Example:
         elif leaf.is_image:
             raise ValueError("it holds numbers, not image files")
         if None in shape and leaf.per_step:
-            raise Uneven
+            raise RaggedFeature
         return _as_rows(values, shape)
 
     def _shaped_by_row(self, leaf: Leaf) -> Column | None:
@@ -142,7 +142,7 @@ class Example:
             return None
         shapes = np.reshape(self._values(f"{leaf.key}/shape"), (-1, len(leaf.shape)))
         if len(np.unique(shapes, axis=0)) != 1:
-            raise Uneven
+            raise RaggedFeature
         return self._rows(leaf, self._values(f"{leaf.key}/value"), tuple(shapes[0].tolist()))
 
     def _nested(self, leaf: Leaf) -> Column | None:
@@ -150,7 +150,7 @@ class Example:
         sides: list[int] = []
         while len(lengths := self._values(f"{leaf.key}/ragged_row_lengths_{len(sides)}")):
             if leaf.is_image or len(set(lengths)) > 1:
-                raise Uneven
+                raise RaggedFeature
             sides.append(int(lengths[0]))
         rows = self._rows(leaf, self._values(f"{leaf.key}/ragged_flat_values"), leaf.shape)
         if rows is None:
@@ -164,20 +164,20 @@ def _as_rows(values: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
     return values.reshape(1 if None in shape else -1, *(-1 if n is None else n for n in shape))
 
 
-def _known(shape: tuple[int | None, ...]) -> int:
+def _known_size(shape: tuple[int | None, ...]) -> int:
     return math.prod(side for side in shape if side is not None) or 1
 
 
 def _unpacked(leaf: Leaf, buffers: list[bytes], shape: tuple[int | None, ...]) -> np.ndarray:
     """Rows that are each stored as one raw or compressed buffer."""
     if leaf.encoding == "zlib":
-        check_array_size((len(buffers), _known(shape)), leaf.dtype.itemsize, leaf.key)
-        limit = _known(shape) * leaf.dtype.itemsize
+        check_array_size((len(buffers), _known_size(shape)), leaf.dtype.itemsize, leaf.key)
+        limit = _known_size(shape) * leaf.dtype.itemsize
         if None in shape:
             limit = MAX_ARRAY_BYTES // len(buffers)
         buffers = [_inflated(buffer, limit) for buffer in buffers]
     if None in shape and len(set(map(len, buffers))) > 1:
-        raise Uneven
+        raise RaggedFeature
     sides = [-1 if side is None else side for side in shape]
     return np.stack([np.frombuffer(buffer, leaf.dtype).reshape(sides) for buffer in buffers])
 

@@ -23,7 +23,7 @@ _MAX_ENTRIES = 200  # looked at in each folder, so that detecting another format
 
 
 @dataclass(frozen=True)
-class Shard:
+class ShardFile:
     path: Path
     first: int  # the number of its first episode within the split
     episodes: int
@@ -48,7 +48,7 @@ def is_shard(name: str) -> bool:
     return re.search(r"\.tfrecord-\d+", name) is not None
 
 
-def read_splits(folder: Path) -> dict[str, list[Shard]]:
+def read_splits(folder: Path) -> dict[str, list[ShardFile]]:
     """Each split's shards. None is opened, unless their sizes contradict the declared counts."""
     info = guards.read_json(folder / INFO)
     try:
@@ -71,7 +71,7 @@ def read_splits(folder: Path) -> dict[str, list[Shard]]:
     return splits
 
 
-def _shards(folder: Path, info: dict[str, Any], split: dict[str, Any]) -> list[Shard]:
+def _shards(folder: Path, info: dict[str, Any], split: dict[str, Any]) -> list[ShardFile]:
     declared = split["shardLengths"]
     if not isinstance(declared, list) or not all(str(n).isdecimal() for n in declared):
         raise ValueError(f"shardLengths of {split['name']!r} is not a list of whole numbers")
@@ -88,7 +88,7 @@ def _shards(folder: Path, info: dict[str, Any], split: dict[str, Any]) -> list[S
         if framing > 0 and framing != FRAMING_BYTES * sum(lengths):
             lengths = _recounted(paths, lengths)
     firsts = itertools.accumulate(lengths, initial=0)
-    return [Shard(*fields) for fields in zip(paths, firsts, lengths, strict=False)]
+    return [ShardFile(*fields) for fields in zip(paths, firsts, lengths, strict=False)]
 
 
 def _file_name(info: dict[str, Any], split: dict[str, Any], index: int, shards: int) -> str:

@@ -21,11 +21,17 @@ from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource, only_one
 from trackpolicy.datasets.sources.pixels import pixel_layout
-from trackpolicy.datasets.sources.rlds.features import Column, Example, Leaf, Uneven, read_leaves
+from trackpolicy.datasets.sources.rlds.features import (
+    Column,
+    Example,
+    Leaf,
+    RaggedFeature,
+    read_leaves,
+)
 from trackpolicy.datasets.sources.rlds.shards import (
     FEATURES,
     INFO,
-    Shard,
+    ShardFile,
     find_versions,
     is_shard,
     read_splits,
@@ -58,7 +64,7 @@ class RLDSSource(FileSource):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        return _is_part(path) or bool(find_versions(path))
+        return _is_dataset_file(path) or bool(find_versions(path))
 
     def episodes(self) -> list[EpisodeRef]:
         self._record_files.clear()  # a shard may have been replaced since its records were located
@@ -99,7 +105,7 @@ class RLDSSource(FileSource):
                 "will be listed as failed."
             )
 
-    def _locate(self, episode_id: str) -> tuple[str, Shard, int]:
+    def _locate(self, episode_id: str) -> tuple[str, ShardFile, int]:
         split, _, digits = episode_id.rpartition("/")
         if (shards := self._splits.get(split)) and digits.isdecimal():
             number = int(digits)
@@ -108,7 +114,7 @@ class RLDSSource(FileSource):
                 return split, shard, number - shard.first
         raise self._no_episode(episode_id)
 
-    def _read(self, shard: Shard, record: int) -> bytes:
+    def _read(self, shard: ShardFile, record: int) -> bytes:
         file = self._record_files.setdefault(shard.path, RecordFile(shard.path))
         try:
             payload = file.read(record)
@@ -155,7 +161,7 @@ class RLDSSource(FileSource):
     def _column(self, example: Example, leaf: Leaf) -> Column | None:
         try:
             column = example.column(leaf)
-        except Uneven:
+        except RaggedFeature:
             self._warnings.warn(f"{leaf.key} is left out where it is not an array of one shape.")
             return None
         except InputError:
@@ -173,12 +179,12 @@ class RLDSSource(FileSource):
         return column
 
 
-def _is_part(path: Path) -> bool:
+def _is_dataset_file(path: Path) -> bool:
     return path.is_file() and (is_shard(path.name) or path.name in (INFO, FEATURES))
 
 
 def _version_folder(path: Path) -> Path:
-    if _is_part(path):
+    if _is_dataset_file(path):
         raise InputError(f"{path} is one file of a data set. Give its folder: {path.parent}")
     found = find_versions(path)
     if not found:
@@ -191,7 +197,9 @@ def _version_folder(path: Path) -> Path:
     return folder
 
 
-def _chosen(splits: dict[str, list[Shard]], wanted: Sequence[str] | None) -> dict[str, list[Shard]]:
+def _chosen(
+    splits: dict[str, list[ShardFile]], wanted: Sequence[str] | None
+) -> dict[str, list[ShardFile]]:
     if wanted is None:
         return splits
     patterns = as_patterns(wanted)

@@ -131,9 +131,10 @@ def test_stride_keeps_everything_in_step(steps, stride, data):
     assert len(segments) == (kept[-1] >= start)
     for thinned in segments:
         assert thinned.xy[:, 0, 0].tolist() == kept[thinned.start :]
-        frame, x, _ = thinned.queries[0]
-        assert x == kept[thinned.start + int(frame)]
-        assert thinned.visible[int(frame), 0] or not thinned.visible.any()
+        assert thinned.visible[:, 0].tolist() == [t >= start + query for t in kept[thinned.start :]]
+        # The query moves on to the next step that is kept, or else back to the last.
+        step = next((t for t in kept if t >= start + query), kept[-1])
+        assert thinned.queries.tolist() == [[kept.index(step) - thinned.start, step, step]]
 
 
 def test_stride_does_not_hide_a_lost_frame():
@@ -178,8 +179,9 @@ def test_filters_change_stamps_and_not_settings(wanted, expected):
     source = apply_mapping(plain, episodes=wanted)
     assert outcomes(source) == expected
     assert source.settings() == plain.settings()
-    for ref, outcome in zip(source.episodes(), expected, strict=True):
-        assert outcome == "kept" or ref.stamp != "stamp"
+    by_id = not wanted.keys().isdisjoint({"first", "include", "exclude"})  # these spare the others
+    unchanged = [ref.stamp == "stamp" for ref in source.episodes()]
+    assert unchanged == [by_id and outcome == "kept" for outcome in expected]
 
 
 def test_settings_follow_meaning_and_not_spelling():
