@@ -118,6 +118,19 @@ def test_misspelt_formats_and_options(tmp_path):
         open_source(path, ignor=["img"])
 
 
+def test_a_folder_must_hold_exactly_one_data_set(tmp_path):
+    with pytest.raises(InputError, match="not a replay buffer"):
+        open_source(tmp_path, format="replay_buffer")
+    with pytest.raises(InputError, match="beside videos/"):
+        open_source(tmp_path, format="real_robot")
+    for name in "ab":
+        write_buffer(tmp_path / f"{name}.zarr")
+    with pytest.raises(InputError, match=r"several replay buffers \(a.zarr, b.zarr\)"):
+        open_source(tmp_path)
+    with pytest.raises(InputError, match="has no episode 'episode_99'"):
+        open_source(tmp_path / "a.zarr").load("episode_99")
+
+
 @given(st.integers(0, 4095), st.integers(8, 70), st.integers(24, 130))
 def test_painted_indices_read_back(index, height, width):
     assert read_index(painted_frame(index, (height, width))) == index

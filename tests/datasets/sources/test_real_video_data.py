@@ -11,6 +11,7 @@ import pytest
 from support.clips import decode_plainly
 from support.frames import read_indices
 from trackpolicy.cli.preprocess import main as preprocess
+from trackpolicy.datasets.sources import open_source
 from trackpolicy.datasets.store import EpisodeStore
 
 # Episode lengths, cameras with files, cameras without.
@@ -58,6 +59,7 @@ def test_lerobot_data_sets(real_data, tmp_path, name):
     store = ingest(root, tmp_path / "store")
 
     assert [len(episode) for episode in store] == lengths
+    assert open_source(root).format == "lerobot"
     for number, episode in enumerate(store):
         own = [row for row in rows if row["episode_index"] == number]
         assert len(episode.cameras) == cameras
@@ -82,6 +84,8 @@ def test_a_folder_of_awkward_videos(real_data, tmp_path):
     assert sorted(episode.id for episode in store) == sorted(
         path.name for path in (real_data / "video").iterdir()
     )
+    assert (len(store), sum(map(len, store))) == (9, 329)
+    assert open_source(real_data / "video").format == "videos"
     for episode in store:
         frames, times = decode_plainly(real_data / "video" / episode.id)
         assert np.array_equal(episode.frames("video"), frames), episode.id

@@ -144,7 +144,7 @@ def test_a_parent_folder_is_enough_while_it_holds_one_version(folder, caplog):
     assert numbers(open_source(folder.parent.parent)) == [0, 1, 2, 3, 4, 5]
     assert len(caplog.records) == 1
     write_rlds(folder.parent / "1.0.1", TOY, train=[[toy(0)]])
-    with pytest.raises(InputError, match=r"one of: 1\.0\.0, 1\.0\.1"):
+    with pytest.raises(InputError, match=r"versions \(1\.0\.0, 1\.0\.1\). Give one"):
         open_source(folder.parent)
     with pytest.raises(InputError, match="Give its folder"):
         open_source(shard(folder, 0))

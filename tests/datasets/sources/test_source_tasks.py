@@ -83,20 +83,15 @@ def test_pushts_shape_meta(tmp_path):
 
 
 # The folder, its format, and its episodes and steps as its own documentation gives them.
+# test_real_video_data.py has the videos and the other LeRobot data sets, frame by frame.
 REAL_DATA = [
     ("pusht", "replay_buffer", 206, 25650),
     ("rlds/bridge", "rlds", 50, 500),
     ("droid/rlds", "rlds", 8, 593),
-    ("lerobot/v2-picknplace", "lerobot", 5, 2096),
     ("lerobot/v3-bridge", "lerobot", 1, 29),
-    ("lerobot/v3-droid-partial", "lerobot", 1, 722),
-    ("lerobot/v3-fractal", "lerobot", 1, 37),
     ("lerobot/v3-images", "lerobot", 3, 38),
-    ("lerobot/v3-multi", "lerobot", 6, 246),
-    ("lerobot/v3-robomind-franka", "lerobot", 1, 90),
     ("hdf5/droid-raw", "hdf5", 1, 435),
     ("hdf5/mbodied", "hdf5", 2, 16),
-    ("video", "videos", 9, 125 + 25 + 12 + 17 + 10 + 30 + 25 + 60 + 25),
 ]
 
 
