@@ -105,5 +105,6 @@ def _jpeg(padded: bytes, swapped: bool, label: str) -> np.ndarray | bytes:
         if end < 0 or not padded.startswith(JPEG):
             raise ValueError("it is cut short" if padded.startswith(JPEG) else "it is no JPEG")
         jpeg = padded[: end + len(_JPEG_END)]
-        check_frame_size(*simplejpeg.decode_jpeg_header(jpeg)[:2], label)
+        height, width, _, _ = simplejpeg.decode_jpeg_header(jpeg)
+        check_frame_size(height, width, label)
         return simplejpeg.decode_jpeg(jpeg, "BGR", strict=True) if swapped else jpeg
