@@ -14,9 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from trackpolicy.common.checks import MALFORMED
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource
 from trackpolicy.datasets.sources.track_columns import from_columns, track_key
 from trackpolicy.datasets.tracks import Segment
 
@@ -36,9 +39,9 @@ class Renaming:
     track_sets: dict[str, str] = field(default_factory=dict)  # in a format with a place for them
 
 
-def restored(source: Source, path: Path) -> Source:
-    """`source` under its original names if `path` is an unchanged export, and else as it is."""
-    folder = Path(getattr(source, "path", path))
+def restored(source: FileSource) -> Source:
+    """`source` under its original names if it is an unchanged export, and else as it is."""
+    folder = source.path
     if not (folder / NOTES).is_file():
         return source
     export = ExportedSource(source, folder / NOTES)
@@ -97,16 +100,13 @@ class ExportedSource(Source):
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        try:
-            with pq.ParquetFile(self._notes) as file:
-                yield file
-        except InputError:
-            raise
-        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(
-                f"{self._notes} is damaged ({error}). Copy it again, or delete it to read the "
-                "data set under its exported names."
-            ) from error
+        fix = "Copy it again, or delete it to read the data set under its exported names."
+        kinds = (pa.ArrowException, OSError, *MALFORMED)
+        with (
+            as_input_error(kinds, f"{self._notes} is damaged", fix),
+            pq.ParquetFile(self._notes) as file,
+        ):
+            yield file
 
 
 def _restore(episode: SourceEpisode, notes: dict[str, Any]) -> SourceEpisode:

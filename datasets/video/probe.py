@@ -44,15 +44,10 @@ class VideoInfo:
     mirrored: bool
     hidden_frames: int  # coded but never shown, as after trimming without re-encoding
     truncated: bool  # then `times` lists only the frames before the cut
-    hdr: bool = False
+    hdr: bool
 
     def __len__(self) -> int:
         return len(self.times)
-
-    @property
-    def duration(self) -> float:
-        """Seconds from the start of the first frame to the end of the last."""
-        return float(self.times[-1] - self.times[0]) + 1 / self.fps
 
     @property
     def evenly_spaced(self) -> bool:
@@ -113,7 +108,7 @@ def _describe(path: Path, container: Any, stream: Any) -> VideoInfo:
     first = packets.first_frame
     if first is None or not len(packets.pts):
         raise InputError(f"{path} is cut or damaged from frame 0 on. Copy or download it again.")
-    if packets.name_frames:
+    if packets.one_per_frame:
         time_base, shown = stream.time_base, _shown(path, container, packets)
         ticks = np.sort(packets.pts[shown])
         times = ticks * time_base.numerator / time_base.denominator

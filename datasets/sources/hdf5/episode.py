@@ -15,7 +15,7 @@ from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.images import FrameTransform
 from trackpolicy.datasets.limits import check_length
-from trackpolicy.datasets.sources.base import SourceEpisode
+from trackpolicy.datasets.sources.base import Camera, SourceEpisode
 from trackpolicy.datasets.sources.hdf5 import dialects, time_axis
 from trackpolicy.datasets.sources.hdf5 import file as hdf5_file
 from trackpolicy.datasets.sources.hdf5 import frames as hdf5_frames
@@ -40,7 +40,7 @@ class EpisodeReader:
     ignore: list[str]
     swap_jpeg_channels: bool | None
     warnings: WarnOnce
-    is_filmed: Callable[[str], bool]  # whether any episode has this camera's video
+    has_video: Callable[[str], bool]  # whether any episode has this camera's video
 
     def videos(self, group: h5py.Group) -> dict[str, Path]:
         """The cameras that are kept in video files beside this one."""
@@ -73,14 +73,16 @@ class EpisodeReader:
         rows = self._rows(group, span, counts, cameras, recorded)
         episode = SourceEpisode(len(rows))
         for key, dataset in found.items():
-            if key in leaves and self._follows(key, dataset, key in cameras, rows, span, recorded):
+            if key in leaves and self._has_step_rows(
+                key, dataset, key in cameras, rows, span, recorded
+            ):
                 name = f"{span.group}/{key}"
                 self._add(episode, key, name, dataset, kinds[key], rows, facts)
             elif (value := hdf5_file.constant(dataset)) is not None:
                 facts[key] = value
         for key, video in videos.items():
             self._check_count(key, str(video.path), len(video), rows)
-            episode.cameras[key] = VideoCameras().camera(video.path, range(len(rows)))
+            VideoCameras().add(episode, key, video.path, np.arange(len(rows)))
             episode.fps = None if dialects.is_droid(group) else float(video.fps)
         if not episode.cameras and not episode.arrays:
             raise InputError(f"{where(group)} holds nothing with {len(rows)} rows, one a step.")
@@ -101,7 +103,7 @@ class EpisodeReader:
     def _probe(self, videos: dict[str, Path]) -> dict[str, VideoInfo]:
         present = {}
         for key, file in videos.items():
-            if not file.exists() and not file.is_symlink() and not self.is_filmed(key):
+            if not file.exists() and not file.is_symlink() and not self.has_video(key):
                 self.warnings.note(
                     key, f"The camera {key} has no files, such as {file}, and is left out."
                 )
@@ -131,7 +133,7 @@ class EpisodeReader:
             raise InputError(f"{where(group)} has no steps. Remove it, or exclude it by its id.")
         return rows
 
-    def _follows(
+    def _has_step_rows(
         self,
         key: str,
         dataset: h5py.Dataset,
@@ -200,7 +202,7 @@ class EpisodeReader:
         if isinstance(kind, PixelLayout):
             views = range(dataset.shape[1]) if dataset.ndim == 5 else [None]
             for view in views:
-                camera = hdf5_frames.raw_camera(self.path, name, rows, kind, view)
+                camera = Camera(partial(hdf5_frames.raw_frames, self.path, name, rows, kind, view))
                 if dialects.is_upside_down(key, facts):
                     camera.transform = FrameTransform(flip="vertical")
                     self.warnings.note(
@@ -213,7 +215,8 @@ class EpisodeReader:
             swapped = self.swap_jpeg_channels
             if swapped is None:
                 swapped = dialects.has_swapped_jpeg(key, dataset.ndim == 2, facts)
-            episode.cameras[key] = hdf5_frames.encoded_camera(self.path, name, rows, swapped)
+            frames = partial(hdf5_frames.encoded_frames, self.path, name, rows, swapped)
+            episode.cameras[key] = Camera(frames)
         elif kind == "depth":
             episode.arrays[key] = hdf5_frames.depth_maps(dataset, rows)
         elif arrays := read_arrays(key, dataset, rows):

@@ -14,24 +14,24 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import as_patterns, matches, suggest
 from trackpolicy.common.warn_once import WarnOnce
-from trackpolicy.datasets import guards
+from trackpolicy.datasets.guards import as_input_error, check_file, text_array
 from trackpolicy.datasets.limits import MAX_METADATA_VALUES, check_length
 from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.actions import name_action
-from trackpolicy.datasets.sources.base import Camera, EpisodeRef, Source, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
+from trackpolicy.datasets.sources.file_source import FileSource, only_one
 from trackpolicy.datasets.sources.pixels import pixel_layout
 from trackpolicy.datasets.sources.rlds.features import (
     Column,
     Example,
     Leaf,
-    Uneven,
-    as_text,
+    RaggedFeature,
     read_leaves,
 )
 from trackpolicy.datasets.sources.rlds.shards import (
     FEATURES,
     INFO,
-    Shard,
+    ShardFile,
     find_versions,
     is_shard,
     read_splits,
@@ -43,10 +43,10 @@ log = logging.getLogger(__name__)
 _INSTRUCTIONS = ("language_instruction", "natural_language_instruction", "instruction")
 
 
-class RLDSSource(Source):
+class RLDSSource(FileSource):
     """A version folder such as `1.0.0/`. Episode 7 of the split `train` is `train/000007`.
 
-    `splits` lists the splits to read, and `ignore` the keys not to read, by name or pattern.
+    `splits` lists the splits to read, by name or pattern.
     """
 
     format = "rlds"
@@ -54,26 +54,20 @@ class RLDSSource(Source):
     def __init__(
         self, path: Path, splits: Sequence[str] | None = None, ignore: Sequence[str] = ()
     ) -> None:
-        self.path = _version_folder(Path(path))
+        super().__init__(_version_folder(Path(path)), ignore)
         self._splits = _chosen(read_splits(self.path), splits)
         self._require_shards()
-        self._ignore = as_patterns(ignore)
         names = _names(read_leaves(self.path / FEATURES))
-        self._names = {
-            leaf: name for leaf, name in names.items() if not matches(name, self._ignore)
-        }
-        self._files: dict[Path, RecordFile] = {}
+        self._names = {leaf: name for leaf, name in names.items() if not self._is_ignored(name)}
+        self._record_files: dict[Path, RecordFile] = {}
         self._warnings = WarnOnce(f"{self.path}: ")
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        return _is_part(path) or bool(find_versions(path))
-
-    def settings(self) -> dict[str, Any]:
-        return {"ignore": self._ignore} if self._ignore else {}
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return _is_dataset_file(path) or bool(find_versions(path))
 
     def episodes(self) -> list[EpisodeRef]:
-        self._files.clear()  # a shard may have been replaced since its records were located
+        self._record_files.clear()  # a shard may have been replaced since its records were located
         schema = file_stamp(self.path / FEATURES)
         refs = []
         for split, shards in self._splits.items():
@@ -87,14 +81,9 @@ class RLDSSource(Source):
         split, shard, record = self._locate(episode_id)
         where = f"Record {record} of {shard.path}"
         payload = self._read(shard, record)
-        try:
+        fix = "Repair or exclude the episode."
+        with as_input_error(ValueError, f"{where} does not fit {FEATURES}", fix):
             episode = self._episode(Example(payload), where)
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(
-                f"{where} does not fit {FEATURES}: {error}. Repair or exclude the episode."
-            ) from error
         episode.split = split
         episode.instruction = _instruction(episode)
         return name_action(episode)
@@ -116,21 +105,21 @@ class RLDSSource(Source):
                 "will be listed as failed."
             )
 
-    def _locate(self, episode_id: str) -> tuple[str, Shard, int]:
+    def _locate(self, episode_id: str) -> tuple[str, ShardFile, int]:
         split, _, digits = episode_id.rpartition("/")
         if (shards := self._splits.get(split)) and digits.isdecimal():
             number = int(digits)
             shard = shards[bisect.bisect_right(shards, number, key=lambda one: one.first) - 1]
             if number < shard.first + shard.episodes:
                 return split, shard, number - shard.first
-        raise InputError(f"{self.path} has no episode {episode_id!r}.")
+        raise self._no_episode(episode_id)
 
-    def _read(self, shard: Shard, record: int) -> bytes:
-        file = self._files.setdefault(shard.path, RecordFile(shard.path))
+    def _read(self, shard: ShardFile, record: int) -> bytes:
+        file = self._record_files.setdefault(shard.path, RecordFile(shard.path))
         try:
             payload = file.read(record)
         except (InputError, OSError) as error:
-            guards.check_file(shard.path)  # names the commonest causes
+            check_file(shard.path)  # names the commonest causes
             if isinstance(error, OSError):
                 raise InputError(f"{shard.path} cannot be read: {error.strerror}.") from error
             raise
@@ -172,7 +161,7 @@ class RLDSSource(Source):
     def _column(self, example: Example, leaf: Leaf) -> Column | None:
         try:
             column = example.column(leaf)
-        except Uneven:
+        except RaggedFeature:
             self._warnings.warn(f"{leaf.key} is left out where it is not an array of one shape.")
             return None
         except InputError:
@@ -190,12 +179,12 @@ class RLDSSource(Source):
         return column
 
 
-def _is_part(path: Path) -> bool:
+def _is_dataset_file(path: Path) -> bool:
     return path.is_file() and (is_shard(path.name) or path.name in (INFO, FEATURES))
 
 
 def _version_folder(path: Path) -> Path:
-    if _is_part(path):
+    if _is_dataset_file(path):
         raise InputError(f"{path} is one file of a data set. Give its folder: {path.parent}")
     found = find_versions(path)
     if not found:
@@ -203,15 +192,14 @@ def _version_folder(path: Path) -> Path:
             f"{path} holds no RLDS data set. Give the folder that has {INFO}, {FEATURES} and "
             "the .tfrecord shards, such as droid_100/1.0.0."
         )
-    if len(found) > 1:
-        names = ", ".join(str(folder.relative_to(path)) for folder in found)
-        raise InputError(f"{path} holds several RLDS data sets or versions. Give one of: {names}.")
-    if found[0] != path:
-        log.warning(f"Reading {found[0]}, the only RLDS data set in {path}.")
-    return found[0]
+    if (folder := only_one(found, path, "RLDS data sets or versions")) != path:
+        log.warning(f"Reading {folder}, the only RLDS data set in {path}.")
+    return folder
 
 
-def _chosen(splits: dict[str, list[Shard]], wanted: Sequence[str] | None) -> dict[str, list[Shard]]:
+def _chosen(
+    splits: dict[str, list[ShardFile]], wanted: Sequence[str] | None
+) -> dict[str, list[ShardFile]]:
     if wanted is None:
         return splits
     patterns = as_patterns(wanted)
@@ -250,7 +238,7 @@ def _content(leaf: Leaf, column: Column, where: str) -> Camera | np.ndarray:
         layout = pixel_layout(column.shape, column.dtype, lambda: column[:2], where)
         return Camera(partial(layout.to_rgb, column, where)) if layout else column
     if not leaf.is_image and not image_files.is_image_file(column[0]):
-        return as_text(column)
+        return text_array(column)
     if leaf.is_image and not _is_photograph(leaf):
         return image_files.measurements(column, leaf.dtype, where)
     return Camera(partial(image_files.frames, column, where))
@@ -264,7 +252,7 @@ def _is_photograph(leaf: Leaf) -> bool:
 def _json_value(leaf: Leaf, column: Column) -> Any:
     if leaf.is_image or np.size(column) > MAX_METADATA_VALUES:
         return None
-    values = as_text(column) if isinstance(column, list) else column
+    values = text_array(column) if isinstance(column, list) else column
     if values.dtype.kind == "f":
         values = np.where(np.isfinite(values), values.astype(object), values.astype(str))
     rows = values.tolist()
@@ -281,7 +269,7 @@ def _instruction(episode: SourceEpisode) -> str | None:
             rows = np.atleast_1d(values)
             # Language Table spells its text in zero-padded integers.
             if rows.ndim == 2 and rows.dtype == np.int32 and 0 <= rows.min() <= rows.max() < 256:
-                rows = as_text([rows[0].astype(np.uint8).tobytes().rstrip(b"\0")])
+                rows = text_array([rows[0].astype(np.uint8).tobytes().rstrip(b"\0")])
             if rows.dtype.kind == "U" and (text := next(filter(str.strip, rows.flat), None)):
                 return str(text).strip()
     return None
