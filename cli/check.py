@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from trackpolicy.cli.data_arguments import data_parser, names, reader_options
+from trackpolicy.cli.data_arguments import NAMES, data_parser, reader_options
 from trackpolicy.tools.check import ERROR, Finding, check
 from trackpolicy.tools.check.audit import open_to_check
 from trackpolicy.tools.check.findings import KINDS, known_kinds
@@ -28,13 +28,13 @@ def main(argv: list[str]) -> int:
     parser = data_parser("check", description, _EXAMPLES)
     add = parser.add_argument
     add("--all", action="store_true", help=f"print every finding, not {_SHOWN} of a kind and key")
-    add("--ignore", nargs="+", action="extend", metavar="KIND", help="leave these kinds out")
+    add("--ignore", **NAMES, default=[], metavar="KIND", help="leave these kinds out")
     add("--strict", action="store_true", help="exit with 1 on warnings too")
     add("--no-video", action="store_true", help="decode no frames: quick, but blind to them")
     add("--json", action="store_true", help='print {"findings": [...]}, for scripts')
     args = parser.parse_args(argv)
 
-    ignored = known_kinds(names(args.ignore))
+    ignored = known_kinds(args.ignore)
     data = open_to_check(args.path, with_excluded=args.with_excluded, **reader_options(args))
     if isinstance(data, Finding):
         findings, episodes = [data], 0
@@ -45,13 +45,11 @@ def main(argv: list[str]) -> int:
     if args.json:
         print(json.dumps({"findings": [asdict(one) for one in findings]} | totals, indent=2))
     else:
-        for line in _lines(findings, None if args.all else _SHOWN):
-            print(line)
+        lines = [*_lines(findings, None if args.all else _SHOWN)]
         if not isinstance(data, Finding) and data.store is not None:
-            for line in track_quality(data.store, {*data.ids}):
-                print(line)
+            lines += track_quality(data.store, {*data.ids})
         counts = f"{counted(errors, 'error')} and {counted(totals['warnings'], 'warning')}"
-        print(f"Checked {counted(episodes, 'episode')}: {counts}.")
+        print(*lines, f"Checked {counted(episodes, 'episode')}: {counts}.", sep="\n")
         if any(finding.episode for finding in findings):
             print("`trackpolicy clean` goes through these episodes, or drops them by finding.")
     return FOUND_ERRORS if errors or (args.strict and findings) else 0
@@ -68,7 +66,7 @@ def _lines(findings: list[Finding], most: int | None) -> Iterator[str]:
                 [one.episode or "all episodes", *([key] if key else []), one.message]
                 for one in group[:most]
             ]
-            yield from ("  " + line for line in table(rows))
+            yield from table(rows, indent="  ")
             if len(rows) < len(group):
                 yield f"  and {len(group) - len(rows):,} more (--all lists them)"
         yield ""

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from trackpolicy.cli.data_arguments import data_parser, names, open_data
+from trackpolicy.cli.data_arguments import NAMES, data_parser, names, open_data
 from trackpolicy.common.errors import InputError
 from trackpolicy.tools.clean import Exclusions, clean, find_episode
 from trackpolicy.tools.review import review
@@ -39,6 +39,8 @@ def main(argv: list[str]) -> int:
         _drop(args, exclusions)
     else:
         _review(args, exclusions)
+    if args.trash and not args.dry_run:
+        print(f"The files of dropped episodes are in {trash_folder(exclusions.path)}.")
     if listed := exclusions.read():
         use = f" Give exclude={exclusions.file} to preprocess and train." if args.exclusions else ""
         print(
@@ -55,13 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--flagged", action="store_true", help="ask only about episodes that have findings")
     add("--drop", nargs="+", action="extend", metavar="ID", help="ids, or positions among all")
     add("--drop-file", metavar="FILE", help="drop the ids in a text file, one a line")
-    add(
-        "--drop-finding",
-        nargs="+",
-        action="extend",
-        metavar="KIND",
-        help="drop the episodes in which check finds these kinds, or any error or warning",
-    )
+    add("--drop-finding", **NAMES, metavar="KIND", help="a kind of finding, or error or warning")
     add("--dry-run", action="store_true", help="say what would be dropped, and change nothing")
     add("--trash", action="store_true", help="also move dropped episodes' files to PATH.trash")
     add("--restore", nargs="*", action="extend", metavar="ID", help="undo; with no ids, for all")
@@ -76,7 +72,7 @@ def _drop(args: argparse.Namespace, exclusions: Exclusions) -> None:
     dropped = clean(
         data,
         drop=ids + (_read_ids(Path(args.drop_file)) if args.drop_file else []),
-        findings=names(args.drop_finding),
+        findings=args.drop_finding or (),
         to_trash=args.trash,
         file=args.exclusions,
         dry_run=args.dry_run,
@@ -85,8 +81,6 @@ def _drop(args: argparse.Namespace, exclusions: Exclusions) -> None:
     kept = len(set(data.listed) - {*dropped, *exclusions.read()})
     verb = "Would drop" if args.dry_run else "Dropped"
     print(f"{verb} {counted(len(dropped), 'episode')}, which leaves {kept:,}.")
-    if args.trash and not args.dry_run:
-        print(f"The files of dropped episodes are in {trash_folder(data.path)}.")
 
 
 def _review(args: argparse.Namespace, exclusions: Exclusions) -> None:
@@ -102,7 +96,6 @@ def _review(args: argparse.Namespace, exclusions: Exclusions) -> None:
     print(f"\nDropped {counted(len(dropped), 'episode')}.")
     if args.trash:
         clean(data, to_trash=True, file=args.exclusions)
-        print(f"The files of dropped episodes are in {trash_folder(data.path)}.")
 
 
 def _dropped_ids(args: argparse.Namespace, exclusions: Exclusions) -> list[str]:
@@ -119,7 +112,7 @@ def _dropped_ids(args: argparse.Namespace, exclusions: Exclusions) -> list[str]:
 
 def _split(values: list[str], ids: set[str]) -> list[str]:
     """Commas separate episodes, unless they are part of an id."""
-    return [name for value in values for name in ([value] if value in ids else names([value]))]
+    return [name for value in values for name in ([value] if value in ids else names(value))]
 
 
 def _read_ids(file: Path) -> list[str]:
@@ -131,5 +124,5 @@ def _read_ids(file: Path) -> list[str]:
 
 
 def _show(reasons: dict[str, str]) -> None:
-    for line in table(list(reasons.items())):
-        print(" ", line)
+    for line in table(list(reasons.items()), indent="  "):
+        print(line)

@@ -58,9 +58,17 @@ def reader_options(args: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def names(values: list[str] | None) -> list[str]:
-    """The names that a flag was given, apart or with commas between them."""
-    return [name for value in values or [] for name in value.split(",") if name]
+def names(text: str) -> list[str]:
+    return [name for name in text.split(",") if name]
+
+
+class _AddNames(argparse.Action):
+    def __call__(self, parser: Any, args: argparse.Namespace, values: Any, *_: Any) -> None:  # type: ignore[override]
+        setattr(args, self.dest, [*(getattr(args, self.dest) or ()), *names(",".join(values))])
+
+
+# For a flag that takes names: apart, with commas between them, or by being repeated.
+NAMES: dict[str, Any] = {"nargs": "+", "action": _AddNames}
 
 
 def _value(text: str) -> Any:

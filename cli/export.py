@@ -1,8 +1,8 @@
 """`trackpolicy export`"""
 
-from typing import Any
-
-from trackpolicy.cli.data_arguments import data_parser, names, open_data
+from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
+from trackpolicy.common.files import folder_size
+from trackpolicy.tools.terminal import counted, in_bytes
 
 _DESCRIPTION = """\
 Write a store or a source in another format, with its tracks. The folder appears only when it is
@@ -14,14 +14,10 @@ trackpolicy export pusht.zarr --format lerobot --out pusht_lerobot --fps 10 --lo
 trackpolicy export my_store --format replay-buffer --out my.zarr --keys wrist action --tracks none
 trackpolicy export my_store --format hf --out my_hf --push my-lab/towels --license cc-by-4.0"""
 
-_LISTS = ("keys", "without", "tracks", "state")
-_OPTIONS = ("fps", "lossless", "overwrite")
-_HUB_OPTIONS = ("push", "public", "push_metadata", "description", "license")
-
 
 def main(argv: list[str]) -> int:
     parser = data_parser("export", _DESCRIPTION, _EXAMPLES)
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+    several = NAMES | {"metavar": "NAME"}
     add = parser.add_argument
     add("--format", required=True, choices=["lerobot", "hf", "replay-buffer", "npz"])
     add("--out", required=True, metavar="DIR", help="the folder to write")
@@ -40,21 +36,16 @@ def main(argv: list[str]) -> int:
     add("--description", metavar="TEXT", help="for the data set's card")
     add("--license", "--licence", metavar="ID", help="for the card, such as cc-by-4.0")
     args = parser.parse_args(argv)
-    lists = {name: names(given) for name in _LISTS if (given := getattr(args, name))}
-    if lists.get("tracks") == ["none"]:
-        lists["tracks"] = []
+    if args.tracks == ["none"]:
+        args.tracks = []
 
     from trackpolicy.tools.export import export
 
-    options: dict[str, Any] = lists | {
-        name: getattr(args, name) for name in _OPTIONS + _HUB_OPTIONS
-    }
-    result = export(open_data(args), args.format, args.out, **options)
-    size = sum(file.stat().st_size for file in result.folder.rglob("*") if file.is_file())
-    print(
-        f"Wrote {result.episodes:,} episodes and {result.steps:,} steps to {result.folder} "
-        f"({size / 1e6:,.1f} MB)."
-    )
+    # Every flag but those that open the data is an argument of `export`.
+    options = {k: v for k, v in vars(args).items() if k not in ("path", "reader", "with_excluded")}
+    result = export(open_data(args), **options)
+    amount = f"{counted(result.episodes, 'episode')} and {counted(result.steps, 'step')}"
+    print(f"Wrote {amount} to {result.folder} ({in_bytes(folder_size(result.folder))}).")
     if result.url:
         print(f"Pushed to {result.url}, which is {'public' if args.public else 'private'}.")
     return 0

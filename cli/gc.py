@@ -5,12 +5,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tqdm import tqdm
-
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.lease import Lease
 from trackpolicy.tools.gc import Collector
+from trackpolicy.tools.terminal import in_bytes, table
 
 _DESCRIPTION = """List what takes a store's space, and free superseded copies and drafts. It asks
     first, and refuses while any job has the store open."""
@@ -21,9 +20,7 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument
     add("store", type=Path, metavar="STORE")
     add("--tracks", nargs="+", default=[], metavar="NAME", help="also delete these track sets")
-    add(
-        "--departed", action="store_true", help="also delete the episodes that have left the source"
-    )
+    add("--departed", action="store_true", help="also delete episodes that have left the source")
     add("--yes", action="store_true", help="do not ask")
     args = parser.parse_args(argv)
     require_store(path := args.store.expanduser().resolve())
@@ -38,15 +35,12 @@ def main(argv: list[str]) -> int:
             raise InputError("There is no terminal to ask in, so nothing was deleted. Add --yes.")
         if args.yes or input("Go on? [y/N] ").strip().lower() in ("y", "yes"):
             collector.run()
-            print(f"Freed {_bytes(max(0, before.total() - collector.usage().total()))}.")
+            print(f"Freed {in_bytes(max(0, before.total() - collector.usage().total()))}.")
     return 0
 
 
 def _show(title: str, sizes: Mapping[str, int]) -> None:
-    print(f"{title}: {_bytes(sum(sizes.values()))}")
-    for what, size in sorted(sizes.items(), key=lambda pair: -pair[1]):
-        print(f"  {_bytes(size):>8}  {what}")
-
-
-def _bytes(size: int) -> str:
-    return tqdm.format_sizeof(size, "B")
+    print(f"{title}: {in_bytes(sum(sizes.values()))}")
+    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    for line in table([(in_bytes(sizes[what]), what) for what in largest], right=[0], indent="  "):
+        print(line)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trackpolicy.cli.data_arguments import data_parser, names, open_data
+from trackpolicy.cli.data_arguments import NAMES, data_parser, names, open_data
 from trackpolicy.tools.terminal import counted, printable, some, table
 
 _EXAMPLES = """
@@ -25,10 +25,12 @@ def main(argv: list[str]) -> int:
     parser = data_parser("inspect", "Show what a store or source holds.", _EXAMPLES)
     add = parser.add_argument
     add("--stats", action="store_true", help="add min, max, mean, std and median; count texts")
-    add("--keys", nargs="+", action="extend", metavar="KEY", help="keys, subtrees or patterns")
+    add("--keys", **NAMES, default=[], metavar="KEY", help="keys, subtrees or patterns")
     add(
         "--unique",
-        action="append",
+        action="extend",
+        type=names,
+        default=[],
         metavar="KEY",
         help="list the values of an array, of instruction or split, or of an entry of the metadata",
     )
@@ -37,15 +39,14 @@ def main(argv: list[str]) -> int:
 
     from trackpolicy.tools.inspect import inspect
 
-    data = open_data(args)
-    found = inspect(data, keys=names(args.keys), stats=args.stats, unique=names(args.unique))
+    found = inspect(open_data(args), keys=args.keys, stats=args.stats, unique=args.unique)
     print(json.dumps(found, indent=2) if args.json else "\n".join(_lines(found, args.stats)))
     return 0 if found["episodes"] or not found["unreadable"] else 2
 
 
 def _lines(found: dict[str, Any], stats: bool) -> Iterator[str]:
     yield printable(found["path"])
-    yield from ("  " + line for line in table(list(_facts(found))))
+    yield from table(list(_facts(found)), indent="  ")
     if found["keys"]:
         header = ["key", "shape", "dtype", *(_FIGURES if stats else ()), ""]
         yield ""
@@ -54,7 +55,7 @@ def _lines(found: dict[str, Any], stats: bool) -> Iterator[str]:
         yield f"\n{printable(key)}: {counted(len(values), 'value')}"
         unit = "steps" if values and "steps" in values[0] else "episodes"
         rows = [[f"{v[unit]:,}", json.dumps(v["value"], ensure_ascii=False)] for v in values]
-        yield from ("  " + line for line in table([[unit, "value"], *rows], right=[0]))
+        yield from table([[unit, "value"], *rows], right=[0], indent="  ")
     if damaged := found["unreadable"]:
         yield "\nUnreadable (trackpolicy check lists all):"
         yield from (printable(f"  {one['episode']}: {one['message']}") for one in damaged[:5])

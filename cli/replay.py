@@ -4,13 +4,12 @@ import argparse
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trackpolicy.cli.data_arguments import data_parser, names, open_data
+from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import check_replaceable
 from trackpolicy.tools.output import check_output, output_folder
@@ -33,25 +32,24 @@ def main(argv: list[str]) -> int:
         raise InputError("--tracks chooses what is drawn. Add --out DIR or --video FILE.")
     if args.video and args.random is not None and args.episode is None:
         raise InputError("--video shows one episode. Add --episode, or save PNGs with --out.")
-    replay = Replay(open_data(args))
+    replay = Replay(open_data(args), args.cameras or None)
     folder = args.out and check_output(args.out, replay.data.path, args.overwrite)
     video = args.video and _video_path(args, replay.data.path)
     if folder and video and video.is_relative_to(folder):
         raise InputError(f"--video {args.video} lies in --out, which holds PNGs. Put it beside it.")
-    views = _views(replay, args)
     if not (folder or video):
-        for view in views:
-            _print(view, args.json)
-        return 0
+        for episode, steps in _chosen(replay, args):
+            _print(episode, steps, args.json)
     if folder:
+        count, tracks = 0, args.tracks or NO_TRACKS
         with output_folder(folder, args.overwrite) as draft:
-            tracks = args.tracks or NO_TRACKS
-            count = sum(len(save_frames(*view.pictured(), draft, tracks)) for view in views)
+            for episode, steps in _chosen(replay, args):
+                count += save_frames(episode.recording, episode.cameras, steps, draft, tracks)
         print(f"Wrote {counted(count, 'PNG file')} to {folder}")
     if video:
-        view = next(_views(replay, args))
-        save_video(*view.pictured(), video, args.tracks)
-        print(f"Wrote {counted(len(view.steps), 'step')} to {video}")
+        episode, steps = next(_chosen(replay, args))
+        save_video(episode.recording, episode.cameras, steps, video, args.tracks)
+        print(f"Wrote {counted(len(steps), 'step')} to {video}")
     return 0
 
 
@@ -62,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     which("--steps", default="all", help="3, -1, 1:5:2, 0,10,20 or all (the default)")
     which("--random", type=_count, metavar="N", help="N random steps, of --episode or of all")
     add("--seed", type=_count, help="makes --random repeatable")
-    add("--cameras", nargs="+", action="extend", metavar="NAME", help="by default all")
+    add("--cameras", **NAMES, metavar="NAME", help="by default all")
     add("--out", metavar="DIR", help="save the frames as DIR/EPISODE/CAMERA/STEP.png")
     add("--video", metavar="FILE.mp4", help="save the cameras side by side, with their tracks")
     add("--tracks", metavar="NAME", help="the set to draw, or none; by default all, on videos only")
@@ -87,30 +85,16 @@ def _with_negative_steps_joined(argv: list[str]) -> list[str]:
     return joined
 
 
-@dataclass
-class _View:
-    episode: EpisodeReplay
-    steps: list[int]
-
-    def pictured(self) -> tuple[Any, list[str], list[int]]:
-        if not self.episode.cameras:
-            raise InputError(f"Episode {self.episode.id} has no camera, so nothing can be saved.")
-        return self.episode.recording, self.episode.cameras, self.steps
-
-
-def _views(replay: Replay, args: argparse.Namespace) -> Iterator[_View]:
-    def opened(episode: str | int) -> EpisodeReplay:
-        return EpisodeReplay(replay.data.load(episode), names(args.cameras) or None)
-
+def _chosen(replay: Replay, args: argparse.Namespace) -> Iterator[tuple[EpisodeReplay, list[int]]]:
+    """The episodes that the flags name, each with its steps."""
     if args.random is not None and args.episode is None:
-        for position, steps in replay.draw(args.random, args.seed):
-            yield _View(opened(position), steps)
+        yield from replay.locate(draw_steps(args.random, len(replay), args.seed))
         return
-    episode = opened(0 if args.episode is None else args.episode)
+    episode = replay.episode(0 if args.episode is None else args.episode)
     if args.random is None:
-        yield _View(episode, choose_steps(args.steps, episode))
+        yield episode, choose_steps(args.steps, episode)
     else:
-        yield _View(episode, draw_steps(args.random, len(episode), args.seed))
+        yield episode, draw_steps(args.random, len(episode), args.seed)
 
 
 def _video_path(args: argparse.Namespace, data: Path) -> Path:
@@ -125,12 +109,11 @@ def _video_path(args: argparse.Namespace, data: Path) -> Path:
     return path
 
 
-def _print(view: _View, as_lines_of_json: bool) -> None:
-    episode = view.episode
+def _print(episode: EpisodeReplay, steps: list[int], as_lines_of_json: bool) -> None:
     if not as_lines_of_json:
         said = f": {episode.recording.instruction!r}" if episode.recording.instruction else ""
         print(printable(f"episode {episode.id}, {counted(len(episode), 'step')}{said}"))
-    for step in episode.steps(view.steps):
+    for step in episode.steps(steps):
         if as_lines_of_json:
             print(json.dumps(_record(step), default=str))
         else:

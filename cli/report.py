@@ -1,6 +1,7 @@
 """`trackpolicy report`"""
 
-from trackpolicy.cli.data_arguments import data_parser, names, open_data
+from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
+from trackpolicy.tools.terminal import in_bytes
 
 _DESCRIPTION = """\
 Write a web page about a store or a source: findings, a player with tracks and plots, histograms
@@ -17,19 +18,13 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder to write index.html into")
     add("--sample", type=int, default=12, metavar="N", help="episodes in the player (default: 12)")
-    add(
-        "--episodes",
-        nargs="+",
-        action="extend",
-        metavar="ID",
-        help="episodes that the player must have, by id or position",
-    )
+    add("--episodes", **NAMES, metavar="ID", help="ids or positions that the player must have")
     add("--overwrite", action="store_true", help="replace an earlier report")
     args = parser.parse_args(argv)
 
     from trackpolicy.tools.report import report
 
-    data, episodes = open_data(args), names(args.episodes)
+    data, episodes = open_data(args), args.episodes or ()
     page = report(data, args.out, sample=args.sample, episodes=episodes, overwrite=args.overwrite)
-    print(f"Wrote {page} ({page.stat().st_size / 1e6:.1f} MB). Open it in a browser, or send it.")
+    print(f"Wrote {page} ({in_bytes(page.stat().st_size)}). Open it in a browser, or send it.")
     return 0

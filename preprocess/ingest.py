@@ -65,10 +65,8 @@ class Ingester:
         shared = [(ref, known[ref.id]) for ref in listing if ref.id in known]
         if any(ref.stamp == record.stamp for ref, record in shared):
             return
-        twins, spread = (
-            Twins(store.path, store.index.parts),
-            listing[:: -(-len(listing) // _PROBES)],
-        )
+        twins = Twins(store.path, store.index.parts)
+        spread = listing[:: -(-len(listing) // _PROBES)]
         unknown = [Record(ref.id, 0, ref.stamp) for ref in spread]
         for record in [record for _, record in shared[:_PROBES]] or unknown:
             with writer.draft() as folder:

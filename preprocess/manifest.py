@@ -27,10 +27,15 @@ def manifest_path(store: Path) -> Path:
 
 def departed(store: Path) -> list[str]:
     """The stored episodes that the source lacked when it was last read."""
+    return _recorded(store, "gone_from_source", list)
+
+
+def _recorded(store: Path, key: str, kind: type) -> Any:
+    """An entry of the last manifest. Empty if that is missing or damaged."""
     try:
-        return list(json.loads(manifest_path(store).read_bytes())["gone_from_source"])
+        return kind(json.loads(manifest_path(store).read_bytes())[key])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return []
+        return kind()
 
 
 def build_manifest(
@@ -88,10 +93,7 @@ def _entry(
 
 
 def _with_earlier_work(store: Path, work: dict[str, dict[str, int]]) -> dict[str, dict[str, int]]:
-    try:
-        totals = dict(json.loads(manifest_path(store).read_bytes())["counts_by_rank"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        totals = {}
+    totals = _recorded(store, "counts_by_rank", dict)
     for rank, counts in work.items():
         totals[rank] = Counter(totals.get(rank, {})) + Counter(counts)
     return totals

@@ -46,9 +46,8 @@ def track_part(
             episodes = {r.start: Episode(r, part, ()) for r in missing if r.start not in failures}
             failures |= _track_into(progress, episodes, tracker, on_episode)
             rows = [r.start for r in missing]
-            if any(
-                row not in failures or failures[row] != committed.failures.get(row) for row in rows
-            ):
+            same_failures = {row for row, _ in failures.items() & committed.failures.items()}
+            if not {*rows} <= same_failures:
                 outcomes = ((row, _outcome(progress, row, failures)) for row in rows)
                 writer.commit_tracks(part.path.name, name, committed.attempts, outcomes)
         except OSError:  # the other job clears the progress folder once it has committed
@@ -108,6 +107,5 @@ def _outcome(progress: Path, row: int, failures: dict[int, str]) -> EpisodeTrack
                 f: saved[key] for f in _SEGMENT_FIELDS if (key := f"{number}.{f}") in saved
             }
             fields["start"] = int(fields["start"])
-            segment = Segment(**fields)
-            tracked.cameras.setdefault(camera, []).append(segment)
+            tracked.cameras.setdefault(camera, []).append(Segment(**fields))
     return tracked

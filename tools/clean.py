@@ -52,9 +52,7 @@ class Exclusions:
     def drop(self, reasons: Mapping[str, str]) -> None:
         """Episodes that are already listed keep their reason."""
         listed = read_entries(self.file, self._listing)
-        if new := {
-            episode: Entry(why) for episode, why in reasons.items() if episode not in listed
-        }:
+        if new := {name: Entry(why) for name, why in reasons.items() if name not in listed}:
             self._write(listed | new)
 
     def restore(self, ids: Iterable[str] | None = None) -> list[str]:

@@ -116,11 +116,8 @@ class Collector:
                 if tracked := [(r.start, e) for r, e in pairs if name in e.track_sets]:
                     compact = any(old.path.glob(f"tracks/{escape(name)}/*/blocks"))
                     tracks = ((start, _tracks(episode, name)) for start, episode in tracked)
-                    target, settings = (
-                        draft.path / "tracks" / escape(name),
-                        self._store.track_sets[name],
-                    )
-                    write_track_set(target, tracks, settings, compact)
+                    target = draft.path / "tracks" / escape(name)
+                    write_track_set(target, tracks, self._store.track_sets[name], compact)
             writer.commit_part(draft)
         pairs_ = zip(copies, draft.records, strict=True)
         return {user.id: new for copy, new in pairs_ for user in users[copy.start]}
@@ -179,6 +176,5 @@ def _note(record: Record, copy: Record | None) -> Record:
 
 def _tracks(episode: Episode, name: str) -> EpisodeTracks:
     cameras = {camera: episode.segments(camera, name) for camera in episode.cameras}
-    return EpisodeTracks(
-        {k: some for k, some in cameras.items() if some}, episode.track_metrics(name)
-    )
+    tracked = {camera: segments for camera, segments in cameras.items() if segments}
+    return EpisodeTracks(tracked, episode.track_metrics(name))

@@ -12,12 +12,13 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
 from trackpolicy.datasets.recording import Recording
-from trackpolicy.tools.keys import select, selects
+from trackpolicy.tools.keys import as_names, select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
 from trackpolicy.tools.summaries import Numbers, Pixels, Texts
 from trackpolicy.tools.terminal import as_json, with_progress
 
 _FACTS = ("instruction", "split")
+_SUMMARIES: dict[str, type[Pixels | Texts]] = {"camera": Pixels, "text": Texts}
 
 
 def inspect(
@@ -33,7 +34,7 @@ def inspect(
     "instruction" or "split", or of entries of the episodes' metadata.
     """
     data = data if isinstance(data, Recordings) else Recordings(data)
-    survey = _Survey(_listed(keys), stats, _listed(unique))
+    survey = _Survey(as_names(keys), stats, as_names(unique))
     for episode in with_progress(data, len(data), "Reading"):
         survey.add(episode)
     head = {"path": str(data.path), "format": data.format}
@@ -45,7 +46,7 @@ class _Form:
     """A key in one shape and type. Episodes may differ in both."""
 
     facts: dict[str, Any]
-    summary: Numbers | Pixels | Texts | None
+    summary: Numbers | Pixels | Texts
 
 
 class _Survey:
@@ -113,7 +114,7 @@ class _Survey:
 
     def _add_camera(self, episode: Recording, camera: str) -> None:
         form = self._form(episode, camera, "camera", (*episode.frame_size(camera), 3), "uint8")
-        if form.summary is not None:
+        if self._stats:
             for frame in episode.stream(camera):
                 form.summary.add(frame)
 
@@ -123,7 +124,7 @@ class _Survey:
             values = np.char.decode(values, errors="backslashreplace")
         kind, dtype = ("text", "str") if values.dtype.kind == "U" else ("array", values.dtype.name)
         form = self._form(episode, key, kind, values.shape[1:], dtype)
-        if form.summary is not None:
+        if self._stats:
             form.summary.add(values)
 
     def _form(
@@ -133,23 +134,17 @@ class _Survey:
             facts = {"kind": kind, "shape": shape, "dtype": dtype, "episodes": 0}
             if names := episode.columns.get(key):
                 facts["columns"] = names
-            self._forms[key, shape, dtype] = _Form(facts, self._summary(kind, shape))
+            summary = Numbers(shape) if kind == "array" else _SUMMARIES[kind]()
+            self._forms[key, shape, dtype] = _Form(facts, summary)
         self._forms[key, shape, dtype].facts["episodes"] += 1
         return self._forms[key, shape, dtype]
-
-    def _summary(self, kind: str, shape: tuple[int, ...]) -> Numbers | Pixels | Texts | None:
-        if not self._stats:
-            return None
-        if kind == "array":
-            return Numbers(shape)
-        return Pixels() if kind == "camera" else Texts()
 
     def _described_keys(self) -> dict[str, dict[str, Any]]:
         """The commonest form of each key, with any others under `other_forms`."""
         keys: dict[str, dict[str, Any]] = {}
         forms = sorted(self._forms.items(), key=lambda item: -item[1].facts["episodes"])
         for (key, _, _), form in forms:
-            facts = form.facts | ({"stats": form.summary.result()} if form.summary else {})
+            facts = form.facts | ({"stats": form.summary.result()} if self._stats else {})
             if keys.setdefault(key, facts) is not facts:
                 keys[key].setdefault("other_forms", []).append(facts)
         return {key: keys[key] for key in self._names if key in keys}
@@ -173,7 +168,3 @@ class _Survey:
 
     def _note_damage(self, episode: str, key: str | None, message: str) -> None:
         self._unreadable.append({"episode": episode, "key": key, "message": message})
-
-
-def _listed(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -8,6 +8,11 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import matches, suggest
 
 
+def as_names(names: Iterable[str]) -> list[str]:
+    """A lone name is not taken for its letters."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def parts(key: str) -> list[str]:
     """HDF5 and RLDS nest with slashes, and LeRobot with dots."""
     return re.split(r"[/.]", key)
@@ -21,7 +26,7 @@ def selects(wanted: str, key: str) -> bool:
 
 def select(wanted: Iterable[str], keys: Collection[str], what: str = "key") -> list[str]:
     """The `keys` that any of `wanted` selects. A name that selects none is an error."""
-    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    names = as_names(wanted)
     for name in names:
         if not any(selects(name, key) for key in keys):
             raise InputError(f"There is no {what} {name!r}. {suggest(name, keys)}")

@@ -4,7 +4,6 @@ Each lists the files that were written into it, and is replaced only while it ho
 """
 
 import glob
-import hashlib
 import json
 import shutil
 import uuid
@@ -15,6 +14,7 @@ from pathlib import Path
 from trackpolicy.common.drafts import is_abandoned, owner_mark
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import commit_folder, write_json
+from trackpolicy.common.hashing import file_sha256
 from trackpolicy.tools.terminal import some
 
 CONTENTS = ".trackpolicy-contents.json"  # the SHA-256 of each file, by its path in the folder
@@ -52,7 +52,7 @@ def output_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
-        write_json(draft / CONTENTS, {name: sha256(draft / name) for name in _files_in(draft)})
+        write_json(draft / CONTENTS, {name: file_sha256(draft / name) for name in _files_in(draft)})
         if overwrite and folder.exists():
             _check_contents(folder)  # again, since the work can take hours
             folder.rename(old)
@@ -79,14 +79,9 @@ def foreign_files(
     return [name for name in others if name not in written or digest(name) != written[name]]
 
 
-def sha256(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
-
-
 def _check_contents(folder: Path) -> None:
     def digest(name: str) -> str | None:
-        return None if (folder / name).is_symlink() else sha256(folder / name)
+        return None if (folder / name).is_symlink() else file_sha256(folder / name)
 
     if theirs := foreign_files(_files_in(folder), folder / CONTENTS, digest):
         raise InputError(

@@ -24,19 +24,15 @@ _VIDEO_MARK = b"\0\0\0\x13freetrackpolicy"  # an MP4 box of 19 bytes, of a kind 
 
 
 def save_frames(
-    episode: Recording,
-    cameras: Sequence[str],
-    steps: Sequence[int],
-    folder: Path,
-    tracks: str = NO_TRACKS,
-) -> list[Path]:
-    """Write `<episode>/<camera>/<step>.png`. Without `tracks`, they hold the exact pixels."""
-    paths = []
+    episode: Recording, cameras: Sequence[str], steps: Sequence[int], folder: Path, tracks: str
+) -> int:
+    """Write `<episode>/<camera>/<step>.png` and count them. Without `tracks`, they are exact."""
+    _require_cameras(episode, cameras)
     for camera in cameras:
         place = folder / file_name(episode.id) / file_name(camera)
         for step, frame in zip(steps, _drawn(episode, camera, steps, tracks), strict=True):
-            paths.append(write_png(place / f"{step:06d}.png", frame))
-    return paths
+            write_png(place / f"{step:06d}.png", frame)
+    return len(cameras) * len(steps)
 
 
 def save_video(
@@ -47,6 +43,7 @@ def save_video(
     tracks: str | None = None,
 ) -> Path:
     """Write an MP4 of the cameras side by side. By default it shows every track set."""
+    _require_cameras(episode, cameras)
     height = max(legible_height(episode.frame_size(camera)[0]) for camera in cameras)
     streams = [_drawn(episode, camera, steps, tracks, height) for camera in cameras]
 
@@ -109,6 +106,11 @@ def file_name(name: str) -> str:
     """Safe on any file system. Names that lose more than slashes gain a hash to tell them apart."""
     safe = re.sub(r"[^\w.-]+", "_", name.replace("/", "--"), flags=re.ASCII)[-100:].lstrip(".")
     return safe if safe and safe.replace("--", "/") == name else f"{safe}_{stable_hash(name)[:6]}"
+
+
+def _require_cameras(episode: Recording, cameras: Sequence[str]) -> None:
+    if not cameras:
+        raise InputError(f"Episode {episode.id} has no camera, so nothing can be saved.")
 
 
 def _drawn(

@@ -1,6 +1,7 @@
 """Stepping through episodes."""
 
 import re
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -49,19 +50,42 @@ class Step:
     info: Any  # indices and clocks
     values: dict[str, Any]  # all of the above, under the source's own keys
 
-    def __getitem__(self, key: str) -> Any:
-        """A group by its name, or else a value by the source's key."""
-        return getattr(self, key) if key in _GROUPS else self.values[key]
-
     def groups(self) -> dict[str, Any]:
-        return {name: self[name] for name in _GROUPS if self[name] is not None}
+        return {name: group for name in _GROUPS if (group := getattr(self, name)) is not None}
 
 
-class EpisodeReplay(Sequence[Step]):
+class _Steps(Sequence[Step]):
+    """Indexing, slicing and sampling, which all read their steps in one forward pass."""
+
+    name: str  # for messages
+
+    @abstractmethod
+    def steps(self, indices: Sequence[int]) -> Iterator[Step]:
+        """The steps at the rising `indices`, decoded one at a time."""
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Step]: ...
+    def __getitem__(self, index: int | slice) -> Step | list[Step]:
+        if isinstance(index, slice):
+            chosen = range(len(self))[index]
+            return list(self.steps(sorted(chosen)))[:: 1 if chosen.step > 0 else -1]
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{self.name} has {len(self)} steps, so there is no step {index}.")
+        (step,) = self.steps([index % len(self)])
+        return step
+
+    def sample(self, count: int, seed: int | None = None) -> list[Step]:
+        """Different steps at random, in order."""
+        return list(self.steps(draw_steps(count, len(self), seed)))
+
+
+class EpisodeReplay(_Steps):
     """The steps of one episode. With `cameras`, only those are decoded."""
 
     def __init__(self, recording: Recording, cameras: Sequence[str] | None = None) -> None:
-        self.recording, self.id = recording, recording.id
+        self.recording, self.id, self.name = recording, recording.id, f"Episode {recording.id}"
         self.cameras = recording.cameras
         if cameras is not None:
             self.cameras = select(cameras, recording.cameras, "camera")
@@ -72,26 +96,11 @@ class EpisodeReplay(Sequence[Step]):
     def __iter__(self) -> Iterator[Step]:
         return self.steps(range(len(self)))
 
-    @overload
-    def __getitem__(self, index: int) -> Step: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Step]: ...
-    def __getitem__(self, index: int | slice) -> Step | list[Step]:
-        chosen = _positions(index, len(self), f"Episode {self.id}")
-        found = {step.index: step for step in self.steps(sorted(chosen))}
-        steps = [found[position] for position in chosen]
-        return steps if isinstance(index, slice) else steps[0]
-
     def steps(self, indices: Sequence[int]) -> Iterator[Step]:
-        """The steps at the rising `indices`, decoded one at a time."""
         streams = [self.recording.stream(camera, indices) for camera in self.cameras]
         for index, *frames in zip(indices, *streams, strict=True):
             rows = {key: values[index] for key, values in self._arrays.items()}
             yield self._step(index, dict(zip(self.cameras, frames, strict=True)) | rows)
-
-    def sample(self, count: int, seed: int | None = None) -> list[Step]:
-        """Different steps at random, in order."""
-        return list(self.steps(draw_steps(count, len(self), seed)))
 
     def pack(self) -> Step:
         """The whole episode, each value as an array (T, ...)."""
@@ -116,7 +125,7 @@ class EpisodeReplay(Sequence[Step]):
         return Step(self.id, index, time, recording.instruction, values=values, **trees)
 
 
-class Replay(Sequence[Step]):
+class Replay(_Steps):
     """Every step of a file, a folder or a store, one episode after another.
 
     An episode that cannot be read raises InputError when it is reached.
@@ -126,7 +135,7 @@ class Replay(Sequence[Step]):
         self, data: str | PathLike[str] | Recordings, cameras: Sequence[str] | None = None
     ) -> None:
         self.data = data if isinstance(data, Recordings) else Recordings(data)
-        self._cameras = cameras
+        self._cameras, self.name = cameras, str(self.data.path)
         self._last: EpisodeReplay | None = None
 
     def episode(self, episode: str | int = 0) -> EpisodeReplay:
@@ -135,43 +144,25 @@ class Replay(Sequence[Step]):
             self._last = EpisodeReplay(self.data.load(episode), self._cameras)
         return self._last
 
-    def episodes(self) -> Iterator[EpisodeReplay]:
-        return map(self.episode, range(len(self.data)))
-
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Step]:
-        for episode in self.episodes():
-            yield from episode
+        for position in range(len(self.data)):
+            yield from self.episode(position)
 
-    @overload
-    def __getitem__(self, index: int) -> Step: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Step]: ...
-    def __getitem__(self, index: int | slice) -> Step | list[Step]:
-        chosen = _positions(index, len(self), str(self.data.path))
-        steps = self._read(sorted(chosen))[:: 1 if chosen.step > 0 else -1]
-        return steps if isinstance(index, slice) else steps[0]
+    def steps(self, indices: Sequence[int]) -> Iterator[Step]:
+        for episode, own in self.locate(indices):
+            yield from episode.steps(own)
 
-    def sample(self, count: int, seed: int | None = None) -> list[Step]:
-        """Different steps at random from all episodes, in order."""
-        return self._read(draw_steps(count, len(self), seed))
-
-    def draw(self, count: int, seed: int | None = None) -> Iterator[tuple[int, list[int]]]:
-        """Where `sample` looks: the positions of episodes, each with its steps."""
-        return self._locate(draw_steps(count, len(self), seed))
+    def locate(self, indices: Sequence[int]) -> Iterator[tuple[EpisodeReplay, list[int]]]:
+        """The episodes that hold the rising `indices`, each with its own numbers for them."""
+        for position, own in groupby(indices, lambda at: bisect_right(self._starts, at) - 1):
+            yield self.episode(position), [index - self._starts[position] for index in own]
 
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *accumulate(map(self.data.length, range(len(self.data))))]
-
-    def _locate(self, positions: list[int]) -> Iterator[tuple[int, list[int]]]:
-        for episode, own in groupby(positions, lambda at: bisect_right(self._starts, at) - 1):
-            yield episode, [position - self._starts[episode] for position in own]
-
-    def _read(self, positions: list[int]) -> list[Step]:
-        return [step for at, own in self._locate(positions) for step in self.episode(at).steps(own)]
 
 
 def choose_steps(text: str, episode: EpisodeReplay) -> list[int]:
@@ -200,14 +191,6 @@ def draw_steps(count: int, length: int, seed: int | None) -> list[int]:
     if not 0 <= count <= length:
         raise InputError(f"Cannot draw {count} different steps, since there are {length}.")
     return sorted(np.random.default_rng(seed).choice(length, count, replace=False).tolist())
-
-
-def _positions(index: int | slice, length: int, what: str) -> range:
-    if isinstance(index, slice):
-        return range(length)[index]
-    if not -length <= index < length:
-        raise IndexError(f"{what} has {length} steps, so there is no step {index}.")
-    return range(index % length, index % length + 1)
 
 
 def _place(key: str, is_camera: bool) -> tuple[str, str]:

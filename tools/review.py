@@ -53,18 +53,15 @@ def review(data: Recordings, exclusions: Exclusions, only_flagged: bool = False)
 
 
 def _decide(data: Recordings, episode_id: str, findings: list[Finding], folder: Path) -> str:
-    episode = None
     try:
-        episode = data.load(episode_id)
-        _preview(episode, findings, folder)
+        _preview(data.load(episode_id), findings, folder)
     except InputError as error:
         print(printable(f"No preview: {error}"))
     rows = [[one.severity, one.kind, one.key or "", one.message] for one in findings]
     print("\n".join(table(rows)) or "No findings.")
     while (answer := _ask()) == "video":
         try:
-            if episode is None or not episode.cameras:
-                raise InputError("it has no frames.")
+            episode = data.load(episode_id)
             steps = range(len(episode))
             print("Video:", save_video(episode, episode.cameras, steps, folder / "episode.mp4"))
         except InputError as error:

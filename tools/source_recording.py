@@ -45,12 +45,9 @@ class SourceRecording(Recording):
     def frames(self, camera: str, indices: Iterable[int] | None = None) -> np.ndarray:
         every = np.arange(len(self))
         steps, order = np.unique(every if indices is None else every[list(indices)], False, True)
-        frames = np.empty((0, *self.frame_size(camera), 3), np.uint8) if not len(steps) else None
+        frames = np.empty((len(steps), *self.frame_size(camera), 3), np.uint8)
         for place, frame in enumerate(self.stream(camera, steps.tolist())):
-            if frames is None:
-                frames = np.empty((len(steps), *frame.shape), np.uint8)
             frames[place] = frame
-        assert frames is not None
         return frames if np.array_equal(order, np.arange(len(steps))) else frames[order]
 
     def stream(self, camera: str, steps: Sequence[int] | None = None) -> Iterator[np.ndarray]:

@@ -1,10 +1,10 @@
 """Text for a terminal."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from tqdm import tqdm
 
 Item = TypeVar("Item")
 
@@ -24,7 +24,11 @@ def some(items: Sequence[object], most: int = 5) -> str:
     return ", ".join(map(str, items[:most])) + more
 
 
-def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]:
+def in_bytes(size: int) -> str:
+    return tqdm.format_sizeof(size, "B")
+
+
+def table(rows: Sequence[Sequence[str]], right: Iterable[int] = (), indent: str = "") -> list[str]:
     """Aligned lines. The columns `right` are set flush right; a row's last cell may run on."""
     flush, widths = set(right), dict[int, int]()
     cells = [[printable(cell) for cell in row] for row in rows]
@@ -33,7 +37,8 @@ def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]
             if column < len(row) - 1 or column in flush:
                 widths[column] = max(widths.get(column, 0), len(cell))
     return [
-        "  ".join(
+        indent
+        + "  ".join(
             (cell.rjust if column in flush else cell.ljust)(widths.get(column, 0))
             for column, cell in enumerate(row)
         ).rstrip()
@@ -43,11 +48,7 @@ def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]
 
 def with_progress(items: Iterable[Item], total: int, what: str) -> Iterable[Item]:
     """Shows a bar on a terminal, once the work has taken a second."""
-    if not sys.stderr.isatty():
-        return items
-    from tqdm import tqdm
-
-    return tqdm(items, what, total, leave=False, delay=1, unit=" episodes")
+    return tqdm(items, what, total, leave=False, delay=1, unit=" episodes", disable=None)
 
 
 def as_json(value: Any) -> Any:

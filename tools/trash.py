@@ -70,9 +70,8 @@ def _own_file(data: Recordings, episode: str) -> Path | None:
     for depth in range(1, len(names) + 1):
         stem = "/".join(names[:depth])
         for suffix in _SUFFIXES[data.format]:
-            if (suffix == "" or stem == episode) and (
-                file := data.path / (stem + suffix)
-            ).is_file():
+            file = data.path / (stem + suffix)
+            if (suffix == "" or stem == episode) and file.is_file():
                 others = (one for one in data.listed if one != episode)
                 shared = not suffix and any(one.startswith(f"{stem}/") for one in others)
                 return None if shared else file

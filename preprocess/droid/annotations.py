@@ -1,5 +1,6 @@
 """Two files that DROID published later: the steps that are not idle, and better instructions."""
 
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,13 @@ from trackpolicy.preprocess.droid import names
 
 class Annotations:
     def __init__(self, keep_ranges: str | Path | None, instructions: str | Path | None) -> None:
-        self._files = [Path(f).expanduser() if f else None for f in (keep_ranges, instructions)]
+        self._ranges_file = Path(keep_ranges).expanduser() if keep_ranges else None
+        self._texts_file = Path(instructions).expanduser() if instructions else None
 
     def stamp(self) -> str:
         """Empty without either file. It reads them, so that a bad one stops the run at once."""
         _ = self._ranges, self._texts
-        return "".join(file_stamp(file) for file in self._files if file)
+        return "".join(file_stamp(file) for file in (self._ranges_file, self._texts_file) if file)
 
     def steps(self, episode: SourceEpisode) -> np.ndarray:
         """Those to keep. The robot stands still in the others, so the rest join up."""
@@ -38,19 +40,15 @@ class Annotations:
 
     @cached_property
     def _ranges(self) -> dict[str, Any] | None:
-        return self._files[0] and _read(self._files[0], list)  # type: ignore[return-value]
+        return _read(self._ranges_file, list) if self._ranges_file else None
 
     @cached_property
     def _texts(self) -> dict[tuple[str, Any], list[list[str]]]:
-        texts: dict[tuple[str, Any], list[list[str]]] = {}
-        for name, entry in _read(self._files[1], dict).items() if self._files[1] else ():
+        texts: dict[tuple[str, Any], list[list[str]]] = defaultdict(list)
+        for name, entry in _read(self._texts_file, dict).items() if self._texts_file else ():
             if moment := names.from_id(name):
-                own = [
-                    str(entry[key] or "").strip() for key in sorted(entry) if "instruction" in key
-                ]
-                texts.setdefault((moment.lab.casefold(), moment.time), []).append(
-                    [*filter(None, own)]
-                )
+                own = (str(entry[k] or "").strip() for k in sorted(entry) if "instruction" in k)
+                texts[moment.lab.casefold(), moment.time].append([*filter(None, own)])
         return texts
 
 

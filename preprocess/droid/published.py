@@ -1,9 +1,9 @@
 """The two forms in which DROID's camera calibration is published."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +64,10 @@ def open_published(folder: Path, options: Options) -> Published:
             f"{folder} holds both {official[0]} and *{_SUFFIX} files, which may disagree. "
             "Give a folder with one form."
         )
-    if per_episode or official:
-        return (
-            PerEpisode(folder, per_episode, options) if per_episode else Official(folder, options)
-        )
+    if per_episode:
+        return PerEpisode(folder, per_episode, options)
+    if official:
+        return Official(folder, options)
     below = [str(one) for one in sorted(folder.iterdir()) if one.is_dir() and any(_contents(one))]
     raise InputError(
         f"{folder} holds neither {_EXTRINSICS[0]} nor *{_SUFFIX} files. "
@@ -77,8 +77,7 @@ def open_published(folder: Path, options: Options) -> Published:
 
 def _contents(folder: Path) -> tuple[list[str], list[str]]:
     try:
-        with os.scandir(folder) as entries:
-            found = sorted(entry.name for entry in entries if not entry.name.startswith("."))
+        found = sorted(one.name for one in folder.iterdir() if not one.name.startswith("."))
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}.") from error
     return [n for n in found if n.endswith(_SUFFIX)], [n for n in _EXTRINSICS if n in found]
@@ -125,10 +124,9 @@ class PerEpisode(Published):
         matrix = _numbers(entry["measured_intrinsics"], (3, 3), f"{where}, measured_intrinsics")
         if matrix.any() and not np.allclose([*matrix[2], matrix[1, 0]], [0, 0, 1, 0]):
             raise _wrong(f"{where}, measured_intrinsics", "[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]")
+        focal, centre = matrix.diagonal()[:2], matrix[:2, 2]
         extrinsics = _rigid(entry[key], f"{where}, {key}")
-        return _pinhole(
-            extrinsics, matrix.diagonal()[:2], matrix[:2, 2], None, self._options, where
-        )
+        return _pinhole(extrinsics, focal, centre, None, self._options, where)
 
     def _serial(self, content: dict[str, Any], camera: str) -> str | None:
         """Only their order names the cameras, so a lone one may be either."""
@@ -173,9 +171,8 @@ class Official(Published):
 
     def serial(self, episode_id: str, camera: str) -> str | None:
         number = EXTERIOR_CAMERAS.index(camera)
-        if serial := self._entry("camera_serials.json", episode_id).get(
-            f"ext{number + 1}_cam_serial"
-        ):
+        named = self._entry("camera_serials.json", episode_id)
+        if serial := named.get(f"ext{number + 1}_cam_serial"):
             return str(serial)
         serials = sorted(self._poses(episode_id))
         return serials[number] if len(serials) == 2 else None
@@ -199,11 +196,9 @@ class Official(Published):
                 height, width = _numbers(sides, (2,), f"{where}, height and width")
                 size = round(height), round(width)
             entry = entry.get("cameraMatrix")
-        fx, cx, fy, cy = _numbers(entry, (4,), f"{where}, cameraMatrix")
-        extrinsics = np.linalg.inv(pose_matrix(pose))
-        return _pinhole(
-            extrinsics, np.array([fx, fy]), np.array([cx, cy]), size, self._options, where
-        )
+        # The order is fx, cx, fy, cy.
+        focal, centre = _numbers(entry, (4,), f"{where}, cameraMatrix").reshape(2, 2).T
+        return _pinhole(np.linalg.inv(pose_matrix(pose)), focal, centre, size, self._options, where)
 
     def _entry(self, name: str, episode_id: str) -> dict[str, Any]:
         entry = self._tables[name].get(episode_id)
@@ -239,14 +234,11 @@ def _as_object(value: Any, where: object) -> dict[str, Any]:
 
 
 def _numbers(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
-    try:
+    with suppress(ValueError):
         items = np.array(value, object)
-        if items.shape == shape and all(
-            type(item) in (int, float) and abs(item) < 1e9 for item in items.flat
-        ):
+        usable = (type(item) in (int, float) and abs(item) < 1e9 for item in items.flat)
+        if items.shape == shape and all(usable):
             return items.astype(np.float64)
-    except ValueError:
-        pass
     raise _wrong(where, f"{' by '.join(map(str, shape))} finite numbers")
 
 

@@ -70,9 +70,8 @@ class DroidSource(Source):
                 "cameras are tracked with uniform queries."
             )
         files = self._calibration and self._calibration.stamp()
-        inputs = (
-            stable_hash(files, asdict(self._options), self._cameras) + self._annotations.stamp()
-        )
+        inputs = stable_hash(files, asdict(self._options), self._cameras)
+        inputs += self._annotations.stamp()
         return [ref._replace(stamp=ref.stamp + inputs) for ref in self.source.episodes()]
 
     def load(self, episode_id: str) -> SourceEpisode:
@@ -143,9 +142,8 @@ class DroidSource(Source):
             for camera, tracks in projected.items()
         }
         episode.metadata |= {"first_step": start} if start else {}
-        return replace(
-            _at_steps(episode, np.arange(start, episode.length)), tracks={"gripper": segments}
-        )
+        episode = _at_steps(episode, np.arange(start, episode.length))
+        return replace(episode, tracks={"gripper": segments})
 
     def _start(self, projected: dict[str, Tracks]) -> int:
         least = self._options.min_visible

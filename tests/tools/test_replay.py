@@ -45,8 +45,8 @@ def printed(capsys, path, *flags):
 def test_steps_are_nested(folder):
     step = Replay(folder)[7]
     assert (step.episode, step.index, step.time) == ("e1.h5", 1, 0.1)
-    assert (step.state, step["supervision"]) == ({"joint": 7.5}, {"reward": 70})
-    assert step.action["gripper"] == step["action/gripper"] == 1
+    assert (step.state, step.supervision) == ({"joint": 7.5}, {"reward": 70})
+    assert step.action["gripper"] == step.values["action/gripper"] == 1
     assert step.values["action"].tolist() == [7, -7, 1]
 
 
@@ -156,6 +156,6 @@ def test_the_video_shows_tracks_where_they_are(tmp_path):
 
 def test_the_mbodied_recordings(real_data):
     replay = Replay(real_data / "hdf5/mbodied")
-    assert [len(episode) for episode in replay.episodes()] == [5, 11]
+    assert [len(replay.episode(n)) for n in (0, 1)] == [5, 11] and len(replay) == 16
     assert replay[0].state["joint_position"].shape == (7,) and replay[0].supervision is None
     assert replay[-1].supervision == {"reward": 1} and replay[-1].state is None

@@ -1,16 +1,15 @@
 """Outliers and jumps in actions, judged against the whole data set."""
 
-import pickle
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 
 from trackpolicy.datasets.sources.motion import full_turns
 from trackpolicy.tools.check.findings import WARNING, Finding, at_steps
 from trackpolicy.tools.check.signals import ACTION, Signals
+from trackpolicy.tools.spool import Spool
 
 _SAMPLE_STEPS = 500_000  # that the norms are taken from, in whole episodes spread over the data
 _FEWEST_STEPS = 16
@@ -36,36 +35,31 @@ class _Norm:
 
 
 class Actions:
-    """Actions wait in the file `spool` until the last episode has been seen."""
+    """Actions wait in `spool` until the last episode has been seen."""
 
-    def __init__(self, spool: IO[bytes]) -> None:
+    def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._episodes: dict[tuple[str, ...], list[tuple[str, int]]] = {}  # id, place in the spool
+        self._episodes: dict[tuple[str, ...], list[str]] = {}  # ids, by the columns' labels
         self._steps = 0
 
     def add(self, signals: Signals) -> None:
         if signals.action is not None:
-            robot = self._episodes.setdefault(tuple(signals.labels(ACTION)), [])
-            robot.append((signals.episode.id, self._spool.tell()))
-            pickle.dump(signals.action, self._spool)
+            self._episodes.setdefault(tuple(signals.labels(ACTION)), []).append(signals.episode.id)
+            self._spool.save(signals.episode.id, signals.action)
             self._steps += len(signals.action)
 
     def findings(self) -> Iterator[Finding]:
         for labels, episodes in self._episodes.items():
             spread = episodes[:: 1 + self._steps // _SAMPLE_STEPS]
-            sample = [self._read(place) for _, place in spread]
+            sample = [self._spool.load(episode) for episode in spread]
             if sum(map(len, sample)) < _FEWEST_STEPS:
                 continue
             widths = np.ptp(np.quantile(np.concatenate(sample), [0.05, 0.95], axis=0), axis=0)
             slight = _SLIGHT * float(np.quantile(widths, 0.75, method="lower"))
             columns = ([one[:, i] for one in sample] for i in range(len(labels)))
             norms = [_norm(*column, slight) for column in zip(columns, labels, strict=True)]
-            for episode, place in episodes:
-                yield from _judge(episode, self._read(place), norms, labels)
-
-    def _read(self, place: int) -> np.ndarray:
-        self._spool.seek(place)
-        return pickle.load(self._spool)
+            for episode in episodes:
+                yield from _judge(episode, self._spool.load(episode), norms, labels)
 
 
 def _judge(

@@ -4,8 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check.findings import WARNING, Finding
+from trackpolicy.tools.check.signals import Signals
 
 _LANGUAGE = re.compile(r"instruction|(^|[./])(language|prompt|task|task_index|task_description)$")
 
@@ -21,10 +21,10 @@ class Contents:
         self._wordless: list[str] = []
         self._has_language = False
 
-    def add(self, episode: Recording, shapes: dict[str, tuple[int, ...]]) -> None:
-        """`shapes` are those of one step, for the arrays that could be read."""
+    def add(self, signals: Signals) -> None:
+        episode = signals.episode
         cameras = [("camera", name, ()) for name in episode.cameras]
-        arrays = [("array", key, shapes.get(key, ())) for key in episode.keys]
+        arrays = [("array", key, signals.shapes.get(key, ())) for key in episode.keys]
         self._layouts[(*cameras, *arrays)].append(episode.id)
         if isinstance(absent := episode.metadata.get("absent_cameras"), list):
             for camera in absent:

@@ -8,7 +8,6 @@ import numpy as np
 
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding
 from trackpolicy.tools.check.signals import Signals
-from trackpolicy.tools.check.video import Footage
 
 _REENCODED = 6  # of 255: the most that compressing again changes a frame shrunk to 8x8
 
@@ -20,9 +19,9 @@ class Duplicates:
         self._groups: dict[bytes, list[tuple[str, str | None]]] = defaultdict(list)  # id, split
         self._first: dict[bytes, tuple[bytes, np.ndarray]] = {}  # by motion: its group, glimpses
 
-    def add(self, signals: Signals, footage: dict[str, Footage]) -> None:
+    def add(self, signals: Signals) -> None:
         arrays = [values for _, values in sorted(signals.arrays.items())]
-        cameras = [camera for _, camera in sorted(footage.items())]
+        cameras = [camera for _, camera in sorted(signals.videos.items())]
         moves = any(np.ptp(values, axis=0).any() for values in arrays)
         if not moves and all(camera.still[1:].all() for camera in cameras):
             return  # nothing tells it from any other episode without content

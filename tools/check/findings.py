@@ -62,15 +62,10 @@ def known_kinds(names: Iterable[str], also: Iterable[str] = ()) -> set[str]:
     return wanted
 
 
-def stretches(mask: np.ndarray) -> list[range]:
-    """The runs of steps at which `mask` (T,) holds."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
-    return [range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
-
-
 def at_steps(mask: np.ndarray) -> str:
     """Where `mask` (T,) holds, in words: "step 3", or "steps 3-5, 9 (4 of 20)"."""
-    count, runs = int(mask.sum()), stretches(mask)
+    count, edges = int(mask.sum()), np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    runs = [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
     if count == 1:
         return f"step {runs[0].start}"
     if count == len(mask):

@@ -1,6 +1,6 @@
 """Data that is whole, but would teach a policy the wrong thing."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +9,6 @@ from trackpolicy.datasets.identity import is_next_step
 from trackpolicy.datasets.spec.find_rotations import find_quaternions
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding
 from trackpolicy.tools.check.signals import ACTION, Signals
-from trackpolicy.tools.check.video import Footage
 from trackpolicy.tools.terminal import counted
 
 _ALIKE = 2.0  # mean levels between two glimpses of one picture
@@ -28,19 +27,19 @@ class Meaning:
         self._stale: list[Finding] = []
         self._episodes = 0
 
-    def add(self, signals: Signals, footage: dict[str, Footage]) -> None:
+    def add(self, signals: Signals) -> None:
         episode, self._episodes = signals.episode, self._episodes + 1
         for habit in (*self._copies(signals), *self._flips(signals)):
             self._habits[habit].append(episode.id)
         for key, names in episode.columns.items():
             self._names[key].setdefault(tuple(names), []).append(episode.id)
-        for camera, own in footage.items():
+        for camera, own in signals.videos.items():
             first, last = own.glimpses[0].astype(float), self._last.get(camera)
             is_cut = own.opening > max(3 * _ALIKE, 2 * own.usual)
             if is_cut and last is not None and np.abs(first - last).mean() < _ALIKE:
                 message = "The first frame is the last one of the episode before."
                 self._stale.append(Finding("stale_frame", WARNING, episode.id, camera, 0, message))
-        self._last = {camera: own.glimpses[-1] for camera, own in footage.items()}
+        self._last = {camera: own.glimpses[-1] for camera, own in signals.videos.items()}
 
     def findings(self) -> Iterator[Finding]:
         yield from self._stale
@@ -57,9 +56,7 @@ class Meaning:
                 )
                 yield Finding("quaternion_sign", WARNING, None, key, None, message)
         for key, by_names in self._names.items():
-            usual = Counter({names: len(ids) for names, ids in by_names.items()}).most_common()[0][
-                0
-            ]
+            usual = max(by_names, key=lambda names: len(by_names[names]))
             for names, ids in by_names.items():
                 message = f"The columns' names are {[*names]}, but elsewhere {[*usual]}."
                 for name in ids if names != usual else ():
@@ -67,15 +64,9 @@ class Meaning:
 
     def _copies(self, signals: Signals) -> Iterator[tuple[str, str, str]]:
         action, others = signals.action, {k: v for k, v in signals.arrays.items() if k != ACTION}
+        advice = "If no command was recorded, learn the next state: mapping.shift_actions=1."
         for key, values in others.items():
-            if (
-                action is not None
-                and np.ptp(action, axis=0).any()
-                and np.array_equal(action, values)
-            ):
-                advice = (
-                    "If no command was recorded, learn the next state: mapping.shift_actions=1."
-                )
+            if action is not None and np.array_equal(action, values) and np.ptp(action, 0).any():
                 yield "action_copies_state", ACTION, f"It equals {key}, so it says 'stay'. {advice}"
             for other in (other for other in others if is_next_step(values, others[other])):
                 message = f"It is {other} one step later, which a robot cannot know when it acts."

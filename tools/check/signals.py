@@ -8,15 +8,22 @@ from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources import motion
 from trackpolicy.datasets.sources.motion import ACTION, FEWEST_IDLE_STEPS
 from trackpolicy.tools.check.findings import WARNING, Finding
+from trackpolicy.tools.check.video import Footage
 
 _IDLE_SECONDS, _IDLE_STEPS_WITHOUT_RATE = 2.0, 20
 _IDLE_SHARE = 0.3  # a shorter wait counts in a short episode
 
 
 class Signals(motion.Signals):
-    def __init__(self, episode: Recording, arrays: dict[str, np.ndarray]) -> None:
+    """What the detectors are given of an episode."""
+
+    def __init__(
+        self, episode: Recording, arrays: dict[str, np.ndarray], shapes: dict[str, tuple[int, ...]]
+    ) -> None:
         super().__init__(arrays)
         self.episode = episode
+        self.shapes = shapes  # of one step, for every array that could be read
+        self.videos: dict[str, Footage] = {}  # by camera
 
     def labels(self, key: str) -> list[str]:
         """A name for each column of `key`."""

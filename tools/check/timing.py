@@ -88,18 +88,15 @@ def miscounts(episode: Recording) -> Iterator[Finding]:
     rows = metadata.get("rows", steps)
     for camera, frames in counts("frame_counts").items():
         message = f"The video has {counted(frames, 'frame')} for {rows} rows; paired by time."
-        yield finding(
-            ERROR if abs(frames - rows) > 1 else WARNING, camera, min(frames, rows), message
-        )
+        severity = ERROR if abs(frames - rows) > 1 else WARNING
+        yield finding(severity, camera, min(frames, rows), message)
     for key, found in counts("row_counts").items():
         message = f"It has {counted(found, 'row')} for {counted(steps, 'step')}."
         yield finding(WARNING, key, min(found, steps), message)
     for camera, repeats in counts("repeated_frames").items():
         if camera not in counts("frame_counts"):
-            yield finding(
-                WARNING, camera, None, f"No frame of its own for {counted(repeats, 'row')}."
-            )
+            message = f"No frame of its own for {counted(repeats, 'row')}."
+            yield finding(WARNING, camera, None, message)
     if (declared := metadata.get("declared_length")) is not None:
-        yield finding(
-            WARNING, None, None, f"{declared} steps are declared, but it has {rows} rows."
-        )
+        message = f"{declared} steps are declared, but it has {rows} rows."
+        yield finding(WARNING, None, None, message)

@@ -40,18 +40,19 @@ def write(folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows]
     splits: dict[str, ParquetFiles] = {}
     with ExitStack() as stack:
         for index, rows in enumerate(episodes):
-            if (split := split_name(rows.split)) not in splits:
+            recording, length = rows.recording, len(rows.recording)
+            if (split := split_name(recording.split)) not in splits:
                 files = ParquetFiles(partial(_path, folder, split), metadata)
                 splits[split] = stack.enter_context(closing(files))
             arrays = {
-                "instruction": np.full(rows.length, rows.instruction or ""),
-                "episode_index": np.full(rows.length, index),
-                "frame_index": np.arange(rows.length),
-                "episode_id": np.full(rows.length, rows.id),
+                "instruction": np.full(length, recording.instruction or ""),
+                "episode_index": np.full(length, index),
+                "frame_index": np.arange(length),
+                "episode_id": np.full(length, recording.id),
                 **({"state": rows.joined(plan.state)} if "state" in renaming.added else {}),
                 **{names[key]: values for key, values in rows.arrays.items()},
             }
-            images = {names[key]: (size, rows.frames(key)) for key, size in plan.cameras.items()}
+            images = {names[k]: (size, recording.stream(k)) for k, size in plan.cameras.items()}
             splits[split].add(arrays, images)
 
 

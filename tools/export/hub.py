@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trackpolicy.common.errors import InputError, import_extra
-from trackpolicy.tools.output import CONTENTS, foreign_files, sha256
+from trackpolicy.common.hashing import file_sha256
+from trackpolicy.tools.output import CONTENTS, foreign_files
 from trackpolicy.tools.terminal import some
 
 
@@ -90,7 +91,7 @@ class HubRepository:
 
             def digest(name: str) -> str:
                 """The Hub states that of a binary file. The others are a few short texts."""
-                return files[name].lfs.sha256 if files[name].lfs else sha256(fetch(name))
+                return files[name].lfs.sha256 if files[name].lfs else file_sha256(fetch(name))
 
             return foreign_files(files, fetch(CONTENTS) if CONTENTS in files else None, digest)
 

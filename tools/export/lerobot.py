@@ -99,7 +99,8 @@ class _Writer:
         self._steps = 0
 
     def add(self, rows: Rows) -> None:
-        index, steps = len(self._splits), np.arange(rows.length)
+        recording, length = rows.recording, len(rows.recording)
+        index, steps = len(self._splits), np.arange(length)
         tasks = _step_tasks(rows)
         arrays = {self._names[key]: values for key, values in rows.arrays.items()}
         if self._joins_state:
@@ -107,21 +108,21 @@ class _Writer:
         arrays |= {
             "timestamp": (steps / float(self._rate)).astype(np.float32),
             "frame_index": steps,
-            "episode_index": np.full(rows.length, index),
+            "episode_index": np.full(length, index),
             "index": self._steps + steps,
             "task_index": np.array([self._tasks.setdefault(t, len(self._tasks)) for t in tasks]),
         }
         entry = {
             "episode_index": index,
             "tasks": list(dict.fromkeys(tasks)),
-            "length": rows.length,
+            "length": length,
             "dataset_from_index": self._steps,
-            "dataset_to_index": self._steps + rows.length,
+            "dataset_to_index": self._steps + length,
             **_place("meta/episodes/", index // _CHUNK),
         }
         images = {}
         for camera, size in self._plan.cameras.items():
-            frames = self._pixel_stats[camera].counting(rows.frames(camera))
+            frames = self._pixel_stats[camera].counting(recording.stream(camera))
             if camera not in self._videos:
                 images[self._names[camera]] = size, frames
                 continue
@@ -138,8 +139,8 @@ class _Writer:
         for name, figures in stats.items():
             entry |= {f"stats/{name}/{figure}": value for figure, value in figures.items()}
         self._entries.append(entry)
-        self._splits.append(rows.split or "train")
-        self._steps += rows.length
+        self._splits.append(recording.split or "train")
+        self._steps += length
         if len(self._entries) == _CHUNK or len(self._splits) == self._plan.episodes:
             path = self._path(_EPISODES, index // _CHUNK)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -209,10 +210,10 @@ def _labels(key: str, array: ArraySchema) -> list[str]:
 
 def _step_tasks(rows: Rows) -> list[str]:
     """The task may change within an episode that came from LeRobot."""
-    tasks = rows.arrays.get("task")
-    if tasks is not None and tasks.ndim == 1 and tasks[0] == rows.instruction:
+    tasks, instruction = rows.arrays.get("task"), rows.recording.instruction
+    if tasks is not None and tasks.ndim == 1 and tasks[0] == instruction:
         return tasks.tolist()
-    return [rows.instruction or ""] * rows.length
+    return [instruction or ""] * len(rows.recording)
 
 
 def _split_ranges(splits: list[str]) -> dict[str, str]:

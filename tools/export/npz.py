@@ -15,7 +15,7 @@ from trackpolicy.datasets.sources.exported import Renaming
 from trackpolicy.datasets.sources.npz.source import GRIPPER, IMPORTED, TRACKED
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.notes import NotesWriter
-from trackpolicy.tools.export.survey import Selection, Survey, blamed_on
+from trackpolicy.tools.export.survey import Selection, Survey
 
 _GRIPPER = "gripper"  # this set has arrays of its own
 
@@ -43,18 +43,17 @@ def write(
     for index, recording in enumerate(recordings):
         views = _views(selection.of(recording.cameras))
         sets = [name for name in selection.sets_of(recording) if name in (tracks, _GRIPPER)]
-        with blamed_on(recording.id):
-            segments = replace(selection, tracks=sets).segments(recording)
-            arrays = _facts(recording, selection.metadata(recording), index, fps)
-            arrays |= _tracks(segments, views, len(recording))
-            names = {camera: f"images_{view}" for camera, view in views.items()}
-            for key in selection.of(recording.keys):
-                name = "actions" if key == "action" else key
-                while name in arrays or name in names.values():
-                    name = f"source_{name}"
-                names[key], arrays[name] = name, recording.array(key)
-            cameras = {names[camera]: camera for camera in views}
-            _save(folder / f"episode_{index:06d}.npz", arrays, recording, cameras)
+        segments = replace(selection, tracks=sets).segments(recording)
+        arrays = _facts(recording, selection.metadata(recording), index, fps)
+        arrays |= _tracks(segments, views, len(recording))
+        names = {camera: f"images_{view}" for camera, view in views.items()}
+        for key in selection.of(recording.keys):
+            name = "actions" if key == "action" else key
+            while name in arrays or name in names.values():
+                name = f"source_{name}"
+            names[key], arrays[name] = name, recording.array(key)
+        cameras = {names[camera]: camera for camera in views}
+        _save(folder / f"episode_{index:06d}.npz", arrays, recording, cameras)
         read_as = {name: name if name == _GRIPPER else IMPORTED for name in sets}
         notes.add(recording, Renaming(names, track_sets=read_as), segments)
 

@@ -39,9 +39,9 @@ def write(folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows]
         for key, values in rows.arrays.items():
             columns[key].extend(values)
         for camera in plan.cameras:
-            for frame in rows.frames(camera):
+            for frame in rows.recording.stream(camera):
                 columns[camera].extend(frame[None])
-        lengths.append(rows.length)
+        lengths.append(len(rows.recording))
     ends = meta.create_array("episode_ends", shape=len(lengths), dtype="int64", compressors=None)
     ends[:] = np.cumsum(lengths)
 

@@ -2,10 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -21,8 +20,9 @@ from trackpolicy.tools.export import hf, lerobot, npz, replay_buffer
 from trackpolicy.tools.export.card import write_card
 from trackpolicy.tools.export.hub import HubRepository
 from trackpolicy.tools.export.notes import NotesWriter
-from trackpolicy.tools.export.survey import Selection, Survey, blamed_on, readable, survey
+from trackpolicy.tools.export.survey import Selection, Survey, reading, survey
 from trackpolicy.tools.export.tables import Plan, Rows
+from trackpolicy.tools.keys import as_names
 from trackpolicy.tools.output import check_output, output_folder
 from trackpolicy.tools.recordings import Recordings
 
@@ -81,7 +81,8 @@ def export(
     repository = HubRepository(push, public=public, overwrite=overwrite) if push else None
 
     anonymous = bool(push) and not push_metadata
-    selection = Selection(_names(keys), _names(without) or (), _names(tracks), anonymous)
+    keys, tracks, state = (None if one is None else as_names(one) for one in (keys, tracks, state))
+    selection = Selection(keys, as_names(without or ()), tracks, anonymous)
     found = survey(data, selection)
     if repository and format == "npz" and len(found.ids) > _MOST_FILES:
         raise InputError(
@@ -90,13 +91,13 @@ def export(
         )
     # LeRobot's splits are ranges of episodes.
     ids = [*chain(*found.splits.values())] if format == "lerobot" else found.ids
-    recordings = readable(data, ids, "Exporting", verify=True)
+    episodes = reading(data, ids, "Exporting", verify=True)
     with output_folder(folder, overwrite) as draft:
-        with closing(recordings), closing(NotesWriter(draft, fps, selection)) as notes:
+        with episodes as recordings, closing(NotesWriter(draft, fps, selection)) as notes:
             if format == "npz":
                 npz.write(draft, recordings, selection, npz.track_set(found), fps, notes)
             else:
-                table, plan = _TABLES[format], found.plan(fps, _names(state))
+                table, plan = _TABLES[format], found.plan(fps, state)
                 renaming = table.rename(plan)
                 if joined := {"state", "observation.state"} & set(renaming.added):
                     log.info(f"{joined.pop()} joins {', '.join(plan.state)}. --state picks others.")
@@ -120,16 +121,14 @@ def _rows(
     renaming: Renaming,
     notes: NotesWriter,
 ) -> Rows:
-    with blamed_on(recording.id):
-        present = selection.segments(recording)
-        arrays = {key: _array(recording, key, plan) for key in found.arrays}
+    present = selection.segments(recording)
+    arrays = {key: _array(recording, key, plan) for key in found.arrays}
     segments = {key: present.get(key, []) for key in found.slots}
     for (name, camera), slots in found.slots.items():
         columns = to_columns(segments[name, camera], len(recording), slots)
         arrays |= {track_key(name, camera, part): cells for part, cells in columns.items()}
     notes.add(recording, renaming, segments)
-    about = recording.id, len(recording), recording.instruction, recording.split
-    return Rows(*about, arrays, partial(_frames, recording))
+    return Rows(recording, arrays)
 
 
 def _array(recording: Recording, key: str, plan: Plan) -> np.ndarray:
@@ -137,16 +136,7 @@ def _array(recording: Recording, key: str, plan: Plan) -> np.ndarray:
     return np.array(values.tolist(), str) if dtype == "str" else values.astype(dtype, copy=False)
 
 
-def _frames(recording: Recording, camera: str) -> Iterator[np.ndarray]:
-    with blamed_on(recording.id):
-        yield from recording.stream(camera)
-
-
 def _data_files(format: str, found: Survey) -> dict[str, str]:
     if format == "hf":
         return {name: f"data/{name}-*.parquet" for name in map(hf.split_name, found.splits)}
     return {"train": "data/*/*.parquet"} if format == "lerobot" else {}
-
-
-def _names(names: Sequence[str] | None) -> Sequence[str] | None:
-    return [names] if isinstance(names, str) else names

@@ -2,13 +2,13 @@
 
 import logging
 import shlex
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import mentions_path
@@ -21,9 +21,9 @@ from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.tables import Plan
-from trackpolicy.tools.keys import selects
+from trackpolicy.tools.keys import select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
-from trackpolicy.tools.terminal import some
+from trackpolicy.tools.terminal import some, with_progress
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Survey:
     cameras: dict[str, Size] = field(default_factory=dict)
     arrays: dict[str, ArraySchema] = field(default_factory=dict)
     slots: dict[tuple[str, str], int] = field(default_factory=dict)  # by set and camera
-    track_sets: dict[str, int] = field(default_factory=dict)  # how many episodes have each
+    track_sets: Counter[str] = field(default_factory=Counter)  # how many episodes have each
     tracker_sets: set[str] = field(default_factory=set)
     difference: str | None = None  # the first between two episodes
 
@@ -123,8 +123,7 @@ class Survey:
         for view, segments in selection.segments(recording).items():
             if slots := slots_needed(segments):
                 self.slots[view] = max(slots, self.slots.get(view, 0))
-        for name in selection.sets_of(recording):
-            self.track_sets[name] = self.track_sets.get(name, 0) + 1
+        self.track_sets.update(selection.sets_of(recording))
         self.tracker_sets.update(set(recording.tracker_sets) & set(self.track_sets))
         self.ids.append(recording.id)
         self.steps += len(recording)
@@ -149,18 +148,16 @@ def survey(data: Recordings, selection: Selection) -> Survey:
     found = Survey()
     keys: dict[str, None] = {}
     sets: dict[str, None] = {}
-    for recording in readable(data, data.ids, "Reading"):
-        keys |= dict.fromkeys(recording.cameras + recording.keys)
-        sets |= dict.fromkeys(recording.track_sets)
-        with blamed_on(recording.id):
+    with reading(data, data.ids, "Reading") as recordings:
+        for recording in recordings:
+            keys |= dict.fromkeys(recording.cameras + recording.keys)
+            sets |= dict.fromkeys(recording.track_sets)
             found.add(recording, selection)
-        if selection.anonymous:
-            _refuse_paths(recording, selection)
+            if selection.anonymous:
+                _refuse_paths(recording, selection)
     if not found.ids:
         raise InputError(f"{data.path} has no episodes to export, beside skipped and dropped ones.")
-    for name in [*(selection.keys or ()), *selection.without]:
-        if not any(selects(name, key) for key in keys):
-            raise InputError(f"No episode has the key {name!r}. {suggest(name, keys)}")
+    select([*(selection.keys or ()), *selection.without], keys)  # raises for an unknown one
     for name in selection.tracks or ():
         if name not in sets:
             raise InputError(f"No episode has the track set {name!r}. {suggest(name, sets)}")
@@ -181,38 +178,39 @@ def _refuse_paths(recording: Recording, selection: Selection) -> None:
         texts = values.ravel().tolist() if values.dtype.kind in "UT" else []
         if path := next(filter(mentions_path, texts), None):
             raise InputError(
-                f"{key!r} holds local paths, such as {path!r} in episode {recording.id}. Leave it "
-                f"out with --without {shlex.quote(key)}, or upload them with --push-metadata."
+                f"{key!r} holds local paths, such as {path!r}. Leave it out with "
+                f"--without {shlex.quote(key)}, or upload them with --push-metadata."
             )
 
 
-def readable(
-    data: Recordings, ids: Sequence[str], label: str, verify: bool = False
-) -> Generator[Recording, None, None]:
-    """An export never leaves an episode out by itself."""
-    with tqdm(data.read(ids), label, len(ids), leave=False, unit="episode", disable=None) as bar:
-        for recording in bar:
-            if isinstance(recording, Unreadable):
-                raise _unexportable(recording.id, recording.message)
-            if verify and isinstance(recording, Episode):
-                with blamed_on(recording.id):
-                    recording.verify()
-            yield recording
-
-
 @contextmanager
-def blamed_on(episode_id: str) -> Iterator[None]:
+def reading(
+    data: Recordings, ids: Sequence[str], label: str, verify: bool = False
+) -> Iterator[Iterator[Recording]]:
+    """The episodes `ids`, of which none is left out. An error in the block names the open one."""
+    current: str | None = None
+
+    def recordings() -> Generator[Recording, None, None]:
+        nonlocal current
+        for recording in with_progress(data.read(ids), len(ids), label):
+            current = recording.id
+            if isinstance(recording, Unreadable):
+                raise InputError(recording.message)
+            if verify and isinstance(recording, Episode):
+                recording.verify()
+            yield recording
+            current = None
+
     try:
-        yield
+        with closing(recordings()) as opened:
+            yield opened
     except InputError as error:
-        raise _unexportable(episode_id, str(error)) from error
-
-
-def _unexportable(episode_id: str, cause: str) -> InputError:
-    return InputError(
-        f"Episode {episode_id} cannot be exported: {cause}\nTo export the rest, drop it first: "
-        f"trackpolicy clean PATH --drop {shlex.quote(episode_id)}"
-    )
+        if current is None:
+            raise
+        raise InputError(
+            f"Episode {current} cannot be exported: {error}\nTo export the rest, drop it first: "
+            f"trackpolicy clean PATH --drop {shlex.quote(current)}"
+        ) from error
 
 
 def _schema(recording: Recording, key: str) -> ArraySchema:

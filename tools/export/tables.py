@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size, encode_png
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.spec.schema import ArraySchema
 
 _FILE_BYTES = 100 * 2**20  # a file ends with the episode that takes it past this
@@ -37,16 +38,12 @@ class Plan:
 class Rows:
     """An episode that fits the plan."""
 
-    id: str
-    length: int
-    instruction: str | None
-    split: str | None
-    arrays: dict[str, np.ndarray]  # (T, ...)
-    frames: Callable[[str], Iterator[np.ndarray]]  # by camera: uint8 RGB (H, W, 3)
+    recording: Recording
+    arrays: dict[str, np.ndarray]  # (T, ...), in the plan's types and with the tracks
 
     def joined(self, keys: Iterable[str]) -> np.ndarray:
         """float32 (T, D)"""
-        parts = [self.arrays[key].reshape(self.length, -1) for key in keys]
+        parts = [self.arrays[key].reshape(len(self.recording), -1) for key in keys]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 

@@ -1,19 +1,22 @@
 """The parts of the report that cover every episode."""
 
+import tempfile
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check import ERROR, WARNING, Finding
 from trackpolicy.tools.recordings import Recordings
 from trackpolicy.tools.report.constants import Constants, column_names
-from trackpolicy.tools.report.histograms import ActionSteps, length_histogram
+from trackpolicy.tools.report.histograms import action_histograms, length_histogram
+from trackpolicy.tools.spool import Spool
+from trackpolicy.tools.terminal import with_progress
 
 
 def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[str, Any]:
@@ -22,10 +25,11 @@ def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[s
     rows: list[dict[str, Any]] = []
     rates: set[float | None] = set()
     contents: Counter[tuple[str, str, str]] = Counter()
-    actions: dict[int, ActionSteps] = {}  # by their number of columns
+    actions: dict[int, tuple[list[str], list[str]]] = {}  # by width: column names, episode ids
     constants = Constants()
-    with ExitStack() as stack:
-        for recording in tqdm(data, "Reading", len(data), False, unit="episode", disable=None):
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        spool = Spool(file)
+        for recording in with_progress(data, len(data), "Reading"):
             row: dict[str, Any] = dict.fromkeys(["instruction", "split", "steps", "seconds"])
             row |= {"index": index_of[recording.id], "id": recording.id}
             rows.append(row)
@@ -36,14 +40,14 @@ def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[s
             rates.add(recording.fps)
             contents.update(_contents(recording, constants))
             if (action := _action(recording)) is not None:
-                if (width := action.shape[1]) not in actions:
-                    steps = ActionSteps(column_names(recording, "action", width), scratch)
-                    actions[width] = stack.enter_context(closing(steps))
-                actions[width].add(action)
+                names = column_names(recording, "action", action.shape[1])
+                actions.setdefault(len(names), (names, []))[1].append(recording.id)
+                spool.save(recording.id, action)
         lengths = [row["steps"] for row in rows if row["steps"]]
         histograms = [length_histogram(lengths)] if lengths else []
-        for width, steps in actions.items():
-            histograms += steps.histograms("action" if len(actions) == 1 else f"action ({width})")
+        for width, (names, ids) in actions.items():
+            title = "action" if len(actions) == 1 else f"action ({width})"
+            histograms += action_histograms(title, names, partial(map, spool.load, ids))
     dropped = {name: why for name, why in data.excluded.items() if name not in index_of}
     left_out = {"Dropped": dropped, "Skipped": data.skipped}
     return {
@@ -71,12 +75,12 @@ def _seconds(recording: Recording) -> float | None:
 
 
 def _action(recording: Recording) -> np.ndarray | None:
-    """(T, A)"""
+    """float64 (T, A)"""
     with suppress(InputError):
         if "action" in recording.keys:
             action = recording.array("action")
             if action.dtype.kind in "biuf" and action.size:
-                return action.reshape(len(action), -1)
+                return action.reshape(len(action), -1).astype(np.float64)
     return None
 
 

@@ -14,7 +14,6 @@ from string import Template
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.tools.check import ERROR, Finding, check
@@ -22,6 +21,7 @@ from trackpolicy.tools.output import check_output, output_folder
 from trackpolicy.tools.recordings import Recordings
 from trackpolicy.tools.report.overview import overview
 from trackpolicy.tools.report.player import player_data
+from trackpolicy.tools.terminal import with_progress
 
 
 def report(
@@ -64,7 +64,7 @@ def report(
         head, tail = _template(content["name"])
         with (draft / "index.html").open("w", encoding="utf-8", newline="\n") as page:
             page.write(head)
-            for episode_id in tqdm(chosen, "Filming", leave=False, unit="episode", disable=None):
+            for episode_id in with_progress(chosen, len(chosen), "Filming"):
                 faulty = {
                     (f.key, _column(f)) for f in findings if f.episode == episode_id and f.key
                 }

@@ -103,14 +103,10 @@ class _CoTracker3(Tracker):
         self.last_run = {}
         queries = checked_queries(frames, queries)
         if not len(queries):
-            return Tracks(
-                np.zeros((len(frames), 0, 2), np.float32), np.zeros((len(frames), 0), bool)
-            )
-        network = self._network
-        pieces = _Pieces(
-            self._window(len(frames)), _even_share(len(queries), self.point_batch), network.chunk
-        )
-        retries = 0
+            xy = np.zeros((len(frames), 0, 2), np.float32)
+            return Tracks(xy, np.zeros(xy.shape[:2], bool))
+        network, points = self._network, _even_share(len(queries), self.point_batch)
+        pieces, retries = _Pieces(self._window(len(frames)), points, network.chunk), 0
         while True:
             self.last_run = {
                 "window": pieces.window,

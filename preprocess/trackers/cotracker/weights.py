@@ -1,7 +1,6 @@
 """Finding a checkpoint, and loading it into upstream's model."""
 
 import logging
-import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from unittest import mock
 
 import torch
 
-from trackpolicy.common.errors import InputError
+from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.common.hashing import file_sha256
 
 log = logging.getLogger(__name__)
@@ -66,20 +65,14 @@ def _import_builder() -> Callable[..., Any]:
 
 
 def _download(name: str) -> Path:
-    try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    except ImportError as error:
-        raise InputError(
-            f"Downloading CoTracker3's weights needs huggingface_hub ({error}). {_INSTALL}, "
-            "or give tracker.checkpoint=PATH."
-        ) from error
+    hub = import_extra("huggingface_hub", "cotracker")
     # A cached file is used unasked, so that compute nodes need no network, and so that an update
     # on the hub cannot change the weights between two runs on one store.
-    if isinstance(cached := try_to_load_from_cache(HUB_REPOSITORY, name), str):
+    if isinstance(cached := hub.try_to_load_from_cache(HUB_REPOSITORY, name), str):
         return Path(cached)
     log.warning("Downloading %s from %s (CC BY-NC 4.0: no commercial use).", name, HUB_REPOSITORY)
     try:
-        return Path(hf_hub_download(HUB_REPOSITORY, name))
+        return Path(hub.hf_hub_download(HUB_REPOSITORY, name))
     except Exception as error:  # the hub's errors share no base class across its versions
         raise InputError(
             f"Could not download {name} from {HUB_REPOSITORY} on the Hugging Face hub. Fetch it "
@@ -96,15 +89,11 @@ def _read(path: Path) -> dict[str, torch.Tensor]:
         )
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"The checkpoint {path} is damaged, or holds more than plain weights. Give a file "
-            f"from {HUB_REPOSITORY}, or save the model's state_dict alone."
-        ) from error
     except Exception as error:  # damage surfaces as nearly any type
         raise InputError(
-            f"The checkpoint {path} cannot be read. If it is damaged, download it again from "
-            f"{HUB_REPOSITORY}. ({error!r:.200})"
+            f"The checkpoint {path} cannot be read ({type(error).__name__}). It may be damaged, or "
+            f"hold more than plain weights. Give a file from {HUB_REPOSITORY}, or save the model's "
+            "state_dict alone."
         ) from error
     if isinstance(state, dict):
         state = state.get("model", state)  # upstream's training script nests the weights
