@@ -16,7 +16,7 @@ from support.cotracker import (
 )
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
-from trackpolicy.preprocess.trackers.cotracker.layers import align, has_native_bf16
+from trackpolicy.preprocess.trackers.cotracker.layers import align
 
 TRACKERS = {"offline": CoTracker, "online": CoTrackerOnline}
 SMALL = {"resolution": (64, 96), "iterations": 2}
@@ -109,14 +109,13 @@ def test_a_query_off_the_image_is_tracked_but_not_called_visible():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_bf16_stays_close_to_fp32(device):
-    if not has_native_bf16(torch.device(device)):
-        pytest.skip("bf16 would be emulated, slowly")
     frames = drifting_clip(6)
     frames[3] = 0  # no variance for the normalization to divide by
     queries = random_queries(24, frames)
 
     reference = exact(**SMALL).track(frames, queries)
-    tuned = CoTracker(seeded_checkpoint(), device=device, **SMALL).track(frames, queries)
+    halved = CoTracker(seeded_checkpoint(), precision="bf16", device=device, **SMALL)
+    tuned = halved.track(frames, queries)
 
     error = np.linalg.norm(tuned.xy - reference.xy, axis=-1)
     assert np.isfinite(tuned.xy).all()

@@ -20,7 +20,7 @@ from support.npz import save
 from trackpolicy import pipeline
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.store import EpisodeStore
-from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline, layers
+from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
 
 
 def sha256(path):
@@ -207,8 +207,7 @@ def test_first_use_downloads_once_and_leaves_the_random_state_alone(tmp_path, mo
 
 
 @pytest.mark.parametrize(("first", "kept"), [("auto", "fp32"), ("bf16", "bf16")])
-def test_a_set_is_in_fp32_unless_it_began_in_bf16(first, kept, tmp_path, monkeypatch):
-    monkeypatch.setattr(layers, "has_native_bf16", lambda device: True)
+def test_a_set_is_in_fp32_unless_it_began_in_bf16(first, kept, tmp_path):
     words = [f"source={tmp_path}/data", f"store={tmp_path}/store", "preprocess.previews=0"]
     words += ["tracker=cotracker", *quick_overrides(seeded_checkpoint()), "tracker.device=cpu"]
     words += ["queries=grid", "queries.count=4"]
