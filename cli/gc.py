@@ -8,7 +8,7 @@ from pathlib import Path
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.lease import Lease
-from trackpolicy.tools.gc import Collector
+from trackpolicy.tools.gc import GarbageCollector
 from trackpolicy.tools.terminal import in_bytes, table
 
 _DESCRIPTION = """List what takes a store's space, and free superseded copies and drafts. It asks
@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     require_store(path := args.store.expanduser().resolve())
     with Lease(path, alone=True) as lease:
-        collector = Collector(path, lease, args.tracks, args.departed)
+        collector = GarbageCollector(path, lease, args.tracks, args.departed)
         _show(f"{path} holds", before := collector.usage())
         if not (garbage := collector.garbage()) and not args.tracks:
             print("There is nothing to free.")

@@ -17,32 +17,22 @@ class Demonstration(NamedTuple):
     success: bool
 
 
-class Expert:
-    """Heads for the block, waits for the magnet, and heads for the pad. One for each episode."""
-
-    def __init__(self) -> None:
-        self._held_for = 0
-
-    def act(self, layout: Layout) -> np.ndarray:
-        self._held_for += layout.holding
-        goal = PAD if self._held_for > _LINGER else layout.block
-        return (layout.gripper + limit(goal - layout.gripper, SPEED)).astype(np.float32)
-
-
 def demonstrate(
     start_seed: int, rng: np.random.Generator, two_goals: bool = False
 ) -> Demonstration:
-    """Run the expert with an unsteady hand.
+    """Head for the block, wait for the magnet, and head for the pad, with an unsteady hand.
 
     The actions recorded are the intended ones, so they show how to recover from drifting.
     """
-    scene, expert = DemoScene(two_goals), Expert()
+    scene, held_for = DemoScene(two_goals), 0
     scene.reset(seed=start_seed)
     layouts, actions = [], []
     while True:
-        layouts.append(scene.layout)
-        actions.append(expert.act(scene.layout))
-        wobble = rng.normal(size=2) * _WOBBLE * np.linalg.norm(actions[-1] - scene.layout.gripper)
+        layouts.append(layout := scene.layout)
+        held_for += layout.holding
+        goal = PAD if held_for > _LINGER else layout.block
+        actions.append((layout.gripper + limit(goal - layout.gripper, SPEED)).astype(np.float32))
+        wobble = rng.normal(size=2) * _WOBBLE * np.linalg.norm(actions[-1] - layout.gripper)
         _, _, terminated, truncated, info = scene.step(actions[-1] + wobble)
         if terminated or truncated:
             return Demonstration(layouts, np.array(actions), info["is_success"])

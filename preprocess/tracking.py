@@ -61,11 +61,11 @@ class EpisodeTracker:
             # A tracker that works in pieces reports their size. The hardest run is recorded.
             hardest = max(runs, key=lambda run: (run.get("retries", 0), run.get("window", 0)))
             figures = {**_measure(view, segments[camera]), **hardest}
-            figures |= self._there_and_back(view, segments[camera][len(runs) // 2])
+            figures |= self._forward_backward_error(view, segments[camera][len(runs) // 2])
             metrics.update({f"{camera}/{name}": value for name, value in figures.items()})
         return segments, metrics
 
-    def _there_and_back(self, view: View, segment: Segment) -> dict[str, float]:
+    def _forward_backward_error(self, view: View, segment: Segment) -> dict[str, float]:
         """How far the points of the segment's middle miss their way when tracked backwards."""
         first = max(0, (len(segment) - self.round_trip) // 2)
         last = min(len(segment) - 1, first + self.round_trip)

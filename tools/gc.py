@@ -19,7 +19,7 @@ from trackpolicy.datasets.store.twins import without_frames
 from trackpolicy.datasets.store.writer import StoreWriter
 
 
-class Collector:
+class GarbageCollector:
     """What could go from the store at `path`, which nobody else may open meanwhile."""
 
     def __init__(

@@ -14,11 +14,14 @@ from trackpolicy.common.names import suggest
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.keys import as_names, select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
-from trackpolicy.tools.summaries import Numbers, Pixels, Texts
+from trackpolicy.tools.summaries import ArraySummary, FrameSummary, TextSummary
 from trackpolicy.tools.terminal import as_json, with_progress
 
 _FACTS = ("instruction", "split")
-_SUMMARIES: dict[str, type[Pixels | Texts]] = {"camera": Pixels, "text": Texts}
+_SUMMARIES: dict[str, type[FrameSummary | TextSummary]] = {
+    "camera": FrameSummary,
+    "text": TextSummary,
+}
 
 
 def inspect(
@@ -34,11 +37,13 @@ def inspect(
     "instruction" or "split", or of entries of the episodes' metadata.
     """
     data = data if isinstance(data, Recordings) else Recordings(data)
-    survey = _Survey(as_names(keys), stats, as_names(unique))
+    description = _Description(as_names(keys), stats, as_names(unique))
     for episode in with_progress(data, len(data), "Reading"):
-        survey.add(episode)
+        description.add(episode)
     head = {"path": str(data.path), "format": data.format}
-    return as_json(head | survey.result() | {"excluded": data.excluded, "skipped": data.skipped})
+    return as_json(
+        head | description.result() | {"excluded": data.excluded, "skipped": data.skipped}
+    )
 
 
 @dataclass
@@ -46,10 +51,10 @@ class _Form:
     """A key in one shape and type. Episodes may differ in both."""
 
     facts: dict[str, Any]
-    summary: Numbers | Pixels | Texts
+    summary: ArraySummary | FrameSummary | TextSummary
 
 
-class _Survey:
+class _Description:
     def __init__(self, wanted: list[str], stats: bool, unique: list[str]) -> None:
         self._wanted, self._stats = wanted, stats
         self._values: dict[str, Counter[str]] = {key: Counter() for key in unique}  # as JSON
@@ -134,7 +139,7 @@ class _Survey:
             facts = {"kind": kind, "shape": shape, "dtype": dtype, "episodes": 0}
             if names := episode.columns.get(key):
                 facts["columns"] = names
-            summary = Numbers(shape) if kind == "array" else _SUMMARIES[kind]()
+            summary = ArraySummary(shape) if kind == "array" else _SUMMARIES[kind]()
             self._forms[key, shape, dtype] = _Form(facts, summary)
         self._forms[key, shape, dtype].facts["episodes"] += 1
         return self._forms[key, shape, dtype]

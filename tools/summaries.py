@@ -13,7 +13,7 @@ _MEDIAN = {"median": 0.5}
 _NONE = dict.fromkeys(["min", "max", "mean", "std", "median"])
 
 
-class Numbers:
+class ArraySummary:
     """Statistics over steps, for each column and overall."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -34,7 +34,7 @@ class Numbers:
         return columns | {"overall": overall, "not_finite": whole.rows - int(whole.counts[0])}
 
 
-class Pixels:
+class FrameSummary:
     """Statistics of uint8 RGB frames, for each channel and overall."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Pixels:
         return channels | {"overall": overall, "not_finite": 0}
 
 
-class Texts:
+class TextSummary:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
 

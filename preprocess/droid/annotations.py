@@ -34,7 +34,7 @@ class Annotations:
             raise SkipEpisode("not in keep_ranges", key)
         return np.unique(np.concatenate([steps[start:stop] for start, stop in ranges]))
 
-    def instructions(self, recording: names.Recording | None) -> list[str]:
+    def instructions(self, recording: names.RecordingName | None) -> list[str]:
         found = self._texts.get((recording.lab.casefold(), recording.time), []) if recording else []
         return found[0] if len(found) == 1 else []
 

@@ -13,17 +13,17 @@ from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import file_stamp
 from trackpolicy.preprocess.droid import names
 from trackpolicy.preprocess.droid.geometry import Pinhole
-from trackpolicy.preprocess.droid.names import Recording
-from trackpolicy.preprocess.droid.options import Options
+from trackpolicy.preprocess.droid.names import RecordingName
+from trackpolicy.preprocess.droid.options import DroidOptions
 from trackpolicy.preprocess.droid.published import NO_CALIBRATION, open_published
 
 
-class Found(NamedTuple):
+class CalibratedCamera(NamedTuple):
     pinhole: Pinhole
     origin: str  # the id of the episode that it was made for
 
 
-class _Index(NamedTuple):
+class _EpisodeLookup(NamedTuple):
     by_time: dict[datetime | str, list[str]]  # by path instead, where that tells no time
     by_day: dict[tuple[str, date], list[tuple[datetime, str]]]  # for each lab
 
@@ -31,7 +31,7 @@ class _Index(NamedTuple):
 class Calibration:
     """A folder in either published form."""
 
-    def __init__(self, folder: Path, options: Options) -> None:
+    def __init__(self, folder: Path, options: DroidOptions) -> None:
         self._published = open_published(folder, options)
         self._borrow_minutes = options.borrow_minutes
 
@@ -40,7 +40,7 @@ class Calibration:
         files = self._published.files
         return stable_hash([file.name for file in files], file_stamp(*files))
 
-    def identify(self, recording: Recording) -> str | None:
+    def identify(self, recording: RecordingName) -> str | None:
         """The episode id: by path, else by lab and time if only one id has them."""
         ids = self._index.by_time.get(recording.time or recording.path or "", [])
         for id in ids:
@@ -49,22 +49,22 @@ class Calibration:
         alike = [id for id in ids if (named := names.from_id(id)) and named.same_moment(recording)]
         return alike[0] if len(alike) == 1 else None
 
-    def find(self, recording: Recording, own_id: str | None, camera: str) -> Found:
+    def find(self, recording: RecordingName, own_id: str | None, camera: str) -> CalibratedCamera:
         """Raises SkipEpisode, with what the episode itself lacks, if there is none."""
         try:
             if own_id is None:
                 raise SkipEpisode(NO_CALIBRATION, f"nothing matches {recording.path}")
-            return Found(self._published.pinhole(own_id, camera), own_id)
+            return CalibratedCamera(self._published.pinhole(own_id, camera), own_id)
         except SkipEpisode:
             serial = own_id and self._published.serial(own_id, camera)
             for id in self._neighbours(recording):
                 # A neighbour's damaged file fails that neighbour, not this episode.
                 with suppress(SkipEpisode, InputError):
                     if serial in (None, self._published.serial(id, camera)):
-                        return Found(self._published.pinhole(id, camera), id)
+                        return CalibratedCamera(self._published.pinhole(id, camera), id)
             raise
 
-    def _neighbours(self, recording: Recording) -> list[str]:
+    def _neighbours(self, recording: RecordingName) -> list[str]:
         """The ids of the same lab and day within the time limit, nearest first."""
         if not self._borrow_minutes or (time := recording.time) is None:
             return []
@@ -72,12 +72,12 @@ class Calibration:
         gaps = sorted((abs(other - time) / timedelta(minutes=1), id) for other, id in day)
         return [id for minutes, id in gaps if minutes <= self._borrow_minutes]
 
-    def _folder(self, episode_id: str) -> Recording | None:
+    def _folder(self, episode_id: str) -> RecordingName | None:
         return names.from_path(self._published.path(episode_id) or "")
 
     @cached_property
-    def _index(self) -> _Index:
-        index = _Index(defaultdict(list), defaultdict(list))
+    def _index(self) -> _EpisodeLookup:
+        index = _EpisodeLookup(defaultdict(list), defaultdict(list))
         for id, path in self._published.listing():
             for recording in filter(None, [names.from_path(path or ""), names.from_id(id)]):
                 ids = index.by_time[recording.time or recording.path or ""]

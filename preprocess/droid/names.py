@@ -13,7 +13,7 @@ _FOLDER = re.compile(rf"({'|'.join(_MONTHS)})[_ ]+(\d+)[_ ](\d+)\D(\d+)\D(\d+)[_
 _ID = re.compile(r"(.+)\+[^+]*\+(\d{4})-(\d\d)-(\d\d)-(\d\d)h-(\d\d)m-(\d\d)s")
 
 
-class Recording(NamedTuple):
+class RecordingName(NamedTuple):
     """An id gives the lab and the time. A path gives the outcome too, and lacks the user."""
 
     lab: str
@@ -21,30 +21,30 @@ class Recording(NamedTuple):
     outcome: str | None = None  # "success" or "failure"
     path: str | None = None  # <lab>/<outcome>/<date>/<folder>
 
-    def same_path(self, other: "Recording") -> bool:
+    def same_path(self, other: "RecordingName") -> bool:
         """Whether both name one folder, however they spell its time."""
         if self.time is None or other.time is None:
             return self.path is not None and self.path == other.path
         return self.same_moment(other) and self.outcome == other.outcome
 
-    def same_moment(self, other: "Recording") -> bool:
+    def same_moment(self, other: "RecordingName") -> bool:
         return self.lab.casefold() == other.lab.casefold() and self.time == other.time
 
 
-def from_path(path: str) -> Recording | None:
+def from_path(path: str) -> RecordingName | None:
     """Read <prefix>/<lab>/<outcome>/<date>/<folder>/<rest>, with or without prefix and rest."""
     parts = path.replace("\\", "/").split("/")
     for start in reversed(range(len(parts) - 3)):
         if match := _PATH.fullmatch("/".join(parts[start : start + 4])):
             lab, outcome, _, folder = match.groups()
-            return Recording(lab, _folder_time(folder), outcome, match[0])
+            return RecordingName(lab, _folder_time(folder), outcome, match[0])
     return None
 
 
-def from_id(episode_id: str) -> Recording | None:
+def from_id(episode_id: str) -> RecordingName | None:
     """Read <lab>+<user>+2023-05-04-13h-41m-33s."""
     match = _ID.fullmatch(episode_id)
-    return Recording(match[1], _time(*match.groups()[1:])) if match else None
+    return RecordingName(match[1], _time(*match.groups()[1:])) if match else None
 
 
 def _folder_time(folder: str) -> datetime | None:

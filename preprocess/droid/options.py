@@ -12,7 +12,7 @@ from trackpolicy.preprocess.droid.geometry import GRIPPER_POINTS
 
 
 @dataclass(frozen=True)
-class Options:
+class DroidOptions:
     """configs/task/droid.yaml explains each."""
 
     outcome: str | None = None
@@ -28,7 +28,7 @@ class Options:
     gripper_points: Sequence[Sequence[float]] = GRIPPER_POINTS
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> "Options":
+    def parse(cls, given: Mapping[str, Any]) -> "DroidOptions":
         """Null stands for the default."""
         known = [field.name for field in fields(cls)]
         for name in given.keys() - {*known}:

@@ -15,7 +15,7 @@ from trackpolicy.datasets.guards import read_json
 from trackpolicy.datasets.images import Size
 from trackpolicy.preprocess.droid import names
 from trackpolicy.preprocess.droid.geometry import Pinhole, pose_matrix
-from trackpolicy.preprocess.droid.options import Options
+from trackpolicy.preprocess.droid.options import DroidOptions
 
 # In the order of their serial numbers, sorted as text.
 EXTERIOR_CAMERAS = ("exterior_image_1_left", "exterior_image_2_left")
@@ -30,7 +30,7 @@ _UNREFINED = ("measured_extrinsics", "vggt_extrinsics")
 _USUAL_WIDTHS = (1280, 640, 320)
 
 
-class Published(ABC):
+class CalibrationFiles(ABC):
     """A folder of calibrations by episode id. Damaged content raises InputError."""
 
     files: list[Path]
@@ -52,7 +52,7 @@ class Published(ABC):
         """Raises SkipEpisode where nothing usable is published."""
 
 
-def open_published(folder: Path, options: Options) -> Published:
+def open_published(folder: Path, options: DroidOptions) -> CalibrationFiles:
     if not folder.is_dir():
         raise InputError(
             f"calibration={folder} is not a folder. Give the local folder that holds "
@@ -65,9 +65,9 @@ def open_published(folder: Path, options: Options) -> Published:
             "Give a folder with one form."
         )
     if per_episode:
-        return PerEpisode(folder, per_episode, options)
+        return PerEpisodeFiles(folder, per_episode, options)
     if official:
-        return Official(folder, options)
+        return OfficialTables(folder, options)
     below = [str(one) for one in sorted(folder.iterdir()) if one.is_dir() and any(_contents(one))]
     raise InputError(
         f"{folder} holds neither {_EXTRINSICS[0]} nor *{_SUFFIX} files. "
@@ -83,10 +83,10 @@ def _contents(folder: Path) -> tuple[list[str], list[str]]:
     return [n for n in found if n.endswith(_SUFFIX)], [n for n in _EXTRINSICS if n in found]
 
 
-class PerEpisode(Published):
+class PerEpisodeFiles(CalibrationFiles):
     """`<episode id>_cameras.json`, with base-to-camera matrices. Files are read on demand."""
 
-    def __init__(self, folder: Path, file_names: list[str], options: Options) -> None:
+    def __init__(self, folder: Path, file_names: list[str], options: DroidOptions) -> None:
         self._options = options
         self.files = [folder / name for name in file_names]
         self._by_id = {self._id(file): file for file in self.files}
@@ -145,10 +145,10 @@ class PerEpisode(Published):
                 raise SkipEpisode("calibration loss too high", f"{file.name} has {loss}")
 
 
-class Official(Published):
+class OfficialTables(CalibrationFiles):
     """The release of April 2025: a few tables by episode id, with camera-to-base poses."""
 
-    def __init__(self, folder: Path, options: Options) -> None:
+    def __init__(self, folder: Path, options: DroidOptions) -> None:
         if options.max_loss is not None:
             raise InputError(f"reader.max_loss applies to *{_SUFFIX} files, and {folder} has none.")
         self._folder, self._options = folder, options
@@ -256,7 +256,7 @@ def _pinhole(
     focal: np.ndarray,
     centre: np.ndarray,
     size: Size | None,
-    options: Options,
+    options: DroidOptions,
     where: str,
 ) -> Pinhole:
     if size is None:

@@ -20,8 +20,8 @@ from trackpolicy.datasets.sources.mapping.spec import parse_mapping
 from trackpolicy.datasets.tracks import Segment, Tracks
 from trackpolicy.preprocess.droid import names
 from trackpolicy.preprocess.droid.annotations import Annotations
-from trackpolicy.preprocess.droid.calibration import Calibration, Found
-from trackpolicy.preprocess.droid.options import Options
+from trackpolicy.preprocess.droid.calibration import CalibratedCamera, Calibration
+from trackpolicy.preprocess.droid.options import DroidOptions
 from trackpolicy.preprocess.droid.published import EXTERIOR_CAMERAS, NO_CALIBRATION
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _COLUMNS = {_POSE: _POSE_COLUMNS, "action": [*_POSE_COLUMNS, "gripper"]}
 
 
 class DroidSource(Source):
-    """`calibration` is a folder in either published form, and `options` are those of `Options`.
+    """`calibration` is a folder in either published form, and `options` fill `DroidOptions`.
 
     `cameras` is the mapping's entry of that name. The gripper is projected into the exterior
     cameras among them, and one that is calibrated and shows it is enough to keep an episode.
@@ -51,7 +51,7 @@ class DroidSource(Source):
         **options: Any,
     ) -> None:
         self._annotations = Annotations(keep_ranges, instructions)
-        self._options = Options.parse(options)
+        self._options = DroidOptions.parse(options)
         rules = parse_mapping({"cameras": cameras}).cameras
         kept = EXTERIOR_CAMERAS if rules is None else [rule.key for rule in rules.values()]
         self._cameras = [camera for camera in EXTERIOR_CAMERAS if camera in kept]
@@ -103,8 +103,8 @@ class DroidSource(Source):
             raise SkipEpisode(f"more than {most} frames", f"it has {frames}")
 
     def _calibrated(
-        self, recording: names.Recording | None, uuid: str | None, path: str
-    ) -> dict[str, Found]:
+        self, recording: names.RecordingName | None, uuid: str | None, path: str
+    ) -> dict[str, CalibratedCamera]:
         if not self._calibration:
             return {}
         found, skips = {}, []
@@ -124,7 +124,9 @@ class DroidSource(Source):
             )
         return found
 
-    def _with_gripper(self, episode: SourceEpisode, found: dict[str, Found]) -> SourceEpisode:
+    def _with_gripper(
+        self, episode: SourceEpisode, found: dict[str, CalibratedCamera]
+    ) -> SourceEpisode:
         poses = episode.arrays.get(_POSE)
         if poses is None or poses.shape[1:] != (6,) or not found.keys() <= episode.cameras.keys():
             raise InputError(
@@ -158,7 +160,9 @@ class DroidSource(Source):
         return start
 
 
-def _describe(episode: SourceEpisode, recording: names.Recording | None, uuid: str | None) -> None:
+def _describe(
+    episode: SourceEpisode, recording: names.RecordingName | None, uuid: str | None
+) -> None:
     episode.fps = _FPS
     for key, columns in _COLUMNS.items():
         if key in episode.arrays and episode.arrays[key].shape[1:] == (len(columns),):

@@ -20,7 +20,7 @@ _DAMPING = np.diag(np.array([6, 6, 300, 30, 100], np.float32))
 _MAX_FACTOR = 3.0  # of zoom or gain, either way
 
 
-class Pose(NamedTuple):
+class PatchPose(NamedTuple):
     """Where and how N patches lie in a frame."""
 
     position: np.ndarray  # complex64 (N,)
@@ -28,13 +28,13 @@ class Pose(NamedTuple):
     gain: np.ndarray  # float32 (N,): brightness since then
 
     @classmethod
-    def upright(cls, position: np.ndarray) -> "Pose":
+    def upright(cls, position: np.ndarray) -> "PatchPose":
         return cls(position, np.ones_like(position), np.ones(len(position), np.float32))
 
-    def take(self, index: np.ndarray) -> "Pose":
-        return Pose(*(values[index] for values in self))
+    def take(self, index: np.ndarray) -> "PatchPose":
+        return PatchPose(*(values[index] for values in self))
 
-    def put(self, index: np.ndarray, other: "Pose") -> None:
+    def put(self, index: np.ndarray, other: "PatchPose") -> None:
         for values, new in zip(self, other, strict=True):
             values[index] = new
 
@@ -60,7 +60,7 @@ class Anchors:
     def capture(self, image: np.ndarray, points: np.ndarray, position: np.ndarray) -> None:
         """Remember how the `points` (indices) look at `position`."""
         patch, right, left, below, above = (
-            self.sample(image, Pose.upright(position + shift))
+            self.sample(image, PatchPose.upright(position + shift))
             for shift in (0, 0.5, -0.5, 0.5j, -0.5j)
         )
         dx, dy = right - left, below - above
@@ -70,7 +70,7 @@ class Anchors:
         self.patches[points] = patch
         self._slopes[points] = slopes.reshape(len(points), len(_DAMPING), -1)
 
-    def sample(self, image: np.ndarray, pose: Pose) -> np.ndarray:
+    def sample(self, image: np.ndarray, pose: PatchPose) -> np.ndarray:
         """The patches (N, K, 3) under `pose`."""
         places = pose.position[:, None] + pose.warp[:, None] * self._offsets
         x, y = np.ascontiguousarray(places.real), np.ascontiguousarray(places.imag)
@@ -91,7 +91,7 @@ class Anchors:
         overall, centre = self.match(points, samples)
         return overall + _CENTRE_SHARE * (centre - overall)
 
-    def align(self, image: np.ndarray, points: np.ndarray, start: Pose) -> Pose:
+    def align(self, image: np.ndarray, points: np.ndarray, start: PatchPose) -> PatchPose:
         """The pose near `start` at which each anchor fits best.
 
         This is inverse-compositional Lucas-Kanade. Samples that disagree lose their weight, so a
@@ -110,7 +110,7 @@ class Anchors:
             x, y, zoom, turn, gain = step.T
             warp = now.warp / (1 + (zoom + 1j * turn) / self._lever)
             position = now.position - warp * (x + 1j * y)
-            pose.put(moving, Pose(position, warp, now.gain * np.exp(gain * _GAIN_UNIT)))
+            pose.put(moving, PatchPose(position, warp, now.gain * np.exp(gain * _GAIN_UNIT)))
             moving = moving[np.abs(step).max(axis=1) > _CONVERGED]
             if not len(moving):
                 break

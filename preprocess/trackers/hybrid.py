@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.datasets.tracks import Tracks
-from trackpolicy.preprocess.trackers.anchors import Pose
+from trackpolicy.preprocess.trackers.anchors import PatchPose
 from trackpolicy.preprocess.trackers.base import Frames, checked_queries
-from trackpolicy.preprocess.trackers.klt import KltTracker, Picture, Points, as_xy
+from trackpolicy.preprocess.trackers.klt import FlowFrame, KltState, KltTracker, as_xy
 from trackpolicy.preprocess.trackers.regions import RegionFlow
 
 _VERSION = 2  # raise it when results change, so that old and new tracks never share a set
@@ -53,20 +53,20 @@ class HybridTracker(KltTracker):
         xy = np.where(is_background[:, None], home, moved.xy)
         return Tracks(xy, np.where(is_background, unchanged, moved.visible))
 
-    def _points(self, position: np.ndarray) -> Points:
-        return _RegionPoints(self, position)
+    def _new_state(self, position: np.ndarray) -> KltState:
+        return _HybridState(self, position)
 
 
-class _RegionPoints(Points):
+class _HybridState(KltState):
     """A patch on a bare surface fits in many places, so its anchor must earn the last word."""
 
     def _follow(
-        self, points: np.ndarray, in_place: np.ndarray, before: Picture, now: Picture
+        self, points: np.ndarray, in_place: np.ndarray, before: FlowFrame, now: FlowFrame
     ) -> None:
         anchors, pose = self._anchors, self.pose.take(points)
         colors = anchors.patches[points, anchors.patches.shape[1] // 2]  # at their centres
         shift, warp = RegionFlow(before.frame, now.frame).at(as_xy(pose.position), colors)
-        guess = Pose(pose.position + shift, pose.warp * warp, pose.gain)
+        guess = PatchPose(pose.position + shift, pose.warp * warp, pose.gain)
         narrow = self._narrow_flow(before, now, pose.position)
 
         guessed, flowed = (
@@ -84,7 +84,7 @@ class _RegionPoints(Points):
 
         self.pose.put(points[found], aligned.take(found))
         self.pose.position[points] = np.where(found & sure, aligned.position, guess.position)
-        self._settle(points, pose.position, found, centre, before, now)
+        self._update_visibility(points, pose.position, found, centre, before, now)
 
 
 def _changes(frames: Frames, starts: np.ndarray, xy: np.ndarray) -> np.ndarray:

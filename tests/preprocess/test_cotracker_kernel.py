@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from support.commands import run
-from trackpolicy.preprocess.trackers.cotracker.network import Network
+from trackpolicy.preprocess.trackers.cotracker.network import CoTrackerNetwork
 
 triton = pytest.importorskip("triton")
 
@@ -19,7 +19,9 @@ def largest_difference(device):
     arguments = maps, torch.tensor([3, 1], device=device), 5 + 6 * xy, templates  # some lie outside
     model = SimpleNamespace(corr_radius=3)
     plain, fused = (
-        Network(model, torch.device(device), torch.float32, (0, 0), 1, 1, fused)._scores(*arguments)
+        CoTrackerNetwork(model, torch.device(device), torch.float32, (0, 0), 1, 1, fused)._scores(
+            *arguments
+        )
         for fused in (False, True)
     )
     return float((plain - fused).abs().max())

@@ -15,7 +15,7 @@ from support.cotracker import drifting_clip, random_queries, seeded_checkpoint
 from support.stores import MemorySource, counting_episode, prepare
 from trackpolicy.preprocess.queries import Uniform
 from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
-from trackpolicy.preprocess.trackers.cotracker.network import Network
+from trackpolicy.preprocess.trackers.cotracker.network import CoTrackerNetwork
 from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_offline, sweep_online
 from trackpolicy.preprocess.tracking import EpisodeTracker
 
@@ -54,12 +54,12 @@ class Oracle:
 @st.composite
 def clips(draw):
     length = draw(st.integers(1, 60))
-    born = torch.tensor(draw(st.lists(st.integers(0, length - 1), min_size=1, max_size=5)))
-    origin = 100.0 * torch.arange(2 * len(born)).view(-1, 2)
-    age = torch.arange(length) - born[:, None]
+    starts = torch.tensor(draw(st.lists(st.integers(0, length - 1), min_size=1, max_size=5)))
+    origin = 100.0 * torch.arange(2 * len(starts)).view(-1, 2)
+    age = torch.arange(length) - starts[:, None]
     return (
         np.arange(length, dtype=np.uint8),
-        born,
+        starts,
         origin,
         origin[:, None] + age[..., None],
         age >= 0,
@@ -68,9 +68,9 @@ def clips(draw):
 
 @given(clips(), st.integers(2, 20), st.booleans())
 def test_offline_windows_hand_every_point_over(clip, window, backward):
-    frames, born, origin, truth, begun = clip
+    frames, starts, origin, truth, begun = clip
 
-    xy, visible = sweep_offline(Oracle(), frames, born, origin, True, window, backward)
+    xy, visible = sweep_offline(Oracle(), frames, starts, origin, True, window, backward)
 
     assert torch.equal(visible, begun | backward)
     assert torch.equal(xy[visible], truth[visible])
@@ -78,10 +78,10 @@ def test_offline_windows_hand_every_point_over(clip, window, backward):
 
 @given(clips(), st.booleans())
 def test_online_covers_any_length_and_encodes_each_frame_once(clip, support_grid):
-    frames, born, origin, truth, begun = clip
+    frames, starts, origin, truth, begun = clip
     network = Oracle()
 
-    xy, visible = sweep_online(network, frames, born, origin, support_grid)
+    xy, visible = sweep_online(network, frames, starts, origin, support_grid)
 
     assert torch.equal(visible, begun)
     assert torch.equal(xy[visible], truth[visible])
@@ -243,7 +243,7 @@ def test_only_memory_errors_are_retried(error, raised, monkeypatch):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(Network, "refine", fail)
+    monkeypatch.setattr(CoTrackerNetwork, "refine", fail)
     tracker, frames = slim(CoTrackerOnline), LazyClip(2)
 
     with pytest.raises(raised):

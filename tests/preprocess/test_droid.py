@@ -21,7 +21,7 @@ from trackpolicy.cli import main
 from trackpolicy.datasets.errors import InputError, SkipEpisode
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.preprocess.droid import DroidSource
-from trackpolicy.preprocess.droid.options import Options
+from trackpolicy.preprocess.droid.options import DroidOptions
 from trackpolicy.preprocess.manifest import manifest_path
 from trackpolicy.tools.check import check
 from trackpolicy.tools.export import export
@@ -69,8 +69,10 @@ def test_the_task_has_the_documented_defaults():
     with initialize_config_module("trackpolicy.configs", version_base="1.3"):
         cfg = compose("config", ["task=droid"])
     assert "cotracker" in cfg.tracker._target_
-    options = {key: cfg.reader[key] for key in vars(Options())}
-    assert options == vars(Options()) | {"gripper_points": [*map(list, Options().gripper_points)]}
+    options = {key: cfg.reader[key] for key in vars(DroidOptions())}
+    assert options == vars(DroidOptions()) | {
+        "gripper_points": [*map(list, DroidOptions().gripper_points)]
+    }
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from trackpolicy.datasets.errors import InputError, SkipEpisode
 from trackpolicy.preprocess.droid import names
 from trackpolicy.preprocess.droid.calibration import Calibration
 from trackpolicy.preprocess.droid.geometry import GRIPPER_POINTS, Pinhole, pose_matrix
-from trackpolicy.preprocess.droid.options import Options
+from trackpolicy.preprocess.droid.options import DroidOptions
 
 FIRST, SECOND = SERIALS
 TAKE = Take()
@@ -34,7 +34,10 @@ both_forms = pytest.mark.parametrize("write", [write_per_episode, write_official
 
 
 def find(folder, take=TAKE, camera=EXTERIOR, **options):
-    calibration, recording = Calibration(folder, Options(**options)), names.from_path(take.path)
+    calibration, recording = (
+        Calibration(folder, DroidOptions(**options)),
+        names.from_path(take.path),
+    )
     return calibration.find(recording, calibration.identify(recording), camera)
 
 

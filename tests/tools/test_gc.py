@@ -11,7 +11,7 @@ from trackpolicy.common.files import folder_size
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.lease import Lease
-from trackpolicy.tools.gc import Collector
+from trackpolicy.tools.gc import GarbageCollector
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +115,6 @@ def test_it_announces_all_that_goes_with_a_track_set(store):
     before = folder_size(store)
 
     with Lease(store, alone=True) as lease:
-        announced = (collector := Collector(store, lease, ["other"])).garbage()
+        announced = (collector := GarbageCollector(store, lease, ["other"])).garbage()
         collector.run()
     assert sum(announced.values()) == before - folder_size(store) > 100_000

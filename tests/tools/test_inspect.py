@@ -49,14 +49,14 @@ def test_a_source_and_its_store_are_described_alike(tmp_path, takes):
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=24))
 def test_statistics_do_not_depend_on_how_steps_are_cut_into_episodes(values):
     rows = np.array(values[: len(values) // 2 * 2], np.float32).reshape(-1, 2)
-    numbers = summaries.Numbers((2,))
+    numbers = summaries.ArraySummary((2,))
     for piece in np.array_split(rows, min(3, len(rows))):
         numbers.add(piece)
     assert_as_numpy(numbers.result(), rows)
 
 
 def test_large_integers_keep_their_extremes():
-    numbers = summaries.Numbers(())
+    numbers = summaries.ArraySummary(())
     numbers.add(2**60 + np.array([3, 1, 2]))
     assert (numbers.result()["min"], numbers.result()["max"]) == (2**60 + 1, 2**60 + 3)
 

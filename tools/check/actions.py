@@ -8,10 +8,10 @@ import numpy as np
 
 from trackpolicy.datasets.sources.motion import full_turns
 from trackpolicy.tools.check.findings import WARNING, Finding, at_steps
-from trackpolicy.tools.check.signals import ACTION, Signals
+from trackpolicy.tools.check.signals import ACTION, EpisodeSignals
 from trackpolicy.tools.spool import Spool
 
-_SAMPLE_STEPS = 500_000  # that the norms are taken from, in whole episodes spread over the data
+_SAMPLE_STEPS = 500_000  # that the bounds are taken from, in whole episodes spread over the data
 _FEWEST_STEPS = 16
 _FENCE = 8  # widths of the middle 70% of values, beyond it
 _RARE = 0.01
@@ -22,7 +22,7 @@ _SWITCH = re.compile(r"grip|grasp|finger|hand|terminat", re.I)
 
 
 @dataclass(frozen=True)
-class _Norm:
+class _ColumnBounds:
     """What is ordinary for one column."""
 
     centre: float
@@ -34,7 +34,7 @@ class _Norm:
     usual_change: float
 
 
-class Actions:
+class ActionFaults:
     """Actions wait in `spool` until the last episode has been seen."""
 
     def __init__(self, spool: Spool) -> None:
@@ -42,7 +42,7 @@ class Actions:
         self._episodes: dict[tuple[str, ...], list[str]] = {}  # ids, by the columns' labels
         self._steps = 0
 
-    def add(self, signals: Signals) -> None:
+    def add(self, signals: EpisodeSignals) -> None:
         if signals.action is not None:
             self._episodes.setdefault(tuple(signals.labels(ACTION)), []).append(signals.episode.id)
             self._spool.save(signals.episode.id, signals.action)
@@ -57,22 +57,24 @@ class Actions:
             widths = np.ptp(np.quantile(np.concatenate(sample), [0.05, 0.95], axis=0), axis=0)
             slight = _SLIGHT * float(np.quantile(widths, 0.75, method="lower"))
             columns = ([one[:, i] for one in sample] for i in range(len(labels)))
-            norms = [_norm(*column, slight) for column in zip(columns, labels, strict=True)]
+            bounds = [
+                _column_bounds(*column, slight) for column in zip(columns, labels, strict=True)
+            ]
             for episode in episodes:
-                yield from _judge(episode, self._spool.load(episode), norms, labels)
+                yield from _judge(episode, self._spool.load(episode), bounds, labels)
 
 
 def _judge(
-    episode: str, action: np.ndarray, norms: list[_Norm], labels: tuple[str, ...]
+    episode: str, action: np.ndarray, bounds: list[_ColumnBounds], labels: tuple[str, ...]
 ) -> Iterator[Finding]:
     outlying, jumping = np.zeros((2, *action.shape), bool)
-    for column, norm in enumerate(norms):
-        values = _near(action[:, column], norm.centre, norm.turn)
-        outlying[:, column] = (values < norm.low) | (values > norm.high)
-        jumping[1:, column] = _changes(values, norm.turn) > norm.largest_change
+    for column, bound in enumerate(bounds):
+        values = _near(action[:, column], bound.centre, bound.turn)
+        outlying[:, column] = (values < bound.low) | (values > bound.high)
+        jumping[1:, column] = _changes(values, bound.turn) > bound.largest_change
     if outlying.any():
         step, column = np.argwhere(outlying)[0].tolist()
-        low, high = norms[column].usual
+        low, high = bounds[column].usual
         message = (
             f"Column {labels[column]} is {action[step, column]:.4g}, but usually {low:.3g} to "
             f"{high:.3g}. Outliers are at {at_steps(outlying.any(axis=1))}."
@@ -83,12 +85,12 @@ def _judge(
         before, after = action[step - 1 : step + 1, column]
         message = (
             f"Column {labels[column]} jumps from {before:.4g} to {after:.4g}, but usually by under "
-            f"{norms[column].usual_change:.3g}. Jumps are at {at_steps(jumping.any(axis=1))}."
+            f"{bounds[column].usual_change:.3g}. Jumps are at {at_steps(jumping.any(axis=1))}."
         )
         yield Finding("action_jump", WARNING, episode, ACTION, step, message)
 
 
-def _norm(episodes: list[np.ndarray], label: str, slight: float) -> _Norm:
+def _column_bounds(episodes: list[np.ndarray], label: str, slight: float) -> _ColumnBounds:
     values = np.concatenate(episodes)
     turn, centre = float(full_turns(values[:, None])[0]), 0.0
     if turn:
@@ -110,7 +112,7 @@ def _norm(episodes: list[np.ndarray], label: str, slight: float) -> _Norm:
         jumpy = sum(bool((one > largest).any()) for one in changes)
         if jumpy > max(2, len(episodes) / 2):  # as a gripper does, by design
             largest = np.inf
-    return _Norm(centre, turn, low, high, (usual[0], usual[1]), largest, usual_change)
+    return _ColumnBounds(centre, turn, low, high, (usual[0], usual[1]), largest, usual_change)
 
 
 def _fences(values: np.ndarray) -> tuple[float, float]:

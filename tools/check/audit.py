@@ -12,17 +12,17 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.store import is_store
 from trackpolicy.datasets.store.format import require_store
-from trackpolicy.tools.check.actions import Actions
-from trackpolicy.tools.check.contents import Contents
+from trackpolicy.tools.check.actions import ActionFaults
+from trackpolicy.tools.check.contents import MissingContents
 from trackpolicy.tools.check.duplicates import Duplicates
 from trackpolicy.tools.check.findings import KINDS, Finding, known_kinds
 from trackpolicy.tools.check.integrity import StoreIntegrity, damaged, failure
-from trackpolicy.tools.check.meaning import Meaning
-from trackpolicy.tools.check.signals import Signals, idle_start
-from trackpolicy.tools.check.timing import clock_faults, miscounts
+from trackpolicy.tools.check.semantics import SemanticFaults
+from trackpolicy.tools.check.signals import EpisodeSignals, idle_start
+from trackpolicy.tools.check.timing import clock_faults, count_mismatches
 from trackpolicy.tools.check.tracks import track_faults
 from trackpolicy.tools.check.values import ConstantColumns, not_finite
-from trackpolicy.tools.check.video import video_faults, watch
+from trackpolicy.tools.check.video import summarize_video, video_faults
 from trackpolicy.tools.recordings import Recordings
 from trackpolicy.tools.spool import Spool
 from trackpolicy.tools.terminal import with_progress
@@ -61,7 +61,13 @@ def _audit(data: Recordings, spool: Spool, video: bool) -> Iterator[Finding]:
     store = data.store
     integrity = None if store is None else StoreIntegrity(store)
     # These compare episodes with each other, so they answer only after the last.
-    detectors = Actions(spool), ConstantColumns(), Contents(), Duplicates(), Meaning()
+    detectors = (
+        ActionFaults(spool),
+        ConstantColumns(),
+        MissingContents(),
+        Duplicates(),
+        SemanticFaults(),
+    )
     for episode in with_progress(data, len(data), "Checking"):
         if isinstance(episode, Recording):
             yield from integrity.verify(episode) if integrity else ()
@@ -76,7 +82,7 @@ def _audit(data: Recordings, spool: Spool, video: bool) -> Iterator[Finding]:
         yield from detector.findings()
 
 
-def _episode_faults(episode: Recording, video: bool) -> Generator[Finding, None, Signals]:
+def _episode_faults(episode: Recording, video: bool) -> Generator[Finding, None, EpisodeSignals]:
     """Yields what the episode shows by itself, and returns what was read of it."""
     narrow: dict[str, np.ndarray] = {}
     shapes = {}
@@ -88,16 +94,16 @@ def _episode_faults(episode: Recording, video: bool) -> Generator[Finding, None,
             continue
         yield from not_finite(episode.id, key, values)
         shapes[key] = values.shape[1:]
-        if Signals.takes(values):
+        if EpisodeSignals.takes(values):
             narrow[key] = values
-    signals = Signals(episode, narrow, shapes)
-    yield from miscounts(episode)
+    signals = EpisodeSignals(episode, narrow, shapes)
+    yield from count_mismatches(episode)
     yield from clock_faults(episode, narrow)
     yield from idle_start(signals)
     for camera in episode.cameras:
         try:
             if video:
-                signals.videos[camera] = summary = watch(episode, camera)
+                signals.videos[camera] = summary = summarize_video(episode, camera)
                 yield from video_faults(episode, camera, summary, signals.speed())
             yield from track_faults(episode, camera)
         except InputError as error:

@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from trackpolicy.tools.check.findings import WARNING, Finding
-from trackpolicy.tools.check.signals import Signals
+from trackpolicy.tools.check.signals import EpisodeSignals
 
 _LANGUAGE = re.compile(r"instruction|(^|[./])(language|prompt|task|task_index|task_description)$")
 
 _Layout = tuple[tuple[str, str, tuple[int, ...]], ...]  # "camera" or "array", name, shape
 
 
-class Contents:
+class MissingContents:
     """Most episodes set the norm, so a data set without language or cameras is left in peace."""
 
     def __init__(self) -> None:
@@ -21,7 +21,7 @@ class Contents:
         self._wordless: list[str] = []
         self._has_language = False
 
-    def add(self, signals: Signals) -> None:
+    def add(self, signals: EpisodeSignals) -> None:
         episode = signals.episode
         cameras = [("camera", name, ()) for name in episode.cameras]
         arrays = [("array", key, signals.shapes.get(key, ())) for key in episode.keys]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding
-from trackpolicy.tools.check.signals import Signals
+from trackpolicy.tools.check.signals import EpisodeSignals
 
 _REENCODED = 6  # of 255: the most that compressing again changes a frame shrunk to 8x8
 
@@ -17,9 +17,9 @@ class Duplicates:
 
     def __init__(self) -> None:
         self._groups: dict[bytes, list[tuple[str, str | None]]] = defaultdict(list)  # id, split
-        self._first: dict[bytes, tuple[bytes, np.ndarray]] = {}  # by motion: its group, glimpses
+        self._first: dict[bytes, tuple[bytes, np.ndarray]] = {}  # by motion: its group, thumbnails
 
-    def add(self, signals: Signals) -> None:
+    def add(self, signals: EpisodeSignals) -> None:
         arrays = [values for _, values in sorted(signals.arrays.items())]
         cameras = [camera for _, camera in sorted(signals.videos.items())]
         moves = any(np.ptp(values, axis=0).any() for values in arrays)
@@ -30,9 +30,9 @@ class Duplicates:
             motion.update(values.clip(-3e38, 3e38).astype(np.float32).tobytes())
         group = motion.digest() + b"".join(camera.digest for camera in cameras)
         if moves:
-            glimpses = np.array([camera.glimpses for camera in cameras], np.uint8)
-            first, seen = self._first.setdefault(motion.digest(), (group, glimpses))
-            if seen.shape == glimpses.shape and np.allclose(seen, glimpses, 0, _REENCODED):
+            thumbnails = np.array([camera.thumbnails for camera in cameras], np.uint8)
+            first, seen = self._first.setdefault(motion.digest(), (group, thumbnails))
+            if seen.shape == thumbnails.shape and np.allclose(seen, thumbnails, 0, _REENCODED):
                 group = first
         self._groups[group].append((signals.episode.id, signals.episode.split))
 

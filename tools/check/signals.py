@@ -8,13 +8,13 @@ from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources import motion
 from trackpolicy.datasets.sources.motion import ACTION, FEWEST_IDLE_STEPS
 from trackpolicy.tools.check.findings import WARNING, Finding
-from trackpolicy.tools.check.video import Footage
+from trackpolicy.tools.check.video import VideoSummary
 
 _IDLE_SECONDS, _IDLE_STEPS_WITHOUT_RATE = 2.0, 20
 _IDLE_SHARE = 0.3  # a shorter wait counts in a short episode
 
 
-class Signals(motion.Signals):
+class EpisodeSignals(motion.Signals):
     """What the detectors are given of an episode."""
 
     def __init__(
@@ -23,7 +23,7 @@ class Signals(motion.Signals):
         super().__init__(arrays)
         self.episode = episode
         self.shapes = shapes  # of one step, for every array that could be read
-        self.videos: dict[str, Footage] = {}  # by camera
+        self.videos: dict[str, VideoSummary] = {}  # by camera
 
     def labels(self, key: str) -> list[str]:
         """A name for each column of `key`."""
@@ -31,7 +31,7 @@ class Signals(motion.Signals):
         return [f"{i} ({names[i]})" if len(names) == width else str(i) for i in range(width)]
 
 
-def idle_start(signals: Signals) -> Iterator[Finding]:
+def idle_start(signals: EpisodeSignals) -> Iterator[Finding]:
     episode, (key, steps) = signals.episode, signals.idle_start()
     long = _IDLE_SECONDS * episode.fps if episode.fps else _IDLE_STEPS_WITHOUT_RATE
     if steps >= max(FEWEST_IDLE_STEPS, min(long, _IDLE_SHARE * len(episode))):

@@ -74,7 +74,7 @@ def _drift(intervals: np.ndarray, gaps: np.ndarray, fps: float | None) -> tuple[
     return int((np.abs(late) > _DRIFT).argmax()), message
 
 
-def miscounts(episode: Recording) -> Iterator[Finding]:
+def count_mismatches(episode: Recording) -> Iterator[Finding]:
     """What a reader noted when it had to pair unequal numbers of rows and frames."""
     metadata, steps = episode.metadata, len(episode)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from trackpolicy.datasets.sources.actions import flatten
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
-from trackpolicy.tools.check.signals import Signals
+from trackpolicy.tools.check.signals import EpisodeSignals
 from trackpolicy.tools.terminal import counted, some
 
 _FEWEST_STEPS = 8  # to call a column constant
@@ -30,7 +30,7 @@ def not_finite(episode: str, key: str, values: np.ndarray) -> Iterator[Finding]:
 
 
 @dataclass
-class _Tally:
+class _ColumnRanges:
     labels: list[str]
     low: np.ndarray
     high: np.ndarray
@@ -44,39 +44,39 @@ class ConstantColumns:
     """Columns that are constant everywhere, or stuck in an episode while they vary in the rest."""
 
     def __init__(self) -> None:
-        self._tallies: dict[str, dict[int, _Tally]] = defaultdict(dict)  # by key and width
+        self._ranges: dict[str, dict[int, _ColumnRanges]] = defaultdict(dict)  # by key and width
 
-    def add(self, signals: Signals) -> None:
+    def add(self, signals: EpisodeSignals) -> None:
         for key, values in signals.arrays.items():
             low, high = values.min(axis=0), values.max(axis=0)
-            new = _Tally(signals.labels(key), low, high, np.zeros(len(low), int))
-            tally = self._tallies[key].setdefault(len(low), new)
-            tally.low, tally.high = np.minimum(tally.low, low), np.maximum(tally.high, high)
-            tally.steps += len(values)
+            new = _ColumnRanges(signals.labels(key), low, high, np.zeros(len(low), int))
+            ranges = self._ranges[key].setdefault(len(low), new)
+            ranges.low, ranges.high = np.minimum(ranges.low, low), np.maximum(ranges.high, high)
+            ranges.steps += len(values)
             if len(values) >= _FEWEST_STEPS:
-                tally.episodes += 1
-                tally.lively += (values[1:] != values[:-1]).mean(axis=0) > 0.5
+                ranges.episodes += 1
+                ranges.lively += (values[1:] != values[:-1]).mean(axis=0) > 0.5
                 if (low == high).any():
-                    tally.still[signals.episode.id] = low == high
+                    ranges.still[signals.episode.id] = low == high
 
     def findings(self) -> Iterator[Finding]:
-        for key, by_width in self._tallies.items():
-            for tally in by_width.values():
-                yield from _constant(key, tally)
+        for key, by_width in self._ranges.items():
+            for ranges in by_width.values():
+                yield from _constant(key, ranges)
 
 
-def _constant(key: str, tally: _Tally) -> Iterator[Finding]:
-    constant = np.flatnonzero(tally.low == tally.high)
-    if constant.size and tally.steps >= _FEWEST_STEPS:
-        values = some([f"{value:g}" for value in dict.fromkeys(tally.low[constant])])
-        columns = _columns([tally.labels[column] for column in constant])
-        message = f"Constant ({values}) over all {counted(tally.steps, 'step')} in {columns}."
+def _constant(key: str, ranges: _ColumnRanges) -> Iterator[Finding]:
+    constant = np.flatnonzero(ranges.low == ranges.high)
+    if constant.size and ranges.steps >= _FEWEST_STEPS:
+        values = some([f"{value:g}" for value in dict.fromkeys(ranges.low[constant])])
+        columns = _columns([ranges.labels[column] for column in constant])
+        message = f"Constant ({values}) over all {counted(ranges.steps, 'step')} in {columns}."
         yield Finding("constant_column", WARNING, None, key, None, message)
-    usually_lively = tally.lively >= max(2, 0.9 * (tally.episodes - 1))
-    for episode, still in tally.still.items():
-        wholly = len(still) > 1 and still.all() and tally.lively.any()
+    usually_lively = ranges.lively >= max(2, 0.9 * (ranges.episodes - 1))
+    for episode, still in ranges.still.items():
+        wholly = len(still) > 1 and still.all() and ranges.lively.any()
         if (stuck := np.flatnonzero(still & (usually_lively | wholly))).size:
-            columns = _columns([tally.labels[column] for column in stuck])
+            columns = _columns([ranges.labels[column] for column in stuck])
             message = f"Constant in {columns}, unlike in other episodes."
             yield Finding("constant_column", WARNING, episode, key, 0, message)
 

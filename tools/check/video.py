@@ -12,7 +12,7 @@ from trackpolicy.datasets.images import resize
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
 
-_THUMBNAIL_SIDE = 128  # at most; averaging removes noise, yet a small moving object still shows
+_WORKING_SIDE = 128  # at most; averaging removes noise, yet a small moving object still shows
 _BLACK_MEAN, _BLACK_PEAK = 8, 32  # of 255
 _VIDEO_BLACK = 20  # limited-range black that was never expanded is 16
 _SAME_MEAN, _SAME_PEAK = 0.75, 12  # what a lossy codec does to a picture that does not change
@@ -21,25 +21,25 @@ _FROZEN_SECONDS, _FROZEN_STEPS = 0.5, 6  # a camera slower than the robot repeat
 
 
 @dataclass(frozen=True)
-class Footage:
+class VideoSummary:
     """What is kept of a camera's T frames."""
 
     black: np.ndarray  # bool (T,)
     repeats: np.ndarray  # bool (T,): equal to the frame before
     still: np.ndarray  # bool (T,): no different from those before, but for what a codec does
     digest: bytes
-    glimpses: np.ndarray  # uint8 (3, 8, 8, 3): the first, middle and last frame
+    thumbnails: np.ndarray  # uint8 (3, 8, 8, 3): the first, middle and last frame
     opening: float  # mean levels by which the second frame differs from the first
     usual: float  # the most by which any of the next few differs from the one before
 
 
-def watch(episode: Recording, camera: str) -> Footage:
+def summarize_video(episode: Recording, camera: str) -> VideoSummary:
     steps = len(episode)
     black, repeats, still, faint = np.zeros((4, steps), bool)
-    digest, glimpses = hashlib.blake2b(digest_size=16), []
+    digest, thumbnails = hashlib.blake2b(digest_size=16), []
     previous, changes = None, []
     for step, frame in enumerate(episode.stream(camera)):
-        factor = math.ceil(max(frame.shape) / _THUMBNAIL_SIDE)
+        factor = math.ceil(max(frame.shape) / _WORKING_SIDE)
         small = resize(frame, (max(1, frame.shape[0] // factor), max(1, frame.shape[1] // factor)))
         small = np.array(small, order="C")  # a reader may reuse its buffer
         peak = small.max()
@@ -55,20 +55,22 @@ def watch(episode: Recording, camera: str) -> Footage:
             anchor, origin = anchor if still[step] else small, origin if faint[step] else small
         previous = small
         digest.update(small.data)
-        glimpses += [resize(small, (8, 8)) for at in (0, steps // 2, steps - 1) if at == step]
+        thumbnails += [resize(small, (8, 8)) for at in (0, steps // 2, steps - 1) if at == step]
     still[1:-1] |= faint[1:-1] & still[:-2] & still[2:]  # a keyframe is no movement
     opening, usual = max(changes[:1], default=0.0), max(changes[1:], default=np.inf)
-    return Footage(black, repeats, still, digest.digest(), np.array(glimpses), opening, usual)
+    return VideoSummary(
+        black, repeats, still, digest.digest(), np.array(thumbnails), opening, usual
+    )
 
 
 def video_faults(
-    episode: Recording, camera: str, footage: Footage, speed: np.ndarray | None
+    episode: Recording, camera: str, video: VideoSummary, speed: np.ndarray | None
 ) -> Iterator[Finding]:
     """`speed` (T - 1,) is the robot's, where it is known."""
-    frozen = _frozen(footage, speed, episode.fps)
+    frozen = _frozen(video, speed, episode.fps)
     moving = "" if speed is None else ", while the robot moves"
     for kind, steps, error_share, message in (
-        ("black_video", footage.black, 0.1, "The picture is black at {}."),
+        ("black_video", video.black, 0.1, "The picture is black at {}."),
         ("frozen_video", frozen, 0.5, f"The picture stays the same at {{}}{moving}."),
     ):
         if steps.any():
@@ -77,18 +79,18 @@ def video_faults(
             yield Finding(kind, severity, episode.id, camera, first, text)
 
 
-def _frozen(footage: Footage, speed: np.ndarray | None, fps: float | None) -> np.ndarray:
-    steps = len(footage.still)
+def _frozen(video: VideoSummary, speed: np.ndarray | None, fps: float | None) -> np.ndarray:
+    steps = len(video.still)
     frozen = np.zeros(steps, bool)
     shortest = min(max(_FROZEN_STEPS, _FROZEN_SECONDS * (fps or 0)), max(steps, 3))
-    starts = np.flatnonzero(~footage.still).tolist()
+    starts = np.flatnonzero(~video.still).tolist()
     for start, stop in zip(starts, [*starts[1:], steps], strict=True):
-        if stop - start < shortest or footage.black[start]:
+        if stop - start < shortest or video.black[start]:
             continue
         if stop - start == steps:
             frozen[:] = True
         elif speed is None:  # a scene may be at rest, but a sensor's noise never is
-            frozen[start:stop] = footage.repeats[start + 1 : stop].all()
+            frozen[start:stop] = video.repeats[start + 1 : stop].all()
         else:
             frozen[start:stop] = np.median(speed[start : stop - 1]) > 0.3 * speed.mean()
     return frozen

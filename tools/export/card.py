@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from trackpolicy.tools.export.survey import Survey
+from trackpolicy.tools.export.inventory import Inventory
 
 _TRACKS = """
 ## Point tracks
@@ -19,7 +19,7 @@ points, and is -1 where a slot is not in use.
 
 def write_card(
     folder: Path,
-    found: Survey,
+    inventory: Inventory,
     data_files: dict[str, str],
     tags: list[str],
     description: str | None,
@@ -36,8 +36,9 @@ def write_card(
     # JSON is valid YAML, and quotes whatever needs it.
     lines = [f"{key}: {json.dumps(value)}" for key, value in header.items() if value]
     text = "\n".join(["---", *lines, "---", "", *([description, ""] if description else [])])
-    text += f"\n{len(found.ids):,} episodes, {found.steps:,} steps. Exported with trackpolicy.\n"
-    if found.slots:
-        text += _TRACKS.format(sets=", ".join(dict.fromkeys(name for name, _ in found.slots)))
+    amount = f"{len(inventory.ids):,} episodes, {inventory.steps:,} steps"
+    text += f"\n{amount}. Exported with trackpolicy.\n"
+    if inventory.slots:
+        text += _TRACKS.format(sets=", ".join(dict.fromkeys(name for name, _ in inventory.slots)))
         text += _COLUMNS if "npz" not in tags else ""
     (folder / "README.md").write_text(text, encoding="utf-8")

@@ -10,21 +10,21 @@ from pathlib import Path
 import numpy as np
 
 from trackpolicy.datasets.sources.exported import Renaming
-from trackpolicy.tools.export.tables import ParquetFiles, Plan, Rows, exported_names
+from trackpolicy.tools.export.tables import EpisodeRows, ParquetFiles, TableLayout, exported_names
 
 
-def rename(plan: Plan) -> Renaming:
+def rename(layout: TableLayout) -> Renaming:
     added = ["instruction", "episode_index", "frame_index", "episode_id"]
-    if plan.state not in ([], ["state"]):
+    if layout.state not in ([], ["state"]):
         added.append("state")
-    only_camera = len(plan.cameras) == 1 and "image" not in plan.arrays
+    only_camera = len(layout.cameras) == 1 and "image" not in layout.arrays
 
     def name(key: str) -> str:
-        if only_camera and key in plan.cameras:
+        if only_camera and key in layout.cameras:
             return "image"
         return key.replace("/", ".")
 
-    return Renaming(exported_names(plan, name, added), added)
+    return Renaming(exported_names(layout, name, added), added)
 
 
 def split_name(split: str | None) -> str:
@@ -33,9 +33,11 @@ def split_name(split: str | None) -> str:
     return "all_" if name.lower() == "all" else name
 
 
-def write(folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows]) -> None:
+def write(
+    folder: Path, layout: TableLayout, renaming: Renaming, episodes: Iterable[EpisodeRows]
+) -> None:
     names = renaming.names
-    features = {names[camera]: {"_type": "Image"} for camera in plan.cameras}
+    features = {names[camera]: {"_type": "Image"} for camera in layout.cameras}
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     splits: dict[str, ParquetFiles] = {}
     with ExitStack() as stack:
@@ -49,10 +51,10 @@ def write(folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows]
                 "episode_index": np.full(length, index),
                 "frame_index": np.arange(length),
                 "episode_id": np.full(length, recording.id),
-                **({"state": rows.joined(plan.state)} if "state" in renaming.added else {}),
+                **({"state": rows.joined(layout.state)} if "state" in renaming.added else {}),
                 **{names[key]: values for key, values in rows.arrays.items()},
             }
-            images = {names[k]: (size, recording.stream(k)) for k, size in plan.cameras.items()}
+            images = {names[k]: (size, recording.stream(k)) for k, size in layout.cameras.items()}
             splits[split].add(arrays, images)
 
 

@@ -19,7 +19,7 @@ from trackpolicy.datasets.sources.exported import Renaming
 from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.tools.export.lerobot_stats import ArrayStats, PixelStats
 from trackpolicy.tools.export.lerobot_videos import FILE_MEGABYTES, VideoFiles
-from trackpolicy.tools.export.tables import ParquetFiles, Plan, Rows, exported_names
+from trackpolicy.tools.export.tables import EpisodeRows, ParquetFiles, TableLayout, exported_names
 
 VERSION = "v3.0"
 
@@ -31,37 +31,41 @@ _DATA, _EPISODES = f"data/{_FILE}.parquet", f"meta/episodes/{_FILE}.parquet"
 _VIDEO = f"videos/{{video_key}}/{_FILE}.mp4"
 
 
-def rename(plan: Plan) -> Renaming:
-    if plan.fps is None:
+def rename(layout: TableLayout) -> Renaming:
+    if layout.fps is None:
         raise InputError(
             "LeRobot needs one frame rate, and these episodes state none, or several. "
             "Give it with --fps."
         )
-    for key, array in plan.arrays.items():
+    for key, array in layout.arrays.items():
         if len(array.shape) > 5 or (array.dtype == "str" and array.shape not in ((), (1,))):
             raise InputError(
                 f"LeRobot cannot hold {key!r}, which is {array.dtype} {array.shape} at each step. "
                 f"Leave it out with --without {key}."
             )
     added = ["timestamp", *_INDICES, "task"]
-    if plan.state not in ([], [_STATE]):
+    if layout.state not in ([], [_STATE]):
         added.append(_STATE)
 
     def name(key: str) -> str:
         dotted = key.replace("/", ".").replace("\\", ".")
-        if key not in plan.cameras or dotted.startswith("observation.image"):
+        if key not in layout.cameras or dotted.startswith("observation.image"):
             return dotted
         return f"observation.images.{dotted}"
 
-    return Renaming(exported_names(plan, name, added), added)
+    return Renaming(exported_names(layout, name, added), added)
 
 
 def write(
-    folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows], lossless: bool = False
+    folder: Path,
+    layout: TableLayout,
+    renaming: Renaming,
+    episodes: Iterable[EpisodeRows],
+    lossless: bool = False,
 ) -> None:
     """`episodes` come split by split. `lossless` keeps frames as PNG in the tables."""
     with ExitStack() as stack:
-        writer = _Writer(folder, plan, renaming, lossless, stack)
+        writer = _Writer(folder, layout, renaming, lossless, stack)
         for rows in episodes:
             writer.add(rows)
         writer.finish()
@@ -69,25 +73,30 @@ def write(
 
 class _Writer:
     def __init__(
-        self, folder: Path, plan: Plan, renaming: Renaming, lossless: bool, stack: ExitStack
+        self,
+        folder: Path,
+        layout: TableLayout,
+        renaming: Renaming,
+        lossless: bool,
+        stack: ExitStack,
     ) -> None:
-        self._folder, self._plan, self._names = folder, plan, renaming.names
-        self._rate = Fraction(plan.fps or 0).limit_denominator(1001)
+        self._folder, self._plan, self._names = folder, layout, renaming.names
+        self._rate = Fraction(layout.fps or 0).limit_denominator(1001)
         self._joins_state = _STATE in renaming.added
         self._data = stack.enter_context(closing(ParquetFiles(partial(self._path, _DATA))))
         self._videos: dict[str, VideoFiles] = {}
-        for camera, size in {} if lossless else plan.cameras.items():
+        for camera, size in {} if lossless else layout.cameras.items():
             path_of = partial(self._path, _VIDEO, video_key=self._names[camera])
             videos = VideoFiles(path_of, size, self._rate)
             self._videos[camera] = stack.enter_context(closing(videos))
 
-        self._arrays = {self._names[key]: array for key, array in plan.arrays.items()}
+        self._arrays = {self._names[key]: array for key, array in layout.arrays.items()}
         if self._joins_state:
-            labels = [label for key in plan.state for label in _labels(key, plan.arrays[key])]
+            labels = [label for key in layout.state for label in _labels(key, layout.arrays[key])]
             self._arrays[_STATE] = ArraySchema("float32", (len(labels),), labels)
         self._arrays["timestamp"] = ArraySchema("float32", (), None)
         self._arrays |= dict.fromkeys(_INDICES, ArraySchema("int64", (), None))
-        self._pixel_stats = {camera: PixelStats() for camera in plan.cameras}
+        self._pixel_stats = {camera: PixelStats() for camera in layout.cameras}
         self._array_stats = {
             name: ArrayStats(array.shape or (1,))
             for name, array in self._arrays.items()
@@ -98,7 +107,7 @@ class _Writer:
         self._entries: list[dict[str, Any]] = []
         self._steps = 0
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: EpisodeRows) -> None:
         recording, length = rows.recording, len(rows.recording)
         index, steps = len(self._splits), np.arange(length)
         tasks = _step_tasks(rows)
@@ -208,7 +217,7 @@ def _labels(key: str, array: ArraySchema) -> list[str]:
     return [f"{key}.{n}" for n in (array.columns or [] if named else range(np.prod(array.shape)))]
 
 
-def _step_tasks(rows: Rows) -> list[str]:
+def _step_tasks(rows: EpisodeRows) -> list[str]:
     """The task may change within an episode that came from LeRobot."""
     tasks, instruction = rows.arrays.get("task"), rows.recording.instruction
     if tasks is not None and tasks.ndim == 1 and tasks[0] == instruction:

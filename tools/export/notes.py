@@ -14,7 +14,7 @@ from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.exported import NOTES, NOTES_AT_ONCE, NOTES_VERSION, Renaming
 from trackpolicy.datasets.sources.track_columns import describe
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.tools.export.survey import Selection
+from trackpolicy.tools.export.inventory import Selection
 
 
 class NotesWriter:

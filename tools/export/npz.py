@@ -14,15 +14,15 @@ from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.exported import Renaming
 from trackpolicy.datasets.sources.npz.source import GRIPPER, IMPORTED, TRACKED
 from trackpolicy.datasets.tracks import Segment
+from trackpolicy.tools.export.inventory import Inventory, Selection
 from trackpolicy.tools.export.notes import NotesWriter
-from trackpolicy.tools.export.survey import Selection, Survey
 
 _GRIPPER = "gripper"  # this set has arrays of its own
 
 
-def track_set(found: Survey) -> str | None:
+def track_set(inventory: Inventory) -> str | None:
     """The layout has room for one set beside the gripper's."""
-    others = [name for name in found.track_sets if name != _GRIPPER]
+    others = [name for name in inventory.track_sets if name != _GRIPPER]
     if len(others) > 1:
         raise InputError(
             f"NPZ holds one track set, and there are several: {', '.join(others)}. "

@@ -10,35 +10,37 @@ import zarr
 from numcodecs import Blosc
 
 from trackpolicy.datasets.sources.exported import Renaming
-from trackpolicy.tools.export.tables import Plan, Rows, exported_names
+from trackpolicy.tools.export.tables import EpisodeRows, TableLayout, exported_names
 
 _CHUNK_BYTES = 2 * 2**20
 
 
-def rename(plan: Plan) -> Renaming:
+def rename(layout: TableLayout) -> Renaming:
     """Its loader takes only arrays that lie directly in `data/`."""
 
     def name(key: str) -> str:
         flat = key.replace("/", ".").replace("\\", ".")
         return f"_{flat}" if flat.startswith(".") else flat
 
-    return Renaming(exported_names(plan, name, []))
+    return Renaming(exported_names(layout, name, []))
 
 
-def write(folder: Path, plan: Plan, renaming: Renaming, episodes: Iterable[Rows]) -> None:
+def write(
+    folder: Path, layout: TableLayout, renaming: Renaming, episodes: Iterable[EpisodeRows]
+) -> None:
     root = zarr.create_group(folder, zarr_format=2)
     data, meta = root.create_group("data"), root.create_group("meta")
-    kinds = {key: (array.dtype, array.shape) for key, array in plan.arrays.items()}
-    kinds |= {key: ("uint8", (*size, 3)) for key, size in plan.cameras.items()}
+    kinds = {key: (array.dtype, array.shape) for key, array in layout.arrays.items()}
+    kinds |= {key: ("uint8", (*size, 3)) for key, size in layout.cameras.items()}
     columns = {
-        key: _Column(data, renaming.names[key], dtype, (plan.steps, *shape))
+        key: _Column(data, renaming.names[key], dtype, (layout.steps, *shape))
         for key, (dtype, shape) in kinds.items()
     }
     lengths = []
     for rows in episodes:
         for key, values in rows.arrays.items():
             columns[key].extend(values)
-        for camera in plan.cameras:
+        for camera in layout.cameras:
             for frame in rows.recording.stream(camera):
                 columns[camera].extend(frame[None])
         lengths.append(len(rows.recording))

@@ -19,9 +19,9 @@ from trackpolicy.datasets.sources.track_columns import to_columns, track_key
 from trackpolicy.tools.export import hf, lerobot, npz, replay_buffer
 from trackpolicy.tools.export.card import write_card
 from trackpolicy.tools.export.hub import HubRepository
+from trackpolicy.tools.export.inventory import Inventory, Selection, reading, take_inventory
 from trackpolicy.tools.export.notes import NotesWriter
-from trackpolicy.tools.export.survey import Selection, Survey, reading, survey
-from trackpolicy.tools.export.tables import Plan, Rows
+from trackpolicy.tools.export.tables import EpisodeRows
 from trackpolicy.tools.keys import as_names
 from trackpolicy.tools.output import check_output, output_folder
 from trackpolicy.tools.recordings import Recordings
@@ -83,60 +83,54 @@ def export(
     anonymous = bool(push) and not push_metadata
     keys, tracks, state = (None if one is None else as_names(one) for one in (keys, tracks, state))
     selection = Selection(keys, as_names(without or ()), tracks, anonymous)
-    found = survey(data, selection)
-    if repository and format == "npz" and len(found.ids) > _MOST_FILES:
+    inventory = take_inventory(data, selection)
+    if repository and format == "npz" and len(inventory.ids) > _MOST_FILES:
         raise InputError(
-            f"The Hub takes at most 10,000 files in a folder, and there are {len(found.ids):,} "
+            f"The Hub takes at most 10,000 files in a folder, and there are {len(inventory.ids):,} "
             "episodes. Push it with --format hf or lerobot."
         )
     # LeRobot's splits are ranges of episodes.
-    ids = [*chain(*found.splits.values())] if format == "lerobot" else found.ids
-    episodes = reading(data, ids, "Exporting", verify=True)
+    ids = [*chain(*inventory.splits.values())] if format == "lerobot" else inventory.ids
     with output_folder(folder, overwrite) as draft:
-        with episodes as recordings, closing(NotesWriter(draft, fps, selection)) as notes:
+        notes = NotesWriter(draft, fps, selection)
+        with closing(notes), reading(data, ids, "Exporting", verify=True) as recordings:
             if format == "npz":
-                npz.write(draft, recordings, selection, npz.track_set(found), fps, notes)
+                npz.write(draft, recordings, selection, npz.track_set(inventory), fps, notes)
             else:
-                table, plan = _TABLES[format], found.plan(fps, state)
-                renaming = table.rename(plan)
-                if joined := {"state", "observation.state"} & set(renaming.added):
-                    log.info(f"{joined.pop()} joins {', '.join(plan.state)}. --state picks others.")
-                rows = (_rows(one, found, plan, selection, renaming, notes) for one in recordings)
+                table, layout = _TABLES[format], inventory.layout(fps, state)
+                renaming = table.rename(layout)
+                for name in {"state", "observation.state"} & set(renaming.added):
+                    log.info(f"{name} joins {', '.join(layout.state)}. --state picks others.")
+                rows = (_rows(one, inventory, renaming, notes) for one in recordings)
                 options = {"lossless": lossless} if format == "lerobot" else {}
-                table.write(draft, plan, renaming, rows, **options)
+                table.write(draft, layout, renaming, rows, **options)
         if format in ("lerobot", "hf") or push or description or license:
             tags = ["LeRobot" if format == "lerobot" else format, "trackpolicy"]
-            write_card(draft, found, _data_files(format, found), tags, description, license)
+            write_card(draft, inventory, _data_files(format, inventory), tags, description, license)
     url = None
     if repository:  # LeRobot downloads the revision that is tagged with its format's version
         url = repository.upload(folder, lerobot.VERSION if format == "lerobot" else None)
-    return Exported(folder, len(found.ids), found.steps, url)
+    return Exported(folder, len(inventory.ids), inventory.steps, url)
 
 
 def _rows(
-    recording: Recording,
-    found: Survey,
-    plan: Plan,
-    selection: Selection,
-    renaming: Renaming,
-    notes: NotesWriter,
-) -> Rows:
-    present = selection.segments(recording)
-    arrays = {key: _array(recording, key, plan) for key in found.arrays}
-    segments = {key: present.get(key, []) for key in found.slots}
-    for (name, camera), slots in found.slots.items():
+    recording: Recording, inventory: Inventory, renaming: Renaming, notes: NotesWriter
+) -> EpisodeRows:
+    present = inventory.selection.segments(recording)
+    arrays = {key: _as_type(recording.array(key), a.dtype) for key, a in inventory.arrays.items()}
+    segments = {key: present.get(key, []) for key in inventory.slots}
+    for (name, camera), slots in inventory.slots.items():
         columns = to_columns(segments[name, camera], len(recording), slots)
         arrays |= {track_key(name, camera, part): cells for part, cells in columns.items()}
     notes.add(recording, renaming, segments)
-    return Rows(recording, arrays)
+    return EpisodeRows(recording, arrays)
 
 
-def _array(recording: Recording, key: str, plan: Plan) -> np.ndarray:
-    values, dtype = recording.array(key), plan.arrays[key].dtype
+def _as_type(values: np.ndarray, dtype: str) -> np.ndarray:
     return np.array(values.tolist(), str) if dtype == "str" else values.astype(dtype, copy=False)
 
 
-def _data_files(format: str, found: Survey) -> dict[str, str]:
+def _data_files(format: str, inventory: Inventory) -> dict[str, str]:
     if format == "hf":
-        return {name: f"data/{name}-*.parquet" for name in map(hf.split_name, found.splits)}
+        return {name: f"data/{name}-*.parquet" for name in map(hf.split_name, inventory.splits)}
     return {"train": "data/*/*.parquet"} if format == "lerobot" else {}

@@ -23,7 +23,7 @@ _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 @dataclass(frozen=True)
-class Plan:
+class TableLayout:
     """What every exported episode holds. Tracks are among the arrays."""
 
     episodes: int
@@ -35,11 +35,11 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """An episode that fits the plan."""
+class EpisodeRows:
+    """An episode that fits the layout."""
 
     recording: Recording
-    arrays: dict[str, np.ndarray]  # (T, ...), in the plan's types and with the tracks
+    arrays: dict[str, np.ndarray]  # (T, ...), in the layout's types and with the tracks
 
     def joined(self, keys: Iterable[str]) -> np.ndarray:
         """float32 (T, D)"""
@@ -48,12 +48,12 @@ class Rows:
 
 
 def exported_names(
-    plan: Plan, rename: Callable[[str], str], taken: Iterable[str]
+    layout: TableLayout, rename: Callable[[str], str], taken: Iterable[str]
 ) -> dict[str, str]:
     """A format's name for each key. Those that the format has `taken` go under `source.`."""
     taken = set(taken)
     names = {}
-    for key in [*plan.cameras, *plan.arrays]:
+    for key in [*layout.cameras, *layout.arrays]:
         names[key] = rename(key)
         while names[key] in taken:
             names[key] = f"source.{names[key]}"

@@ -24,7 +24,7 @@ _TOKENS_PER_FRAME = 2048  # encoding a frame takes about the memory of correlati
 
 
 @dataclass(frozen=True)
-class Network:
+class CoTrackerNetwork:
     """The steps of tracking, on an upstream model that `layers.adapt` has prepared."""
 
     model: Any
@@ -90,15 +90,15 @@ class Network:
         for _ in range(self.iterations):
             with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
                 for part in self._chunks(points, frames):
-                    evidence = self._evidence(pyramid, slots, templates[part], state[part])
-                    tokens[part] = former.input_transform(evidence.add_(clock))
+                    inputs = self._transformer_input(pyramid, slots, templates[part], state[part])
+                    tokens[part] = former.input_transform(inputs.add_(clock))
                 tokens[points:] = former.virual_tracks[0]  # upstream's spelling
                 self._attend(tokens, points)
             real = tokens[:points]
             state = state + torch.cat([former.flow_head(real), former.vis_conf_head(real)], -1)
         return state.cpu()
 
-    def _evidence(
+    def _transformer_input(
         self, pyramid: Pyramid, slots: Tensor, templates: Tensor, state: Tensor
     ) -> Tensor:
         """The transformer's input (N, T, 1110): the logits, each level's match, and the motion."""

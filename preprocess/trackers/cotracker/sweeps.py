@@ -1,6 +1,6 @@
 """Taking the network through a clip. The device holds one window at a time.
 
-Points are given as `born` (N,), the frame of each query, and `origin` (N, 2), its position in
+Points are given as `starts` (N,), the frame of each query, and `origin` (N, 2), its position in
 cells. A sweep returns positions (N, T, 2) in cells and visibility (N, T).
 """
 
@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.preprocess.trackers.base import Frames
-from trackpolicy.preprocess.trackers.cotracker.network import Network, Pyramid
+from trackpolicy.preprocess.trackers.cotracker.network import CoTrackerNetwork, Pyramid
 
 _STEP = 8  # frames decoded at once, and the online model's advance: half of its window
 _SHORT_CLIP = 64  # frames, up to which their features are kept for the next clip
@@ -26,9 +26,9 @@ _ONLINE_VISIBLE = 0.6
 
 
 def sweep_offline(
-    network: Network,
+    network: CoTrackerNetwork,
     frames: Frames,
-    born: Tensor,
+    starts: Tensor,
     origin: Tensor,
     support_grid: bool,
     window: int,
@@ -44,7 +44,7 @@ def sweep_offline(
     count = math.ceil(len(frames) / window)
     spans = [range(*ends) for ends in pairwise(len(frames) * i // count for i in range(count + 1))]
     pyramid = network.empty_pyramid(max(map(len, spans)))
-    templates = network.blank_templates(len(born))
+    templates = network.blank_templates(len(starts))
     grid = network.support_grid() if support_grid else origin[:0]
     state = _at_rest(origin, len(frames))
 
@@ -62,67 +62,67 @@ def sweep_offline(
         return network.refine(pyramid, slots, looks, guess)[: int(points.sum()), slots]
 
     for span in spans:
-        if not (begun := born < span.stop).any():
+        if not (begun := starts < span.stop).any():
             continue
         encode(span)
-        new = begun & (born >= span.start)
-        templates[new] = network.templates(pyramid, born[new] - span.start, origin[new])
+        new = begun & (starts >= span.start)
+        templates[new] = network.templates(pyramid, starts[new] - span.start, origin[new])
         entry = state[:, max(span.start - 1, 0), :2]
         state[begun, span.start : span.stop] = follow(span, begun, entry, reverse=False)
-        state[new, born[new], :2] = origin[new]
+        state[new, starts[new], :2] = origin[new]
 
     for span in reversed(spans if backward else []):
-        earlier = torch.arange(span.start, span.stop) < born[:, None]
+        earlier = torch.arange(span.start, span.stop) < starts[:, None]
         if not earlier.any():
             continue
         entry = origin
         if span is not spans[-1]:  # the last window's features are still there
             encode(span)
-            entry = torch.where(born[:, None] >= span.stop, state[:, span.stop, :2], origin)
-        begun = born >= span.start
+            entry = torch.where(starts[:, None] >= span.stop, state[:, span.stop, :2], origin)
+        begun = starts >= span.start
         found = follow(span, begun, entry, reverse=True)
         state[:, span.start : span.stop][earlier] = found[earlier[begun]]
 
     visible = state[..., 2].sigmoid() > _OFFLINE_VISIBLE
-    visible[torch.arange(len(born)), born] = True
-    return state[..., :2], visible if backward else _from_query_on(visible, born)
+    visible[torch.arange(len(starts)), starts] = True
+    return state[..., :2], visible if backward else _from_query_on(visible, starts)
 
 
 def sweep_online(
-    network: Network, frames: Frames, born: Tensor, origin: Tensor, support_grid: bool
+    network: CoTrackerNetwork, frames: Frames, starts: Tensor, origin: Tensor, support_grid: bool
 ) -> tuple[Tensor, Tensor]:
     """Track in windows of 16 frames that overlap by half, encoding each frame only once."""
-    points, length, window = len(born), len(frames), 2 * _STEP
+    points, length, window = len(starts), len(frames), 2 * _STEP
     if support_grid:
         grid = network.support_grid()
-        born, origin = torch.cat([born, born.new_zeros(len(grid))]), torch.cat([origin, grid])
+        starts, origin = torch.cat([starts, starts.new_zeros(len(grid))]), torch.cat([origin, grid])
     pyramid = network.empty_pyramid(window)  # a ring: frame t lies in slot t % window
-    templates = network.blank_templates(len(born))
+    templates = network.blank_templates(len(starts))
     state = _at_rest(origin, length)
 
     for first, piece in _read_ahead(frames, range(length)):
         stop = first + len(piece)
         network.encode(piece, pyramid, first % window)
-        new = (first <= born) & (born < stop)
-        templates[new] = network.templates(pyramid, born[new] % window, origin[new])
+        new = (first <= starts) & (starts < stop)
+        templates[new] = network.templates(pyramid, starts[new] % window, origin[new])
         if stop < min(window, length):
             continue
         start = max(first - _STEP, 0)
         times = torch.arange(start, start + window)
         guess = _at_rest(origin, window)
         if start:
-            known = born < first
+            known = starts < first
             guess[known] = state[:, times.clamp(max=first - 1)][known]
         # A window that runs past the end repeats the last frame.
         found = network.refine(pyramid, times.clamp(max=stop - 1) % window, templates, guess)
         state[:, start:stop] = found[:, : stop - start]
 
-    visible = _from_query_on(state[..., 2:].sigmoid().prod(-1) > _ONLINE_VISIBLE, born)
+    visible = _from_query_on(state[..., 2:].sigmoid().prod(-1) > _ONLINE_VISIBLE, starts)
     return state[:points, :, :2], visible[:points]
 
 
 def _encode_once(
-    network: Network, frames: Frames, pyramid: Pyramid, known: dict[bytes, Pyramid]
+    network: CoTrackerNetwork, frames: Frames, pyramid: Pyramid, known: dict[bytes, Pyramid]
 ) -> None:
     """Take what `known` has, by the frames' content, and leave this clip's features in it."""
     keys: list[bytes] = []
@@ -137,9 +137,9 @@ def _encode_once(
     known.update({key: [maps[slot] for maps in pyramid] for slot, key in enumerate(keys)})
 
 
-def _from_query_on(visible: Tensor, born: Tensor) -> Tensor:
+def _from_query_on(visible: Tensor, starts: Tensor) -> Tensor:
     """Going forward, what the model says of the frames before a query is only a guess."""
-    return visible & (torch.arange(visible.shape[1]) >= born[:, None])
+    return visible & (torch.arange(visible.shape[1]) >= starts[:, None])
 
 
 def _at_rest(xy: Tensor, frames: int) -> Tensor:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-    from trackpolicy.preprocess.trackers.cotracker.network import Network
+    from trackpolicy.preprocess.trackers.cotracker.network import CoTrackerNetwork
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +38,14 @@ _OUT_OF_MEMORY = (
 )
 
 
-class _Pieces(NamedTuple):
+class _BatchSizes(NamedTuple):
     """How much is taken on at once. The chunk alone has no effect on the tracks."""
 
     window: int
     points: int
     chunk: int
 
-    def smaller(self) -> "_Pieces | None":
+    def smaller(self) -> "_BatchSizes | None":
         """The next thing to try, giving up first what matters least."""
         if self.chunk > _CHUNK["cpu"]:
             return self._replace(chunk=_CHUNK["cpu"])
@@ -72,7 +72,7 @@ class _CoTracker3(Tracker):
     device: str | None = None
     fused: bool = False
     compile: bool = False
-    # The pieces that the last call of `track` ended up using, which shape its result.
+    # The sizes that the last call of `track` ended up using, which shape its result.
     last_run: dict[str, int] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -106,33 +106,33 @@ class _CoTracker3(Tracker):
             xy = np.zeros((len(frames), 0, 2), np.float32)
             return Tracks(xy, np.zeros(xy.shape[:2], bool))
         network, points = self._network, _even_share(len(queries), self.point_batch)
-        pieces, retries = _Pieces(self._window(len(frames)), points, network.chunk), 0
+        sizes, retries = _BatchSizes(self._window(len(frames)), points, network.chunk), 0
         while True:
             self.last_run = {
-                "window": pieces.window,
-                "point_batch": pieces.points,
+                "window": sizes.window,
+                "point_batch": sizes.points,
                 "retries": retries,
             }
             try:
-                return self._track(replace(network, chunk=pieces.chunk), frames, queries, pieces)
+                return self._track(replace(network, chunk=sizes.chunk), frames, queries, sizes)
             except (MemoryError, RuntimeError) as error:
                 if not _is_out_of_memory(error):
                     raise
             # Only out here has the traceback let go of the failed attempt's tensors.
             torch.cuda.empty_cache()
             problem = (
-                f"CoTracker3 ran out of memory on {network.device} with {pieces.window} frames "
-                f"by {pieces.points} points at a time"
+                f"CoTracker3 ran out of memory on {network.device} with {sizes.window} frames "
+                f"by {sizes.points} points at a time"
             )
-            if (smaller := pieces.smaller()) is None:
+            if (smaller := sizes.smaller()) is None:
                 raise MemoryError(
                     f"{problem}, and cannot use less. Free some memory, or run fewer ranks on it."
                 )
             log.warning("%s. Trying again in smaller pieces.", problem)
-            pieces, retries = smaller, retries + 1
+            sizes, retries = smaller, retries + 1
 
     def _track(
-        self, network: "Network", frames: Frames, queries: np.ndarray, pieces: _Pieces
+        self, network: "CoTrackerNetwork", frames: Frames, queries: np.ndarray, sizes: _BatchSizes
     ) -> Tracks:
         import torch
 
@@ -140,11 +140,11 @@ class _CoTracker3(Tracker):
 
         size = (frames.shape[1], frames.shape[2])
         scale = network.cells_per_pixel(size)
-        born = torch.from_numpy(queries[:, 0]).long()
+        starts = torch.from_numpy(queries[:, 0]).long()
         origin = torch.from_numpy(queries[:, 1:]) * scale
         xy = np.empty((len(frames), len(queries), 2), np.float32)
         visible = np.empty((len(frames), len(queries)), bool)
-        batches = math.ceil(len(queries) / pieces.points)
+        batches = math.ceil(len(queries) / sizes.points)
         with (
             torch.inference_mode(),
             torch.autocast(network.device.type, enabled=False),
@@ -153,11 +153,11 @@ class _CoTracker3(Tracker):
             # Interleaved, so that each batch spans the scene as the whole set does.
             for batch in (slice(first, None, batches) for first in range(batches)):
                 cells, seen = self._sweep(
-                    network, frames, born[batch], origin[batch], pieces.window
+                    network, frames, starts[batch], origin[batch], sizes.window
                 )
                 xy[:, batch] = (cells / scale).transpose(0, 1).numpy()
                 visible[:, batch] = seen.T.numpy()
-        visible[born.numpy(), np.arange(len(queries))] &= inside(queries[:, 1:], size)
+        visible[starts.numpy(), np.arange(len(queries))] &= inside(queries[:, 1:], size)
         return Tracks(xy, visible)
 
     @abstractmethod
@@ -166,7 +166,12 @@ class _CoTracker3(Tracker):
 
     @abstractmethod
     def _sweep(
-        self, network: "Network", frames: Frames, born: "Tensor", origin: "Tensor", window: int
+        self,
+        network: "CoTrackerNetwork",
+        frames: Frames,
+        starts: "Tensor",
+        origin: "Tensor",
+        window: int,
     ) -> tuple["Tensor", "Tensor"]:
         """Track one batch of points, in the terms of `sweeps`."""
 
@@ -183,11 +188,11 @@ class _CoTracker3(Tracker):
         return weights.load(self.kind, path)
 
     @cached_property
-    def _network(self) -> "Network":
+    def _network(self) -> "CoTrackerNetwork":
         import torch
 
         from trackpolicy.preprocess.trackers.cotracker.layers import adapt, align, compile_blocks
-        from trackpolicy.preprocess.trackers.cotracker.network import Network
+        from trackpolicy.preprocess.trackers.cotracker.network import CoTrackerNetwork
 
         model, device = self._weights[0], self._choose_device()
         dtype = torch.bfloat16 if self._precision == "bf16" else torch.float32
@@ -204,7 +209,9 @@ class _CoTracker3(Tracker):
         if self.compile:
             compile_blocks(model)
         chunk = _CHUNK[device.type]
-        return Network(model, device, dtype, self.resolution, self.iterations, chunk, self.fused)
+        return CoTrackerNetwork(
+            model, device, dtype, self.resolution, self.iterations, chunk, self.fused
+        )
 
     def _choose_device(self) -> "torch.device":
         import torch
@@ -232,7 +239,7 @@ class CoTracker(_CoTracker3):
     support_grid: bool = True
     backward: bool = False
     window: int = 512
-    _known: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
+    _feature_cache: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"backward": self.backward, "window": self.window}
@@ -241,12 +248,24 @@ class CoTracker(_CoTracker3):
         return _even_share(length, self.window)
 
     def _sweep(
-        self, network: "Network", frames: Frames, born: "Tensor", origin: "Tensor", window: int
+        self,
+        network: "CoTrackerNetwork",
+        frames: Frames,
+        starts: "Tensor",
+        origin: "Tensor",
+        window: int,
     ) -> tuple["Tensor", "Tensor"]:
         from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_offline
 
         return sweep_offline(
-            network, frames, born, origin, self.support_grid, window, self.backward, self._known
+            network,
+            frames,
+            starts,
+            origin,
+            self.support_grid,
+            window,
+            self.backward,
+            self._feature_cache,
         )
 
 
@@ -259,11 +278,16 @@ class CoTrackerOnline(_CoTracker3):
         return _SHORTEST_WINDOW
 
     def _sweep(
-        self, network: "Network", frames: Frames, born: "Tensor", origin: "Tensor", window: int
+        self,
+        network: "CoTrackerNetwork",
+        frames: Frames,
+        starts: "Tensor",
+        origin: "Tensor",
+        window: int,
     ) -> tuple["Tensor", "Tensor"]:
         from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_online
 
-        return sweep_online(network, frames, born, origin, self.support_grid)
+        return sweep_online(network, frames, starts, origin, self.support_grid)
 
 
 def _even_share(total: int, limit: int) -> int:

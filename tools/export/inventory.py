@@ -20,7 +20,7 @@ from trackpolicy.datasets.sources.track_columns import slots_needed, to_columns,
 from trackpolicy.datasets.spec.schema import ArraySchema
 from trackpolicy.datasets.store import Episode
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.tools.export.tables import Plan
+from trackpolicy.tools.export.tables import TableLayout
 from trackpolicy.tools.keys import select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
 from trackpolicy.tools.terminal import some, with_progress
@@ -67,7 +67,10 @@ class Selection:
 
 
 @dataclass
-class Survey:
+class Inventory:
+    """What the episodes hold of the `selection`."""
+
+    selection: Selection
     ids: list[str] = field(default_factory=list)
     steps: int = 0
     rates: set[float | None] = field(default_factory=set)
@@ -80,7 +83,7 @@ class Survey:
     tracker_sets: set[str] = field(default_factory=set)
     difference: str | None = None  # the first between two episodes
 
-    def plan(self, fps: float | None, state: Sequence[str] | None) -> Plan:
+    def layout(self, fps: float | None, state: Sequence[str] | None) -> TableLayout:
         """The one table that all episodes fit."""
         if self.difference:
             raise InputError(
@@ -98,7 +101,9 @@ class Survey:
                     raise InputError(f"An array is named {key!r}. Leave it out with --without.")
                 arrays[key] = ArraySchema(values.dtype.name, values.shape[1:], None)
         rate = fps or (next(iter(self.rates)) if len(self.rates) == 1 else None)
-        return Plan(len(self.ids), self.steps, rate, self.cameras, arrays, self._state(state))
+        return TableLayout(
+            len(self.ids), self.steps, rate, self.cameras, arrays, self._state(state)
+        )
 
     def _state(self, wanted: Sequence[str] | None) -> list[str]:
         numeric = [key for key, array in self.arrays.items() if array.dtype != "str"]
@@ -110,7 +115,8 @@ class Survey:
         named: list[str] = [key for key in ("observation.state", "state") if key in numeric]
         return named[:1] or state_keys(self.arrays)
 
-    def add(self, recording: Recording, selection: Selection) -> None:
+    def add(self, recording: Recording) -> None:
+        selection = self.selection
         cameras = {name: recording.frame_size(name) for name in selection.of(recording.cameras)}
         arrays = {key: _schema(recording, key) for key in selection.of(recording.keys)}
         if not self.ids:
@@ -144,18 +150,18 @@ class Survey:
         return None
 
 
-def survey(data: Recordings, selection: Selection) -> Survey:
-    found = Survey()
+def take_inventory(data: Recordings, selection: Selection) -> Inventory:
+    inventory = Inventory(selection)
     keys: dict[str, None] = {}
     sets: dict[str, None] = {}
     with reading(data, data.ids, "Reading") as recordings:
         for recording in recordings:
             keys |= dict.fromkeys(recording.cameras + recording.keys)
             sets |= dict.fromkeys(recording.track_sets)
-            found.add(recording, selection)
+            inventory.add(recording)
             if selection.anonymous:
                 _refuse_paths(recording, selection)
-    if not found.ids:
+    if not inventory.ids:
         raise InputError(f"{data.path} has no episodes to export, beside skipped and dropped ones.")
     select([*(selection.keys or ()), *selection.without], keys)  # raises for an unknown one
     for name in selection.tracks or ():
@@ -163,13 +169,13 @@ def survey(data: Recordings, selection: Selection) -> Survey:
             raise InputError(f"No episode has the track set {name!r}. {suggest(name, sets)}")
     if not selection.of(list(keys)):
         raise InputError("--keys and --without leave nothing to export.")
-    for name in sorted(found.tracker_sets):
-        if missing := len(found.ids) - found.track_sets[name]:
+    for name in sorted(inventory.tracker_sets):
+        if missing := len(inventory.ids) - inventory.track_sets[name]:
             log.warning(f"{missing} episodes lack the tracks {name!r}, and are exported without.")
-    if found.withheld:
-        names = some(sorted(found.withheld))
+    if inventory.withheld:
+        names = some(sorted(inventory.withheld))
         log.info(f"Left out of the metadata: {names}. --push-metadata uploads these too.")
-    return found
+    return inventory
 
 
 def _refuse_paths(recording: Recording, selection: Selection) -> None:
