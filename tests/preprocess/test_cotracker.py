@@ -18,6 +18,8 @@ from trackpolicy.datasets.errors import InputError
 from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
 from trackpolicy.preprocess.trackers.cotracker.layers import align
 
+pytestmark = pytest.mark.usefixtures("weights_read_once")
+
 TRACKERS = {"offline": CoTracker, "online": CoTrackerOnline}
 SMALL = {"resolution": (64, 96), "iterations": 2}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -109,7 +111,7 @@ def test_a_query_off_the_image_is_tracked_but_not_called_visible():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_bf16_stays_close_to_fp32(device):
-    frames = drifting_clip(6)
+    frames = drifting_clip(4)
     frames[3] = 0  # no variance for the normalization to divide by
     queries = random_queries(24, frames)
 

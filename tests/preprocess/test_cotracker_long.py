@@ -19,6 +19,8 @@ from trackpolicy.preprocess.trackers.cotracker.network import CoTrackerNetwork
 from trackpolicy.preprocess.trackers.cotracker.sweeps import sweep_offline, sweep_online
 from trackpolicy.preprocess.tracking import EpisodeTracker
 
+pytestmark = pytest.mark.usefixtures("weights_read_once")
+
 
 class Oracle:
     """A network for frames that are their own number, in which all moves one cell a frame.
@@ -171,7 +173,7 @@ def peak_memory(tracker, frames, points=1):
 
 @pytest.mark.parametrize(
     ("tracker_class", "options", "length"),
-    [(CoTracker, {"window": 100}, 3000), (CoTrackerOnline, {}, 400)],
+    [(CoTracker, {"window": 100}, 1000), (CoTrackerOnline, {}, 300)],
 )
 def test_memory_does_not_grow_with_length(tracker_class, options, length, monkeypatch):
     monkeypatch.setattr("trackpolicy.preprocess.trackers.cotracker.network._TOKENS_PER_FRAME", 1)

@@ -23,6 +23,16 @@ def test_it_follows_a_patch_and_keeps_what_that_passes_over_in_place():
     assert tracks.visible[:, 2].tolist() == [False] * 5 + [True] * 25
 
 
+def test_its_recorded_settings_are_those_that_stores_hold():
+    klt = {"version": 1, "window": 21, "max_error": 0.1}
+    assert HybridTracker().settings() == {"name": "hybrid", "hybrid_version": 2, **klt}
+
+
+def test_no_queries_give_empty_tracks():
+    tracks = HybridTracker().track(np.zeros((3, 8, 8, 3), np.uint8), np.zeros((0, 3)))
+    assert tracks.xy.shape == (3, 0, 2)
+
+
 def test_the_middle_of_a_blank_object_is_not_taken_for_background():
     noise = np.random.default_rng(0).integers(0, 90, (16, 32, 3), np.uint8)
     frames = np.stack([cv2.resize(noise, (128, 64), interpolation=cv2.INTER_CUBIC)] * 16)

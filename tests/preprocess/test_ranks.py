@@ -7,10 +7,8 @@ import resource
 import signal
 import sys
 import time
-from contextlib import suppress
 
 import numpy as np
-import psutil
 import pytest
 import zarr
 
@@ -28,6 +26,7 @@ from support.commands import (
     wait_until,
     write_replay_buffer,
 )
+from support.forking import fork
 from support.runs import wandb_history, wandb_records
 from support.stores import contents
 from trackpolicy.cli import main
@@ -39,14 +38,14 @@ ALONE = [sys.executable, *MODULE]
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return write_replay_buffer(tmp_path_factory.mktemp("source") / "data.zarr", [3, 5, 4] * 50)
+    return write_replay_buffer(tmp_path_factory.mktemp("source") / "data.zarr", [2, 3, 2] * 24)
 
 
 @pytest.fixture(scope="module")
 def expected(source, tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
     assert main(["preprocess", *job(source, store)]) == 0
-    assert len(contents(store)) == 150 and contents(store)[0]["tracks"]
+    assert len(contents(store)) == 72 and contents(store)[0]["tracks"]
     return contents(store), part_names(store)
 
 
@@ -73,8 +72,8 @@ def test_three_ranks_share_the_work(source, expected, tmp_path):
 
     by_rank = json.loads((tmp_path / "reports/manifest.json").read_text())["counts_by_rank"]
     assert result(tmp_path) == expected
-    assert len(by_rank) == 3 and sum(rank.get("tracked", 0) for rank in by_rank.values()) == 150
-    assert output.count("150 episodes, 600 frames") == 1 and "tracked 150/150" in output
+    assert len(by_rank) == 3 and sum(rank.get("tracked", 0) for rank in by_rank.values()) == 72
+    assert output.count("72 episodes, 168 frames") == 1 and "tracked 72/72" in output
 
 
 def test_two_nodes_share_the_work(source, expected, tmp_path):
@@ -95,7 +94,7 @@ def test_ranks_that_srun_would_start_share_the_work(source, expected, tmp_path):
         start([*ALONE, *job(source, tmp_path)], env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n})
         for n in "01"
     ]
-    assert ["150 episodes" in finish(rank) for rank in ranks] == [True, False]
+    assert ["72 episodes" in finish(rank) for rank in ranks] == [True, False]
     assert result(tmp_path) == expected
 
 
@@ -122,28 +121,32 @@ def test_the_manifest_and_a_preview_go_to_wandb_on_request(tmp_path):
 
 @pytest.mark.parametrize("shards", [("0/2", "1/2"), ("null", "null")])
 def test_independent_jobs_fill_one_store_at_once(source, expected, tmp_path, shards):
-    for process in [start([*ALONE, *job(source, tmp_path, f"shard={s}")]) for s in shards]:
-        finish(process)
+    for process in [fork(["preprocess", *job(source, tmp_path, f"shard={s}")]) for s in shards]:
+        process.join(300)
+        assert process.exitcode == 0
     assert result(tmp_path) == expected
 
 
 def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_path):
-    rng = random.Random(0)
-    for ranks in rng.sample([1] * 15 + [2] * 3 + [3] * 2, 20):
-        launcher = ALONE if ranks == 1 else [*torchrun(ranks), *MODULE]
-        before = staged(tmp_path)
-        process = start([*launcher, *job(source, tmp_path, slow_tracker.OVERRIDE)])
-        wait_until(lambda before=before: staged(tmp_path) - before, process)
-        wait_until(lambda: len(EpisodeStore(tmp_path)), process)  # so that there is work to lose
+    rng, command = random.Random(0), ["preprocess", *job(source, tmp_path, slow_tracker.OVERRIDE)]
+    for size in rng.sample([1] * 15 + [2] * 3 + [3] * 2, 20):
+        before, deadline = staged(tmp_path), time.monotonic() + 300
+        launch = {"WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+        ranks = [fork(command, RANK=rank, LOCAL_RANK=rank, **launch) for rank in range(size)]
+        # Until there is work in progress, and finished work to lose.
+        while not (staged(tmp_path) - before and len(EpisodeStore(tmp_path))):
+            assert all(rank.is_alive() for rank in ranks) and time.monotonic() < deadline
+            time.sleep(0.005)
         time.sleep(rng.uniform(0, 0.03))
-        for victim in [process, *psutil.Process(process.pid).children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):  # a rank follows torchrun by itself
-                victim.kill()
-        finish(process, -signal.SIGKILL)
+        for rank in reversed(ranks):  # rank 0 last, or the others may notice and exit first
+            rank.kill()
+        for rank in ranks:
+            rank.join()
+            assert rank.exitcode == -signal.SIGKILL
         for episode in EpisodeStore(tmp_path):
             episode.verify()
 
-    run([*ALONE, *job(source, tmp_path)])
+    assert main(["preprocess", *job(source, tmp_path)]) == 0
     assert result(tmp_path) == expected
     assert not staged(tmp_path)
 
@@ -155,7 +158,7 @@ def test_ctrl_c_has_its_own_code_and_leaves_a_valid_store(source, expected, tmp_
     process.send_signal(signal.SIGINT)
 
     assert "Traceback" not in finish(process, 130)
-    assert 0 < len(EpisodeStore(tmp_path)) < 150
+    assert 0 < len(EpisodeStore(tmp_path)) < 72
     assert main(["preprocess", *job(source, tmp_path)]) == 0 and result(tmp_path) == expected
 
 

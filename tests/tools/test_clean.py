@@ -1,3 +1,4 @@
+import io
 import os
 import pty
 import re
@@ -154,6 +155,15 @@ def test_the_command_asks_at_a_terminal(source):
     os.close(terminal)
     assert "[1/2] e1.h5" in shown and "The picture is black" in shown
     assert Exclusions(source).read() == {"e3.h5": "duplicate_episode"}
+
+
+def test_a_review_goes_on_past_an_unreadable_episode_until_input_ends(source, monkeypatch, capsys):
+    (source / "e0.h5").write_bytes(b"cut short")
+    monkeypatch.setattr("sys.stdin", io.StringIO("v\nd\n"))
+    assert review(Recordings(source), Exclusions(source)) == ["e0.h5"]
+    shown = capsys.readouterr().out
+    assert "No preview: Episode e0.h5 cannot be read" in shown and "[2/4] e1.h5" in shown
+    assert "No video: Episode e0.h5 cannot be read" in shown
 
 
 def test_a_picture_as_text_has_two_pixels_a_character():

@@ -130,7 +130,8 @@ np.savez(sys.argv[2], **{key: np.array([row[key] for row in rows]) for key in ro
 
 
 def test_a_replay_buffer_is_flat_zarr_v2(store, tmp_path):
-    export(store.path, "replay-buffer", tmp_path / "out", keys=["obs", "action"], tracks=[])
+    flags = ["--format", "replay-buffer", "--keys", "obs,", "--keys", "action", "--tracks", "none"]
+    assert main(["export", str(store.path), "--out", str(tmp_path / "out"), *flags]) == 0
     root = zarr.open_group(tmp_path / "out", mode="r", zarr_format=2)
     names = {"obs.front", "obs.joint_pos", "obs.gripper_pos", "action"}
     assert set(root["data"].array_keys()) == names

@@ -1,4 +1,5 @@
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def test_it_frees_superseded_copies_and_drafts_and_changes_nothing(store, used, 
     before, (_, source) = content(store), used
     (store / "staging/draft+host+1+x").mkdir()
     assert main(["gc", str(store)]) == 2 and rows(store) == 35 * 5
-    assert "camera image" in capsys.readouterr().out
+    assert re.search(r"(?m)^ +[\d.]+k?B  camera image$", capsys.readouterr().out)
 
     assert main(["gc", str(store), "--yes"]) == 0
     assert content(store) == before and rows(store) == 34 * 5

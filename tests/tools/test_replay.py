@@ -62,6 +62,8 @@ def test_iterate_index_slice_and_sample(folder):
     assert numbers(replay.sample(4, seed=1)) != numbers(replay.sample(4, seed=2))
     with pytest.raises(IndexError, match="has 15 steps"):
         replay[15]
+    with pytest.raises(IndexError, match=r"Episode e0\.h5 has 6 steps"):
+        replay.episode(0)[-7]
 
 
 def test_an_episode_packs_into_arrays(folder):
@@ -133,6 +135,14 @@ def test_pngs_hold_the_exact_frames_and_are_not_overwritten(folder, tmp_path, ca
     frames = [cv2.imread(str(file))[..., ::-1] for file in files]
     np.testing.assert_array_equal(frames, painted_frames([7, 9]))
     assert main([*command, "0", "--overwrite"]) == 0 and len(list(out.rglob("*.png"))) == 1
+
+
+def test_an_episode_without_cameras_cannot_be_saved(tmp_path, capsys):
+    source = write_takes(tmp_path / "source", [{"action": np.ones((3, 2))}])
+    for flag, name in (("--out", "frames"), ("--video", "episode.mp4")):
+        assert main(["replay", str(source), flag, str(tmp_path / name)]) == 2
+        assert "has no camera" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [source]
 
 
 def test_the_video_shows_tracks_where_they_are(tmp_path):
