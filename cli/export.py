@@ -1,5 +1,7 @@
 """`trackpolicy export`"""
 
+from typing import Any
+
 from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
 from trackpolicy.common.files import folder_size
 from trackpolicy.tools.terminal import counted, in_bytes
@@ -17,7 +19,7 @@ trackpolicy export my_store --format hf --out my_hf --push my-lab/towels --licen
 
 def main(argv: list[str]) -> int:
     parser = data_parser("export", _DESCRIPTION, _EXAMPLES)
-    several = NAMES | {"metavar": "NAME"}
+    several: dict[str, Any] = NAMES | {"metavar": "NAME"}
     add = parser.add_argument
     add("--format", required=True, choices=["lerobot", "hf", "replay-buffer", "npz"])
     add("--out", required=True, metavar="DIR", help="the folder to write")
