@@ -1,4 +1,5 @@
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from trackpolicy.common.files import folder_size
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.lease import Lease
-from trackpolicy.tools.gc import Collector
+from trackpolicy.tools.gc import GarbageCollector
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_it_frees_superseded_copies_and_drafts_and_changes_nothing(store, used, 
     before, (_, source) = content(store), used
     (store / "staging/draft+host+1+x").mkdir()
     assert main(["gc", str(store)]) == 2 and rows(store) == 35 * 5
-    assert "camera image" in capsys.readouterr().out
+    assert re.search(r"(?m)^ +[\d.]+k?B  camera image$", capsys.readouterr().out)
 
     assert main(["gc", str(store), "--yes"]) == 0
     assert content(store) == before and rows(store) == 34 * 5
@@ -115,6 +116,6 @@ def test_it_announces_all_that_goes_with_a_track_set(store):
     before = folder_size(store)
 
     with Lease(store, alone=True) as lease:
-        announced = (collector := Collector(store, lease, ["other"])).garbage()
+        announced = (collector := GarbageCollector(store, lease, ["other"])).garbage()
         collector.run()
     assert sum(announced.values()) == before - folder_size(store) > 100_000

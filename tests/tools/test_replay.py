@@ -45,8 +45,8 @@ def printed(capsys, path, *flags):
 def test_steps_are_nested(folder):
     step = Replay(folder)[7]
     assert (step.episode, step.index, step.time) == ("e1.h5", 1, 0.1)
-    assert (step.state, step["supervision"]) == ({"joint": 7.5}, {"reward": 70})
-    assert step.action["gripper"] == step["action/gripper"] == 1
+    assert (step.state, step.supervision) == ({"joint": 7.5}, {"reward": 70})
+    assert step.action["gripper"] == step.values["action/gripper"] == 1
     assert step.values["action"].tolist() == [7, -7, 1]
 
 
@@ -62,6 +62,8 @@ def test_iterate_index_slice_and_sample(folder):
     assert numbers(replay.sample(4, seed=1)) != numbers(replay.sample(4, seed=2))
     with pytest.raises(IndexError, match="has 15 steps"):
         replay[15]
+    with pytest.raises(IndexError, match=r"Episode e0\.h5 has 6 steps"):
+        replay.episode(0)[-7]
 
 
 def test_an_episode_packs_into_arrays(folder):
@@ -135,6 +137,14 @@ def test_pngs_hold_the_exact_frames_and_are_not_overwritten(folder, tmp_path, ca
     assert main([*command, "0", "--overwrite"]) == 0 and len(list(out.rglob("*.png"))) == 1
 
 
+def test_an_episode_without_cameras_cannot_be_saved(tmp_path, capsys):
+    source = write_takes(tmp_path / "source", [{"action": np.ones((3, 2))}])
+    for flag, name in (("--out", "frames"), ("--video", "episode.mp4")):
+        assert main(["replay", str(source), flag, str(tmp_path / name)]) == 2
+        assert "has no camera" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [source]
+
+
 def test_the_video_shows_tracks_where_they_are(tmp_path):
     xy = np.array([[[8 + 6 * step, 14]] for step in range(5)], np.float32)
     known = {"dots": {"image": [Segment.whole(Tracks(xy, np.ones((5, 1), bool)), "dots")]}}
@@ -156,6 +166,6 @@ def test_the_video_shows_tracks_where_they_are(tmp_path):
 
 def test_the_mbodied_recordings(real_data):
     replay = Replay(real_data / "hdf5/mbodied")
-    assert [len(episode) for episode in replay.episodes()] == [5, 11]
+    assert [len(replay.episode(n)) for n in (0, 1)] == [5, 11] and len(replay) == 16
     assert replay[0].state["joint_position"].shape == (7,) and replay[0].supervision is None
     assert replay[-1].supervision == {"reward": 1} and replay[-1].state is None

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size, encode_png
+from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.spec.schema import ArraySchema
 
 _FILE_BYTES = 100 * 2**20  # a file ends with the episode that takes it past this
@@ -22,7 +23,7 @@ _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 @dataclass(frozen=True)
-class Plan:
+class TableLayout:
     """What every exported episode holds. Tracks are among the arrays."""
 
     episodes: int
@@ -34,29 +35,25 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """An episode that fits the plan."""
+class EpisodeRows:
+    """An episode that fits the layout."""
 
-    id: str
-    length: int
-    instruction: str | None
-    split: str | None
-    arrays: dict[str, np.ndarray]  # (T, ...)
-    frames: Callable[[str], Iterator[np.ndarray]]  # by camera: uint8 RGB (H, W, 3)
+    recording: Recording
+    arrays: dict[str, np.ndarray]  # (T, ...), in the layout's types and with the tracks
 
     def joined(self, keys: Iterable[str]) -> np.ndarray:
         """float32 (T, D)"""
-        parts = [self.arrays[key].reshape(self.length, -1) for key in keys]
+        parts = [self.arrays[key].reshape(len(self.recording), -1) for key in keys]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 def exported_names(
-    plan: Plan, rename: Callable[[str], str], taken: Iterable[str]
+    layout: TableLayout, rename: Callable[[str], str], taken: Iterable[str]
 ) -> dict[str, str]:
     """A format's name for each key. Those that the format has `taken` go under `source.`."""
     taken = set(taken)
     names = {}
-    for key in [*plan.cameras, *plan.arrays]:
+    for key in [*layout.cameras, *layout.arrays]:
         names[key] = rename(key)
         while names[key] in taken:
             names[key] = f"source.{names[key]}"
