@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from trackpolicy.cli.data_arguments import NAMES, data_parser, reader_options
+from trackpolicy.common.terminal import counted, table
 from trackpolicy.tools.check import ERROR, Finding, check
 from trackpolicy.tools.check.audit import open_to_check
 from trackpolicy.tools.check.findings import KINDS, known_kinds
 from trackpolicy.tools.check.tracks import track_quality
-from trackpolicy.tools.terminal import counted, table
 
 FOUND_ERRORS = 1
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from trackpolicy.cli.data_arguments import NAMES, data_parser, names, open_data
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import counted, table
 from trackpolicy.tools.clean import Exclusions, clean, find_episode
 from trackpolicy.tools.review import review
-from trackpolicy.tools.terminal import counted, table
 from trackpolicy.tools.trash import own_files, trash_folder
 
 _DESCRIPTION = """Keep or drop episodes. With no flags it shows each with its findings and asks.

@@ -4,7 +4,7 @@ from typing import Any
 
 from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
 from trackpolicy.common.files import folder_size
-from trackpolicy.tools.terminal import counted, in_bytes
+from trackpolicy.common.terminal import counted, in_bytes
 
 _DESCRIPTION = """\
 Write a store or a source in another format, with its tracks. The folder appears only when it is

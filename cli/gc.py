@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import in_bytes, table
 from trackpolicy.datasets.store.format import require_store
-from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.datasets.store.lock import StoreLock
 from trackpolicy.tools.gc import GarbageCollector
-from trackpolicy.tools.terminal import in_bytes, table
 
 _DESCRIPTION = """List what takes a store's space, and free superseded copies and drafts. It asks
     first, and refuses while any job has the store open."""
@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     add("--yes", action="store_true", help="do not ask")
     args = parser.parse_args(argv)
     require_store(path := args.store.expanduser().resolve())
-    with Lease(path, alone=True) as lease:
+    with StoreLock(path, alone=True) as lease:
         collector = GarbageCollector(path, lease, args.tracks, args.departed)
         _show(f"{path} holds", before := collector.usage())
         if not (garbage := collector.garbage()) and not args.tracks:

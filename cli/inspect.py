@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.cli.data_arguments import NAMES, data_parser, names, open_data
-from trackpolicy.tools.terminal import counted, printable, some, table
+from trackpolicy.common.terminal import counted, printable, some, table
 
 _EXAMPLES = """
     trackpolicy inspect data/pusht.zarr

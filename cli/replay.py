@@ -12,10 +12,10 @@ import numpy as np
 from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import check_replaceable
+from trackpolicy.common.terminal import as_json, counted, printable
 from trackpolicy.tools.output import check_output, output_folder
 from trackpolicy.tools.pictures import NO_TRACKS, is_saved_video, save_frames, save_video
 from trackpolicy.tools.replay import EpisodeReplay, Replay, Step, choose_steps, draw_steps
-from trackpolicy.tools.terminal import as_json, counted, printable
 
 _EXAMPLES = """
     trackpolicy replay demos.hdf5 --episode 3 --steps 1:5:2

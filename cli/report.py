@@ -1,7 +1,7 @@
 """`trackpolicy report`"""
 
 from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
-from trackpolicy.tools.terminal import in_bytes
+from trackpolicy.common.terminal import in_bytes
 
 _DESCRIPTION = """\
 Write a web page about a store or a source: findings, a player with tracks and plots, histograms

@@ -1,7 +1,7 @@
 """How the ranks of one launch talk: counters and messages, with no collective operation.
 
 Waiting has no timeout, so neither a slow episode nor a long rollout can end a job. It ends only
-when a rank's pulse has stopped.
+when a rank's heartbeat has stopped.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trackpolicy.common.errors import InputError, describe
-from trackpolicy.common.pulse import connected, pulse
+from trackpolicy.common.heartbeat import connected, heartbeat
 from trackpolicy.common.ranks import Ranks, current_ranks
 
 _POLL_SECONDS = 0.02
@@ -77,8 +77,8 @@ class TcpCoordinator(Coordinator):
         from torch.distributed import PrefixStore
 
         self.rank, self.size = ranks.rank, ranks.size
-        self._pulse = pulse(ranks)
-        self._store = PrefixStore(str(next(_stages)), self._pulse.store)
+        self._heartbeat = heartbeat(ranks)
+        self._store = PrefixStore(str(next(_stages)), self._heartbeat.store)
 
     def add(self, counter: str, amount: int = 1) -> int:
         with connected():
@@ -95,7 +95,7 @@ class TcpCoordinator(Coordinator):
             return json.loads(self._store.get(key))
 
     def _pause(self) -> None:
-        self._pulse.require_all()
+        self._heartbeat.require_all()
         super()._pause()
 
     def start_process_group(self, backend: str) -> None:

@@ -28,7 +28,7 @@ def as_input_error(
         raise InputError(f"{problem}: {str(error).strip()}. {fix}") from error
 
 
-def inside(root: Path, relative: str | Path, start: Path | None = None) -> Path:
+def path_within(root: Path, relative: str | Path, start: Path | None = None) -> Path:
     """The file that metadata names, from `start` (by default `root`), which must lie in `root`.
 
     The name is judged as written. Links that are really on disk are followed wherever they
@@ -68,7 +68,7 @@ def check_not_pointer(content: bytes, where: object) -> None:
         )
 
 
-def namesake(number: int, meant: str, ids: Iterable[str]) -> str | None:
+def same_number_id(number: int, meant: str, ids: Iterable[str]) -> str | None:
     """An id other than `meant` that is written as `number`, such as 003 for 3 or 010 for 8.
 
     YAML reads a number with a leading zero as octal.

@@ -13,6 +13,7 @@ import yaml
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.formats import leaves
+from trackpolicy.common.terminal import counted, some
 from trackpolicy.evaluation.metrics import mean_interval
 from trackpolicy.evaluation.plots import plot_results
 
@@ -123,12 +124,11 @@ def _scored_on(figure: str, result: Result) -> tuple[tuple[Any, ...], str]:
     if figure != _ERROR:
         seeds = sorted(result.get("seeds", ()))
         span = f", seeds {seeds[0]} to {seeds[-1]}" if seeds else ""
-        return tuple(seeds), _counted(len(seeds), "rollout") + span
+        return tuple(seeds), counted(len(seeds), "rollout") + span
     ids = sorted(result.get("open_loop.episodes") or result.get("held_out", ()))
     steps = result.get("open_loop.steps")  # which tell apart data sets that use the same ids
     length = f" of {steps:,} steps" if steps else ""
-    named = ", ".join(ids[:3]) + (f" and {len(ids) - 3:,} more" if len(ids) > 3 else "")
-    return (steps, *ids), f"{_counted(len(ids), 'held-out episode')}{length}: {named}"
+    return (steps, *ids), f"{counted(len(ids), 'held-out episode')}{length}: {some(ids, 3)}"
 
 
 def _cautions(tables: list[_Table]) -> list[str]:
@@ -154,7 +154,7 @@ def _summary(figure: str, results: list[Result]) -> str:
 
 
 def _label(group: Group, runs: dict[str, Result]) -> str:
-    return f"{_counted(len(runs), 'run')}  {group.words}".rstrip() if len(runs) > 1 else min(runs)
+    return f"{counted(len(runs), 'run')}  {group.words}".rstrip() if len(runs) > 1 else min(runs)
 
 
 def _verdict(result: Result) -> str:
@@ -169,10 +169,6 @@ def _names(runs: list[Path]) -> list[str]:
         return [run.name for run in runs]
     shared = os.path.commonpath([run.parent for run in runs])
     return [str(run.relative_to(shared)) for run in runs]
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _wrapped(text: str, lead: str = "") -> list[str]:

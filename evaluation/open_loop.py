@@ -17,7 +17,7 @@ from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.evaluation.kinds import GRIPPER, Kind, kinds_of
 from trackpolicy.evaluation.plots import plot_actions
 from trackpolicy.evaluation.probes import Probes
-from trackpolicy.evaluation.recorded import Recorded
+from trackpolicy.evaluation.recorded import ResampledEpisode
 from trackpolicy.policy import Policy
 from trackpolicy.policy.deploy.limits import ObservationWarning
 
@@ -40,8 +40,8 @@ class _Followed(NamedTuple):
 
 def evaluate_open_loop(
     policy: Policy,
-    episodes: Sequence[Recorded],
-    demonstrations: Sequence[Recorded],
+    episodes: Sequence[ResampledEpisode],
+    demonstrations: Sequence[ResampledEpisode],
     plots: int,
     plot_dir: Path,
 ) -> dict[str, Any]:
@@ -135,7 +135,7 @@ def _largest_jump(
     return {"dimension": names[worst]} | {name: float(value) for name, value in figures.items()}
 
 
-def _follow(policy: Policy, episode: Recorded) -> _Followed:
+def _follow(policy: Policy, episode: ResampledEpisode) -> _Followed:
     _check_columns(policy, episode)
     actions, keys = episode.actions, list(policy.inputs)
     if (count := len(episode) - policy.n_latency_steps) <= 0:
@@ -168,7 +168,7 @@ def _follow(policy: Policy, episode: Recorded) -> _Followed:
     return _Followed(actions[-count:], guesses, black, next(iter(faults), None))
 
 
-def _check_columns(policy: Policy, recorded: Recorded) -> None:
+def _check_columns(policy: Policy, recorded: ResampledEpisode) -> None:
     episode = recorded.episode
     for key, columns in policy.columns.items():
         if (theirs := list(episode.columns.get(recorded.stored(key)) or columns)) != columns:

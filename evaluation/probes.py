@@ -8,7 +8,7 @@ import numpy as np
 from trackpolicy.datasets.spec.fields import INSTRUCTION
 from trackpolicy.evaluation.kinds import GRIPPER, Kind
 from trackpolicy.evaluation.reach import Column, can_reach, reach
-from trackpolicy.evaluation.recorded import Recorded, grasp_step, variation, waypoints
+from trackpolicy.evaluation.recorded import ResampledEpisode, grasp_step, variation, waypoints
 from trackpolicy.policy import Policy
 
 Step = dict[str, np.ndarray]
@@ -20,7 +20,7 @@ class Probes:
     """`others` are episodes to compare with, as a rule those that the policy was trained on."""
 
     def __init__(
-        self, policy: Policy, kinds: Mapping[str, Kind], others: Sequence[Recorded]
+        self, policy: Policy, kinds: Mapping[str, Kind], others: Sequence[ResampledEpisode]
     ) -> None:
         assert policy.limits.envelope
         self._policy, self._kinds, self._envelope = policy, kinds, policy.limits.envelope
@@ -30,7 +30,9 @@ class Probes:
         self._arrays = [key for key in policy.inputs if key not in (*self._cameras, INSTRUCTION)]
         self._grippers = self._gripper_columns()
 
-    def __call__(self, episodes: Sequence[Recorded], acted: Sequence[np.ndarray]) -> dict[str, Any]:
+    def __call__(
+        self, episodes: Sequence[ResampledEpisode], acted: Sequence[np.ndarray]
+    ) -> dict[str, Any]:
         """`acted` has what the policy did in each, unchanged: (T, A)."""
         counts = [len(each) for each in acted]
         result: dict[str, Any] = {}
@@ -64,10 +66,10 @@ class Probes:
             return None
         return variation(self._places, np.hstack([known, texts[:, None] == np.unique(texts)]))
 
-    def _start(self, episode: Recorded) -> np.ndarray:
+    def _start(self, episode: ResampledEpisode) -> np.ndarray:
         return np.concatenate([[0.0], *(episode.array(key)[0].ravel() for key in self._arrays)])
 
-    def _other_scene(self, episode: Recorded, count: int) -> Iterator[Step]:
+    def _other_scene(self, episode: ResampledEpisode, count: int) -> Iterator[Step]:
         """With the frames of the episode that goes furthest elsewhere, at the same progress."""
         own = waypoints(episode, self._kinds, self._envelope)
         gaps = np.linalg.norm(self._places - own, axis=2).max(axis=1)
@@ -79,13 +81,13 @@ class Probes:
                 frames, reached = next(theirs), reached + 1
             yield step | frames
 
-    def _other_words(self, episode: Recorded, count: int) -> Iterator[Step]:
+    def _other_words(self, episode: ResampledEpisode, count: int) -> Iterator[Step]:
         text = next(
             o.instruction for o in self._others if o.instruction not in ("", episode.instruction)
         )
         return (step | {INSTRUCTION: np.array([text])} for step in self._steps(episode, count))
 
-    def _gripper_held(self, episode: Recorded, count: int) -> Iterator[Step]:
+    def _gripper_held(self, episode: ResampledEpisode, count: int) -> Iterator[Step]:
         """A policy that only repeats the gripper's state would seem to work it."""
         firsts = {key: episode.array(key)[0].ravel() for key, _ in self._grippers}
         for step in self._steps(episode, count):
@@ -116,10 +118,10 @@ class Probes:
     def _works(self, actions: np.ndarray) -> bool:
         return grasp_step(actions, actions[0], self._kinds, self._envelope) is not None
 
-    def _besides(self, episode: Recorded) -> list[Recorded]:
+    def _besides(self, episode: ResampledEpisode) -> list[ResampledEpisode]:
         return [each for each in self._others if each is not episode]
 
-    def _steps(self, episode: Recorded, count: int) -> Iterator[Step]:
+    def _steps(self, episode: ResampledEpisode, count: int) -> Iterator[Step]:
         return episode.observations(list(self._policy.inputs), count)
 
     def _fresh(self) -> Policy:
@@ -130,6 +132,6 @@ class Probes:
     def _act(self, steps: Iterator[Step]) -> np.ndarray:
         return np.vstack([*map(self._fresh().act, steps)]).astype(float)
 
-    def _error(self, acted: Sequence[np.ndarray], episodes: Sequence[Recorded]) -> float:
+    def _error(self, acted: Sequence[np.ndarray], episodes: Sequence[ResampledEpisode]) -> float:
         recorded = [each.actions[-len(own) :] for own, each in zip(acted, episodes, strict=True)]
         return float(self._main.distances(np.vstack(acted), np.vstack(recorded)).mean())

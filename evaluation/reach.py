@@ -11,7 +11,7 @@ import numpy as np
 
 from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.evaluation.kinds import POSITION, Kind
-from trackpolicy.evaluation.recorded import Recorded, grasp_step
+from trackpolicy.evaluation.recorded import ResampledEpisode, grasp_step
 from trackpolicy.policy import Policy
 
 Column = tuple[str, int]  # of an input
@@ -29,8 +29,8 @@ def can_reach(kinds: Mapping[str, Kind], envelope: Envelope) -> bool:
 
 def reach(
     policy: Policy,
-    episode: Recorded,
-    others: Sequence[Recorded],
+    episode: ResampledEpisode,
+    others: Sequence[ResampledEpisode],
     kinds: Mapping[str, Kind],
     grippers: Mapping[Column, tuple[int, np.ndarray]],
 ) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def reach(
     envelope = policy.limits.envelope
     assert envelope
 
-    def grasp(each: Recorded) -> int | None:
+    def grasp(each: ResampledEpisode) -> int | None:
         return grasp_step(each.actions, each.actions[0], kinds, envelope)
 
     step = grasp(episode)

@@ -17,7 +17,7 @@ _WAYPOINTS = 12
 
 
 @dataclass(frozen=True)
-class Recorded:
+class ResampledEpisode:
     episode: Episode
     aliases: Mapping[str, str]  # stored names by the policy's
     stride: int = 1  # stored steps to one of the policy's
@@ -69,7 +69,9 @@ def grasp_step(
     return int(worked.argmax()) if worked.any() else None
 
 
-def waypoints(episode: Recorded, kinds: Mapping[str, Kind], envelope: Envelope) -> np.ndarray:
+def waypoints(
+    episode: ResampledEpisode, kinds: Mapping[str, Kind], envelope: Envelope
+) -> np.ndarray:
     """(N, D): places at even distances along the hand's path, and then the place of its grasp."""
     actions = envelope.rotations.nearest(episode.actions, np.array(envelope.mean))
     path = np.where(

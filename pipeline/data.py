@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import some
 from trackpolicy.configs.schema import PolicyConfig
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.training_data import TrainingData, WeightedStore
@@ -155,7 +156,7 @@ def _describe(data: TrainingData, read_only: bool) -> None:
             f"validation; {len(windows):,} windows"
         )
     if held := data.splits[0].val:
-        log.info(f"Held out: {', '.join(held[:6])}{', ...' * (len(held) > 6)}")
+        log.info(f"Held out: {some(held, 6)}")
     sizes = {name: f" {h}x{w}" for name, (h, w) in data.spec.fields.cameras.items()}
     inputs = data.spec.inputs + [INSTRUCTION] * data.spec.uses_language
     log.info("Inputs: %s", ", ".join(key + sizes.get(key, "") for key in inputs))
@@ -174,9 +175,7 @@ def _describe_left_out(data: TrainingData) -> None:
     for key, reason in data.left_out.items():
         by_reason[reason].append(key)
     for reason, keys in by_reason.items():
-        log.info(
-            f"Left out of the inputs: {', '.join(keys[:8])}{', ...' * (len(keys) > 8)} ({reason})"
-        )
+        log.info(f"Left out of the inputs: {some(keys, 8)} ({reason})")
     if not (spec.fields.cameras or spec.found_points or any("object" in k for k in spec.inputs)):
         log.warning(
             "The policy reads no camera. Unless its state shows the objects too, it sees nothing "

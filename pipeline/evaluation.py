@@ -15,7 +15,7 @@ from trackpolicy.datasets.loading.training_data import rate_of, stride_of
 from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.evaluation.open_loop import evaluate_open_loop
-from trackpolicy.evaluation.recorded import Recorded
+from trackpolicy.evaluation.recorded import ResampledEpisode
 from trackpolicy.evaluation.rollouts import evaluate, pooled
 from trackpolicy.evaluation.verdict import open_loop_lines, verdict, verdict_lines
 from trackpolicy.pipeline.devices import TrainerConfig, on_gpu
@@ -49,7 +49,7 @@ class RunEpisodes:
     other: Path | None  # a store to score instead
     store: EpisodeStore | None  # as training saw it; None if it has gone
 
-    def held_out(self) -> list[Recorded]:
+    def held_out(self) -> list[ResampledEpisode]:
         """The run's validation episodes, or all of the other store's that it did not train on."""
         if not self.run:
             return []
@@ -66,20 +66,20 @@ class RunEpisodes:
             )
         return self._recorded(store, ids)
 
-    def demonstrations(self) -> list[Recorded]:
+    def demonstrations(self) -> list[ResampledEpisode]:
         """A sample of the training episodes, unless their store has gone."""
         if not (self.run and self.store):
             return []
         ids = self.run.splits[0].train
         return self._recorded(self.store, {*ids[:: math.ceil(len(ids) / _COMPARED)]})
 
-    def _recorded(self, store: EpisodeStore, ids: set[str]) -> list[Recorded]:
+    def _recorded(self, store: EpisodeStore, ids: set[str]) -> list[ResampledEpisode]:
         assert self.run
         data, rate = self.run.settings["data"], self.run.spec.fps
         fps = rate * data["stride"] if rate and rate_of(store) else None
         stride = stride_of(store, fps, data["stride"])
         return [
-            Recorded(store.episode(r), data["aliases"], stride)
+            ResampledEpisode(store.episode(r), data["aliases"], stride)
             for r in store.records
             if r.id in ids
         ]
@@ -149,7 +149,7 @@ def _closed_loop(
 def _open_loop(
     config: EvaluationConfig, policy: Policy, data: RunEpisodes, run_log: RunLog, step: int
 ) -> dict[str, Any]:
-    def usable(episodes: list[Recorded]) -> list[Recorded]:
+    def usable(episodes: list[ResampledEpisode]) -> list[ResampledEpisode]:
         return [each for each in episodes if all(map(each.has, (ACTION, *policy.inputs)))]
 
     if not (episodes := usable(data.held_out())[: config.eval.episodes or None]):

@@ -8,11 +8,11 @@ import numpy as np
 from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
 from trackpolicy.datasets.windows import WindowDataset
-from trackpolicy.evaluation.recorded import Recorded
+from trackpolicy.evaluation.recorded import ResampledEpisode
 from trackpolicy.policy.deploy.export import Export, write_export
-from trackpolicy.policy.deploy.watch import Watch
+from trackpolicy.policy.deploy.observation_checks import ObservationChecks
 
-_WATCHED_EPISODES, _WATCHED_STEPS = 16, 300  # whose frames are decoded
+_CHECKED_EPISODES, _CHECKED_STEPS = 16, 300  # whose frames are decoded
 _EPISODES_WITH_POINTS = 200
 _COMMON = 0.8  # a quantile of the episodes, so that one with a dead camera excuses no other
 
@@ -31,30 +31,30 @@ def export_policy(folder: Path, export: Export, data: TrainingData) -> None:
 
 
 def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[str, int]:
-    """For how long the demonstrations themselves met each condition that `Watch` looks for."""
+    """For how many steps the demonstrations themselves met the condition of each check."""
     episodes = [windows.store.episode(record) for record in windows.records]
     cameras = [each.camera for each in spec.found_points.values()]
-    watches = []
-    for episode in episodes[:: math.ceil(len(episodes) / _WATCHED_EPISODES)]:
-        recorded = Recorded(episode, windows.aliases, windows.stride)
+    checks = []
+    for episode in episodes[:: math.ceil(len(episodes) / _CHECKED_EPISODES)]:
+        recorded = ResampledEpisode(episode, windows.aliases, windows.stride)
         keys = [key for key in dict.fromkeys([*cameras, *spec.inputs]) if recorded.has(key)]
-        watches.append(Watch(robot, spec.fps, {}))
-        for step in recorded.observations(keys, min(len(recorded), _WATCHED_STEPS)) if keys else ():
-            watches[-1](robot.unwrap(step))
-    usual, watches = _longest(watches, _COMMON), []
+        checks.append(ObservationChecks(robot, spec.fps, {}))
+        for step in recorded.observations(keys, min(len(recorded), _CHECKED_STEPS)) if keys else ():
+            checks[-1](robot.unwrap(step))
+    usual, checks = _longest(checks, _COMMON), []
     found = [points for points, _ in windows.points.values() if points.names]
     sets = {windows.stored_name(points.camera): points.track_set for points in found}
     for episode in episodes[:: math.ceil(len(episodes) / _EPISODES_WITH_POINTS)]:
         visible = [
             episode.tracks(c, name).visible for c, name in sets.items() if c in episode.cameras
         ]
-        watches.append(Watch(robot, spec.fps, {}))
+        checks.append(ObservationChecks(robot, spec.fps, {}))
         for each in np.hstack(visible)[:: windows.stride] if visible else ():
-            watches[-1].points(each[None])
-    return usual | _longest(watches, 1)
+            checks[-1].points(each[None])
+    return usual | _longest(checks, 1)
 
 
-def _longest(watches: list[Watch], quantile: float) -> dict[str, int]:
-    conditions = sorted({condition for watch in watches for condition in watch.longest})
-    steps = {name: [watch.longest.get(name, 0) for watch in watches] for name in conditions}
+def _longest(checks: list[ObservationChecks], quantile: float) -> dict[str, int]:
+    conditions = sorted({condition for one in checks for condition in one.longest})
+    steps = {name: [one.longest.get(name, 0) for one in checks] for name in conditions}
     return {name: int(np.quantile(own, quantile, method="higher")) for name, own in steps.items()}

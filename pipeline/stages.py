@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.ranks import current_ranks
-from trackpolicy.datasets.store.lease import holding
+from trackpolicy.datasets.store.lock import holding
 from trackpolicy.pipeline.config.checks import check_training_config
 from trackpolicy.pipeline.config.chunks import settle_chunks
 from trackpolicy.pipeline.config.compose import explained

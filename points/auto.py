@@ -53,9 +53,9 @@ def _choose_points(firsts: Sequence[WorkingFrame]) -> list[tuple[int, np.ndarray
     for allowed in (0, 1):
         for candidate in candidates:
             offsets = [np.ma.masked_invalid(candidate[1] - other[1]) for other in chosen]
-            twins = sum(offset.std(axis=0).max() < _SAME_OBJECT_PX for offset in offsets)
+            on_same_object = sum(offset.std(axis=0).max() < _SAME_OBJECT_PX for offset in offsets)
             is_apart = all(np.ma.median(np.hypot(*offset.T)) > _SPACING_PX for offset in offsets)
-            if len(chosen) < MOST and twins <= allowed and is_apart:
+            if len(chosen) < MOST and on_same_object <= allowed and is_apart:
                 chosen.append(candidate)
     return [(number, xy) for *_, number, xy in chosen]
 

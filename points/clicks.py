@@ -10,7 +10,7 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
-from trackpolicy.datasets.guards import namesake, read_json
+from trackpolicy.datasets.guards import read_json, same_number_id
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.tracks import inside
 
@@ -76,7 +76,7 @@ def _episode_id(episode: Any, ids: list[str]) -> str:
 def _require_position(number: int, ids: list[str]) -> None:
     """Raise if `number` may be what YAML has made of an id, even of one that does not exist."""
     may_be_octal = number > 7 and any(re.fullmatch("0[0-9]+", name) for name in ids)
-    if may_be_octal or namesake(number, ids[number], ids):
+    if may_be_octal or same_number_id(number, ids[number], ids):
         raise InputError(
             f"the episode {number} may be a position or an id, since YAML reads 001 as 1 and 010 "
             f'as 8. Give the id in quotes; the one at this position is "{ids[number]}".'

@@ -12,10 +12,10 @@ from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.sources.mapping.source import MappingError
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.copies import StoredCopies
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.index import FAILED, SKIPPED, STORED, Record
 from trackpolicy.datasets.store.part_writer import PartBuilder
-from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.store.writer import StoreWriter
 
 _PROBES = 3  # episodes to read before judging a whole source
@@ -65,12 +65,12 @@ class Ingester:
         shared = [(ref, known[ref.id]) for ref in listing if ref.id in known]
         if any(ref.stamp == record.stamp for ref, record in shared):
             return
-        twins = Twins(store.path, store.index.parts)
+        copies = StoredCopies(store.path, store.index.parts)
         spread = listing[:: -(-len(listing) // _PROBES)]
         unknown = [Record(ref.id, 0, ref.stamp) for ref in spread]
         for record in [record for _, record in shared[:_PROBES]] or unknown:
             with writer.draft() as folder:
-                outcome = self._add(PartBuilder(folder, self.encoder, twins), record)
+                outcome = self._add(PartBuilder(folder, self.encoder, copies), record)
                 if outcome is not None and outcome.outcome == STORED:
                     return
         raise InputError(
@@ -82,13 +82,13 @@ class Ingester:
         self,
         writer: StoreWriter,
         records: list[Record],
-        twins: Twins,
+        copies: StoredCopies,
         on_episode: Callable[[], object],
     ) -> list[Record]:
         """Read and commit the episodes of `records`, and return their outcomes."""
         notes = []
         with writer.draft() as folder:
-            builder = PartBuilder(folder, self.encoder, twins)
+            builder = PartBuilder(folder, self.encoder, copies)
             for record in records:
                 if note := self._add(builder, record):
                     notes.append(note)

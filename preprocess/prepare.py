@@ -25,11 +25,11 @@ from trackpolicy.datasets.exclusions import (
 )
 from trackpolicy.datasets.sources.listing import key_in, listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
+from trackpolicy.datasets.store.copies import StoredCopies
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.index import FAILED, STORED, Index, Record
-from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.datasets.store.lock import StoreLock
 from trackpolicy.datasets.store.serials import record_serials
-from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.store.writer import StoreWriter
 from trackpolicy.preprocess.ingest import Ingester
 from trackpolicy.preprocess.manifest import (
@@ -43,7 +43,7 @@ from trackpolicy.preprocess.plan import Plan, Shard, departures, make_plan, untr
 from trackpolicy.preprocess.previews import write_previews
 from trackpolicy.preprocess.progress import forecast, show_progress
 from trackpolicy.preprocess.track_part import track_part
-from trackpolicy.preprocess.tracking import TracksEpisodes
+from trackpolicy.preprocess.tracking import SegmentMaker
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Preparation:
 
     store: Path
     ingester: Ingester | None = None  # None only adds tracks to what is stored
-    tracker: TracksEpisodes | None = None
+    tracker: SegmentMaker | None = None
     track_set: str | None = None  # the name for the tracker's tracks
     compact: bool = False  # of those tracks
     shard: Shard = field(default_factory=Shard)
@@ -191,7 +191,7 @@ class Preparation:
 
     def _work(self, ranks: Coordinator, work: Counter[str]) -> None:
         jobs, spare_parts = ranks.read("jobs")
-        twins, stopped = Twins(self.store, spare_parts), threading.Event()
+        copies, stopped = StoredCopies(self.store, spare_parts), threading.Event()
 
         def on_read() -> None:
             ranks.add("read")
@@ -205,10 +205,10 @@ class Preparation:
             ingest, track = ([*map(Record._make, rows)] for rows in ranks.read(f"job/{number}"))
             if not (self.ingester and ingest):
                 return [], track
-            return self.ingester.ingest(StoreWriter(self.store), ingest, twins, on_read), track
+            return self.ingester.ingest(StoreWriter(self.store), ingest, copies, on_read), track
 
         # The next job is read while this one is tracked, so that a GPU does not wait for it.
-        with Lease(self.store), ThreadPoolExecutor(1) as reader, ExitStack() as exits:
+        with StoreLock(self.store), ThreadPoolExecutor(1) as reader, ExitStack() as exits:
             exits.callback(stopped.set)
             start, job = time.monotonic(), next_job()
             before = self._size(job[1]) if job and ranks.rank == 0 and jobs > 1 else None

@@ -17,7 +17,7 @@ from trackpolicy.datasets.store.part import Part
 from trackpolicy.datasets.store.track_sets import EpisodeTracks, PartTracks
 from trackpolicy.datasets.store.writer import StoreWriter
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.preprocess.tracking import TracksEpisodes
+from trackpolicy.preprocess.tracking import SegmentMaker
 
 _SEGMENT_FIELDS = ("xy", "visible", "start", "queries", "groups", "confidence")
 
@@ -25,7 +25,7 @@ _SEGMENT_FIELDS = ("xy", "visible", "start", "queries", "groups", "confidence")
 def track_part(
     writer: StoreWriter,
     records: list[Record],
-    tracker: TracksEpisodes,
+    tracker: SegmentMaker,
     name: str,
     on_episode: Callable[[], object],
 ) -> dict[int, str]:
@@ -33,7 +33,7 @@ def track_part(
     part = Part.open(writer.path / "parts" / records[0].part)
     if name in part.schema.known_tracks:
         raise InputError(f"The source has tracks named {name!r}. Choose another tracks.name.")
-    records = [*{record.start: record for record in records}.values()]  # twins share a copy
+    records = [*{record.start: record for record in records}.values()]  # equal episodes share rows
     progress = writer.progress_folder(part.path.name, name)
     failures: dict[int, str] = {}
     # A second round happens only when another job committed to this part in the meantime.
@@ -60,7 +60,7 @@ def track_part(
 def _track_into(
     progress: Path,
     episodes: dict[int, Episode],
-    tracker: TracksEpisodes,
+    tracker: SegmentMaker,
     on_episode: Callable[[], object],
 ) -> dict[int, str]:
     failures = {}

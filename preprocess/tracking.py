@@ -14,7 +14,7 @@ from trackpolicy.preprocess.queries.base import Strategy, View, known_tracks
 from trackpolicy.preprocess.trackers.base import Tracker
 
 
-class TracksEpisodes(Protocol):
+class SegmentMaker(Protocol):
     """What preparation runs on each episode: an `EpisodeTracker`, or a finder of named points."""
 
     def settings(self) -> dict[str, Any]: ...

@@ -16,7 +16,7 @@ from trackpolicy.datasets.exclusions import (
     read_exclusions,
     write_entries,
 )
-from trackpolicy.datasets.guards import namesake
+from trackpolicy.datasets.guards import same_number_id
 from trackpolicy.tools import trash
 from trackpolicy.tools.check import Finding, check
 from trackpolicy.tools.check.findings import ERROR, WARNING, known_kinds
@@ -121,7 +121,7 @@ def find_episode(data: Recordings, episode: str | int) -> str:
     """As `data.find`, but text that may be a mistyped id is not taken for a position."""
     found = data.find(episode)
     is_position = isinstance(episode, str) and episode != found and episode.isdecimal()
-    if is_position and (other := namesake(int(episode), found, data.listed)):
+    if is_position and (other := same_number_id(int(episode), found, data.listed)):
         raise InputError(
             f"{episode} may mean the episode {other}, or {found}, which is at that position. "
             "Give the whole id."

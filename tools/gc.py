@@ -10,12 +10,12 @@ from urllib.parse import unquote
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import escape, suggest
 from trackpolicy.datasets.store import Episode, EpisodeStore
+from trackpolicy.datasets.store.copies import without_frames
 from trackpolicy.datasets.store.index import FORGOTTEN, SKIPPED, STORED, Index, Record, read_part
-from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.datasets.store.lock import StoreLock
 from trackpolicy.datasets.store.part import Part
 from trackpolicy.datasets.store.part_writer import PartDraft
 from trackpolicy.datasets.store.track_sets import EpisodeTracks, write_track_set
-from trackpolicy.datasets.store.twins import without_frames
 from trackpolicy.datasets.store.writer import StoreWriter
 
 
@@ -23,7 +23,7 @@ class GarbageCollector:
     """What could go from the store at `path`, which nobody else may open meanwhile."""
 
     def __init__(
-        self, path: Path, lease: Lease, track_sets: Collection[str] = (), departed: bool = False
+        self, path: Path, lease: StoreLock, track_sets: Collection[str] = (), departed: bool = False
     ) -> None:
         self._store = store = EpisodeStore(path, with_excluded=True, lease=lease)
         self.path, self._sets = store.path, [*dict.fromkeys(track_sets)]

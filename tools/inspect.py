@@ -11,11 +11,11 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
+from trackpolicy.common.terminal import as_json, with_progress
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.keys import as_names, select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
 from trackpolicy.tools.summaries import ArraySummary, FrameSummary, TextSummary
-from trackpolicy.tools.terminal import as_json, with_progress
 
 _FACTS = ("instruction", "split")
 _SUMMARIES: dict[str, type[FrameSummary | TextSummary]] = {

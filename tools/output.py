@@ -15,7 +15,7 @@ from trackpolicy.common.drafts import is_abandoned, owner_mark
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import commit_folder, write_json
 from trackpolicy.common.hashing import file_sha256
-from trackpolicy.tools.terminal import some
+from trackpolicy.common.terminal import some
 
 CONTENTS = ".trackpolicy-contents.json"  # the SHA-256 of each file, by its path in the folder
 

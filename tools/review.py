@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import counted, printable, table
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check import Finding, check
 from trackpolicy.tools.clean import Exclusions, by_episode, reason
 from trackpolicy.tools.pictures import as_text, contact_sheet, save_video, write_png
 from trackpolicy.tools.recordings import Recordings
-from trackpolicy.tools.terminal import counted, printable, table
 
 _PROMPT = "[k]eep (Enter), [d]rop, [v]ideo, [b]ack, [q]uit: "
 _ANSWERS = ("keep", "drop", "video", "back", "quit")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import write_json
-from trackpolicy.datasets.guards import inside, read_json
+from trackpolicy.datasets.guards import path_within, read_json
 from trackpolicy.tools.recordings import Recordings
 
 _LEDGER = "moved.json"  # the file of each episode id, below the source and below the trash
@@ -54,7 +54,7 @@ def take_back(source: Path, ids: Iterable[str]) -> None:
     folder = trash_folder(source)
     ledger = _ledger(folder)
     names = [ledger.pop(episode) for episode in ids if episode in ledger]
-    moves = [(inside(folder, name), inside(source, name)) for name in names]
+    moves = [(path_within(folder, name), path_within(source, name)) for name in names]
     moves = [(old, new) for old, new in moves if old.exists() or old.is_symlink()]
     for old, new in moves:
         if new.exists():

@@ -60,7 +60,7 @@ def compute_statistics(
         if len(values):
             summaries.setdefault(key, Summary(values.shape[1])).add(values)
 
-    for run in _runs(windows):
+    for run in _by_part(windows):
         states = {}
         for key, shape in _stored(windows, run.part).items():
             for values, rows in _blocks(run, windows.stored_name(key), shape):
@@ -74,7 +74,7 @@ def compute_statistics(
 
 
 def require_finite(windows: WindowDataset) -> None:
-    for run in _runs(windows):
+    for run in _by_part(windows):
         for key, shape in _stored(windows, run.part).items():
             deque(_blocks(run, windows.stored_name(key), shape), maxlen=0)
 
@@ -92,7 +92,7 @@ def _figures(summary: Summary) -> dict[str, list[float]]:
     return {name: values.tolist() for name, values in summary.figures(_QUANTILES).items()}
 
 
-class _Run(NamedTuple):
+class _PartEpisodes(NamedTuple):
     """Consecutive episodes of one part."""
 
     part: Part
@@ -100,12 +100,14 @@ class _Run(NamedTuple):
     acting: list[Record]  # those that keep their actions
 
 
-def _runs(windows: WindowDataset) -> Iterator[_Run]:
+def _by_part(windows: WindowDataset) -> Iterator[_PartEpisodes]:
     records = windows.records
     for name, group in itertools.groupby(range(len(records)), lambda n: records[n].part):
         numbers = list(group)
         if acting := [records[n] for n in numbers if not windows.withheld[n]]:
-            yield _Run(windows.store.part(name), range(numbers[0], numbers[-1] + 1), acting)
+            yield _PartEpisodes(
+                windows.store.part(name), range(numbers[0], numbers[-1] + 1), acting
+            )
 
 
 def _stored(windows: WindowDataset, part: Part) -> dict[str, tuple[int, ...]]:
@@ -113,7 +115,9 @@ def _stored(windows: WindowDataset, part: Part) -> dict[str, tuple[int, ...]]:
     return {key: shape for key, shape in arrays if windows.stored_name(key) in part.schema.arrays}
 
 
-def _blocks(run: _Run, key: str, shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _blocks(
+    run: _PartEpisodes, key: str, shape: tuple[int, ...]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Some of the part's rows at a time, and which of those belong to the acting episodes."""
     rows, count = _rows(run.acting), max(1, _VALUES_AT_ONCE // int(np.prod(shape)))
     for first in range(0, run.part.rows, count):
@@ -122,7 +126,7 @@ def _blocks(run: _Run, key: str, shape: tuple[int, ...]) -> Iterator[tuple[np.nd
 
 
 def _actions(
-    windows: WindowDataset, actions: ActionSpace, run: _Run, state: np.ndarray | None
+    windows: WindowDataset, actions: ActionSpace, run: _PartEpisodes, state: np.ndarray | None
 ) -> Iterator[np.ndarray]:
     """Blocks of encoded actions (rows, A). `state` has all of the part's rows."""
     key, acting = windows.stored_name(ACTION), run.acting

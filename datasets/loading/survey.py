@@ -165,12 +165,12 @@ class Survey:
             if turn := turns.get(dimension):
                 gaps = (gaps + turn / 2) % turn - turn / 2
             errors = np.sqrt(np.ma.masked_invalid(gaps**2).mean(axis=0)).filled(np.inf)
-            is_namesake = (names == name) & bool(name)
+            same_name = (names == name) & bool(name)
             if spans[dimension] < STILL:
-                fits = is_namesake & (errors <= 0.01 * spans.max())
+                fits = same_name & (errors <= 0.01 * spans.max())
             else:
-                fits = errors < np.where(is_namesake, 1, _FOLLOWS) * values.std()
-            fits = fits & is_namesake if (fits & is_namesake).any() else fits
+                fits = errors < np.where(same_name, 1, _FOLLOWS) * values.std()
+            fits = fits & same_name if (fits & same_name).any() else fits
             if fits.any() and dimension not in (*self.switches, *rotations.joint):
                 follows[dimension] = columns[np.where(fits, errors, np.inf).argmin()]
         for own in (*rotations.quaternions, *rotations.vectors):

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.terminal import some
 from trackpolicy.datasets.loading.inputs import (
     UNREAD_PICTURES,
     default_inputs,
@@ -127,12 +128,12 @@ class TrainingData:
         """The spec, but for its action space and the statistics of its arrays."""
         settings = self.settings
         schemas = [schemas_of(item.store, item.aliases, self._unused(item)) for item in self.mix]
-        every_schema = [schema for some in schemas for schema in some]
+        every_schema = [schema for own in schemas for schema in own]
         store, aliases = self.mix[0].store, self.mix[0].aliases
         if not (inputs := settings.inputs):
-            some = store.records[:: math.ceil(len(store) / _SAMPLED)]
+            sampled = store.records[:: math.ceil(len(store) / _SAMPLED)]
             samples = [
-                vectors_of(store.episode(r), store.part(r.part).schema, aliases) for r in some
+                vectors_of(store.episode(r), store.part(r.part).schema, aliases) for r in sampled
             ]
             verdicts = default_inputs(every_schema, samples)
             for key in (key for key, reason in verdicts.items() if reason == UNREAD_PICTURES):
@@ -163,7 +164,7 @@ class TrainingData:
         stored = [key for key in keys if not (key in points and points[key].track_set)]
         fields = Fields.of(every_schema, stored, settings.image_size, settings.auto_size)
         fields = replace(fields, arrays=fields.arrays | self._point_shapes(points))
-        embodiments = [_embodiment(some, keys, points, fields) for some in schemas]
+        embodiments = [_embodiment(own, keys, points, fields) for own in schemas]
         if found := settings.found_points:
             for camera in {each.camera for each in found.values()} - fields.cameras.keys():
                 raise InputError(f"The points lie on camera {camera!r}. Add it to `inputs`.")
@@ -294,7 +295,7 @@ class TrainingData:
             for key, p in self.spec.image_points.items()
             if p.track_set and p.camera in cameras
         }
-        some = next((other.tracks for other in self.mix if other.tracks), None)
+        tracks = next((other.tracks for other in self.mix if other.tracks), None)
         return WindowDataset(
             item.store,
             settings.n_obs_steps,
@@ -308,7 +309,7 @@ class TrainingData:
             episodes=ids,
             action_free=hidden,
             points=points,
-            tracks=item.tracks or (some and replace(some, name=None)),
+            tracks=item.tracks or (tracks and replace(tracks, name=None)),
         )
 
 
@@ -336,7 +337,7 @@ def _surveyed(robot: Embodiment, survey: Survey, spec: DataSpec) -> Embodiment:
     }
     for key, space in states.items():
         if names := [survey.label((key, number)) for number in space.parked]:
-            log.info(f"Parked, and so not read: {', '.join(names[:4])}{', ...' * (len(names) > 4)}")
+            log.info(f"Parked, and so not read: {some(names, 4)}")
     return replace(robot, states=states, grippers=survey.grippers, velocities=survey.velocities)
 
 

@@ -11,7 +11,7 @@ import pooch
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import commit_folder, user_cache
 from trackpolicy.common.hashing import stable_hash
-from trackpolicy.datasets.guards import as_input_error, inside
+from trackpolicy.datasets.guards import as_input_error, path_within
 
 _FAILURES = (OSError, zipfile.BadZipFile, zlib.error, EOFError)  # those of HTTP are OSErrors
 _BY_HAND = "Try again, or download and unpack it yourself and give source=PATH."
@@ -34,9 +34,9 @@ def fetch_archive(url: str, member: str) -> Path:
             pooch.HTTPDownloader(progressbar=True, chunk_size=2**16)(url, str(archive), None)
             with zipfile.ZipFile(archive) as file:
                 file.extractall(draft)  # it makes no link, and writes nothing outside
-            if not inside(draft, member).exists():
+            if not path_within(draft, member).exists():
                 raise InputError(f"The archive at {url} holds no {member}. {_BY_HAND}")
             commit_folder(draft, folder)  # a process that got there first has the same files
-    if not (path := inside(folder, member)).exists():
+    if not (path := path_within(folder, member)).exists():
         raise InputError(f"{folder} holds no {member}. Delete that folder to download it again.")
     return path

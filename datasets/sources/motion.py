@@ -20,7 +20,7 @@ _NOT_A_SIGNAL = re.compile(
 FEWEST_IDLE_STEPS = 10
 
 
-class Signals:
+class Motion:
     """The action and the measurements of one episode, each as float64 (T, D)."""
 
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:

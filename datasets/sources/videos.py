@@ -44,7 +44,7 @@ class VideoSource(FileSource):
         ]
 
     def load(self, episode_id: str) -> SourceEpisode:
-        video = probe_whole(guards.inside(self._root, episode_id))
+        video = probe_whole(guards.path_within(self._root, episode_id))
         times, indices = video.times - video.times[0], np.arange(len(video))
         if rate := self._step_rate:
             check_length(int(times[-1] * rate), f"At step_rate={rate:g}, {video.path}")

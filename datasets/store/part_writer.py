@@ -19,11 +19,11 @@ from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.spec.schema import ArraySchema, CameraSchema, Schema
 from trackpolicy.datasets.store import layout
 from trackpolicy.datasets.store.codecs import CODECS
+from trackpolicy.datasets.store.copies import StoredCopies
 from trackpolicy.datasets.store.digest import Digest
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.index import Record, check_records
 from trackpolicy.datasets.store.track_sets import EpisodeTracks, write_track_set
-from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.tracks import Segment, inside
 
 
@@ -119,8 +119,8 @@ class PartDraft:
 class PartBuilder:
     """Sorts episodes into one draft for each schema, under `folder`."""
 
-    def __init__(self, folder: Path, encoder: FrameEncoder, twins: Twins) -> None:
-        self._twins = twins
+    def __init__(self, folder: Path, encoder: FrameEncoder, copies: StoredCopies) -> None:
+        self._copies = copies
         self.drafts: list[PartDraft] = []
         self._folder = folder
         self._encoder = encoder
@@ -151,7 +151,7 @@ class PartBuilder:
         frames = hashlib.sha256()
 
         def hashed(frame: bytes) -> bytes:
-            frames.update(frame if self._twins else b"")
+            frames.update(frame if self._copies else b"")
             return digest.add_frame(frame)
 
         try:
@@ -159,7 +159,7 @@ class PartBuilder:
                 writer.extend(map(hashed, streams[name][1]))
                 _require_length(f"Camera {name!r}", len(writer) - draft.rows, episode.length)
             is_same = digest.text() == record.digest
-            if copy := record if is_same else self._twins.find(episode, schema, frames.digest()):
+            if copy := record if is_same else self._copies.find(episode, schema, frames.digest()):
                 return candidate._replace(part=copy.part, start=copy.start, digest=copy.digest)
             draft.accept(candidate._replace(digest=digest.text()), episode)
             return None

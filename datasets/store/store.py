@@ -13,7 +13,7 @@ from trackpolicy.datasets.store import layout
 from trackpolicy.datasets.store.episode import Episode
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.index import SKIPPED, STORED, Index, Record
-from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.datasets.store.lock import StoreLock
 from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.datasets.store.part import Part
 
@@ -25,11 +25,15 @@ class EpisodeStore:
     """
 
     def __init__(
-        self, path: str | PathLike[str], *, with_excluded: bool = False, lease: Lease | None = None
+        self,
+        path: str | PathLike[str],
+        *,
+        with_excluded: bool = False,
+        lease: StoreLock | None = None,
     ) -> None:
         self.path = Path(path).expanduser().resolve()
         require_store(self.path)
-        self._lease = lease or Lease(self.path)
+        self._lock = lease or StoreLock(self.path)
         self.index = Index.load(self.path)
         # The settings of each tracker-made set, by name.
         self.track_sets: dict[str, dict[str, Any]] = {

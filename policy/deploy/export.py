@@ -43,7 +43,7 @@ class Export(NamedTuple):
     predictor: "Export | None" = None
     points: dict[str, PointModel] | None = None  # by camera
     envelopes: Sequence[Envelope | None] = ()  # these two have an entry for each embodiment
-    usual: Sequence[dict[str, int]] = ()  # see `Watch`
+    usual: Sequence[dict[str, int]] = ()  # see `ObservationChecks`
 
 
 def build_network(

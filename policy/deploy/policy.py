@@ -22,7 +22,7 @@ from trackpolicy.points.live import LivePoints
 from trackpolicy.policy.deploy.export import Export, read_export, read_verdict
 from trackpolicy.policy.deploy.input_checks import checked_array, checked_frames, checked_text
 from trackpolicy.policy.deploy.limits import Limited, Limits, LimitSettings, ObservationWarning
-from trackpolicy.policy.deploy.watch import Fault, Watch
+from trackpolicy.policy.deploy.observation_checks import Fault, ObservationChecks
 
 
 def load_policy(
@@ -141,7 +141,7 @@ class Policy:
         self._last_action: np.ndarray | None = None
         self._generator = torch.Generator().manual_seed(seed)
         self.live_points = LivePoints(self._point_models, str(self._device))
-        self._watch = Watch(self._spec.embodiments[self.robot], self.fps, self._usual)
+        self._checks = ObservationChecks(self._spec.embodiments[self.robot], self.fps, self._usual)
         self._faults, self._warned = dict[str, Fault](), set[str]()
         self.limited = Limited(*np.zeros((2, 0, self._action_size), bool))
 
@@ -218,10 +218,10 @@ class Policy:
                 )
             found = self._found(step)
             if self.limits.observations != "ignore":
-                self._faults |= self._watch(step)
+                self._faults |= self._checks(step)
                 if found:
                     visible = np.hstack([points.visible for points in self.points.values()])
-                    self._faults |= self._watch.points(visible, self._point_models)
+                    self._faults |= self._checks.points(visible, self._point_models)
             if self._faults and self.limits.observations == "error":
                 self._planned, self._chunks, self._until_plan = [], [], 0  # they will be stale
                 raise InputError(" ".join(self.faults.values()))

@@ -16,7 +16,7 @@ from trackpolicy.datasets.sources.search import find_files
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "/x", "..\\x", "C:\\x", "s3://x", "a\0"])
 def test_named_files_may_not_leave_the_source(tmp_path, name):
     with pytest.raises(InputError, match="outside its folder"):
-        guards.inside(tmp_path, name)
+        guards.path_within(tmp_path, name)
 
 
 def test_named_files_may_be_links_or_siblings(tmp_path):
@@ -24,7 +24,9 @@ def test_named_files_may_be_links_or_siblings(tmp_path):
     (root / "train").mkdir(parents=True)
     (tmp_path / "blob").write_text("data")
     (root / "clip").symlink_to("../blob")
-    assert guards.check_file(guards.inside(root, "../clip", root / "train")).read_text() == "data"
+    assert (
+        guards.check_file(guards.path_within(root, "../clip", root / "train")).read_text() == "data"
+    )
 
 
 @pytest.mark.parametrize("steps", [-1, 2.5, 10**12, "7", None, True, float("nan"), float("inf")])

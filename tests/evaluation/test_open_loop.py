@@ -9,7 +9,7 @@ from support.stores import counting_episode, ingest
 from trackpolicy.cli import main
 from trackpolicy.datasets.spec.rotations import Rotations
 from trackpolicy.evaluation.open_loop import evaluate_open_loop
-from trackpolicy.evaluation.recorded import Recorded
+from trackpolicy.evaluation.recorded import ResampledEpisode
 from trackpolicy.policy.deploy.limits import Limits, LimitSettings
 
 
@@ -37,7 +37,7 @@ class Counter:
 @pytest.mark.parametrize(("stride", "latency"), [(1, 0), (2, 1)])
 def test_each_prediction_meets_the_action_of_its_own_step(tmp_path, stride, latency):
     store = ingest([counting_episode(70), counting_episode(4, 200)], tmp_path / "store")
-    held_out = [Recorded(episode, {"front": "image"}, stride) for episode in store]
+    held_out = [ResampledEpisode(episode, {"front": "image"}, stride) for episode in store]
 
     result = evaluate_open_loop(Counter(stride, latency), held_out, [], 1, tmp_path)
 

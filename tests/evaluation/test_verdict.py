@@ -14,7 +14,7 @@ from support.plain import LEARNS, episode, following, run_on
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.evaluation.open_loop import evaluate_open_loop
-from trackpolicy.evaluation.recorded import Recorded
+from trackpolicy.evaluation.recorded import ResampledEpisode
 from trackpolicy.evaluation.verdict import verdict
 from trackpolicy.policy import load_policy
 
@@ -67,7 +67,7 @@ def judged(run, law):
 
     policy = load_policy(run.policy_path)
     policy.network.sample = sample
-    recorded = [Recorded(each, {}) for each in EpisodeStore(run.run_dir.with_name("store"))]
+    recorded = [ResampledEpisode(each, {}) for each in EpisodeStore(run.run_dir.with_name("store"))]
     held = [each for each in recorded if each.episode.id in run.metrics["held_out"]]
     figures = evaluate_open_loop(
         policy, held, [e for e in recorded if e not in held], 0, run.run_dir

@@ -10,7 +10,7 @@ import pytest
 from support.commands import overrides, train, write_replay_buffer
 from trackpolicy.cli import main
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.datasets.store.lock import StoreLock
 from trackpolicy.pipeline import stages
 from trackpolicy.pipeline.config.trained_run import TrainedRun
 from trackpolicy.pipeline.run_folder import owning
@@ -19,7 +19,7 @@ from trackpolicy.pipeline.run_folder import owning
 def is_held(store):
     gc.collect()  # so that no reader counts which is only waiting to be freed
     try:
-        with Lease(store, alone=True):
+        with StoreLock(store, alone=True):
             return False
     except InputError as error:
         return "Another job has" in str(error)

@@ -8,11 +8,11 @@ import numpy as np
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import Camera, SourceEpisode
 from trackpolicy.datasets.store import EpisodeStore
+from trackpolicy.datasets.store.copies import StoredCopies
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.part_writer import PartBuilder
 from trackpolicy.datasets.store.track_sets import EpisodeTracks
-from trackpolicy.datasets.store.twins import Twins
 from trackpolicy.datasets.store.writer import StoreWriter
 
 
@@ -57,7 +57,7 @@ def store_of(path, episodes):
     """A lossless store of `episodes`, which maps ids to source episodes."""
     writer = StoreWriter(path)
     with writer.draft() as folder:
-        builder = PartBuilder(folder, FrameEncoder("lossless"), Twins(folder, []))
+        builder = PartBuilder(folder, FrameEncoder("lossless"), StoredCopies(folder, []))
         for position, (episode_id, episode) in enumerate(episodes.items()):
             builder.add(Record(episode_id, position, "stamp"), episode)
         for draft in builder.drafts:

@@ -11,7 +11,7 @@ from trackpolicy.cli import main
 from trackpolicy.common.files import folder_size
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.encoding import FrameEncoder
-from trackpolicy.datasets.store.lease import Lease
+from trackpolicy.datasets.store.lock import StoreLock
 from trackpolicy.tools.gc import GarbageCollector
 
 
@@ -115,7 +115,7 @@ def test_it_announces_all_that_goes_with_a_track_set(store):
         (store / folder / "file").write_bytes(bytes(50_000))
     before = folder_size(store)
 
-    with Lease(store, alone=True) as lease:
+    with StoreLock(store, alone=True) as lease:
         announced = (collector := GarbageCollector(store, lease, ["other"])).garbage()
         collector.run()
     assert sum(announced.values()) == before - folder_size(store) > 100_000

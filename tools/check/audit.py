@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import with_progress
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.store import is_store
 from trackpolicy.datasets.store.format import require_store
@@ -25,7 +26,6 @@ from trackpolicy.tools.check.values import ConstantColumns, not_finite
 from trackpolicy.tools.check.video import summarize_video, video_faults
 from trackpolicy.tools.recordings import Recordings
 from trackpolicy.tools.spool import Spool
-from trackpolicy.tools.terminal import with_progress
 
 
 def check(

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trackpolicy.common.terminal import counted
 from trackpolicy.datasets.identity import is_next_step
 from trackpolicy.datasets.spec.find_rotations import find_quaternions
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding
 from trackpolicy.tools.check.signals import ACTION, EpisodeSignals
-from trackpolicy.tools.terminal import counted
 
 _ALIKE = 2.0  # mean levels between two thumbnails of one picture
 _OPPOSITE = -0.9  # the product of two quaternions that are nearly one rotation

@@ -14,7 +14,7 @@ _IDLE_SECONDS, _IDLE_STEPS_WITHOUT_RATE = 2.0, 20
 _IDLE_SHARE = 0.3  # a shorter wait counts in a short episode
 
 
-class EpisodeSignals(motion.Signals):
+class EpisodeSignals(motion.Motion):
     """What the detectors are given of an episode."""
 
     def __init__(

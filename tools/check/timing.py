@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trackpolicy.common.terminal import counted
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
-from trackpolicy.tools.terminal import counted
 
 _CLOCK = re.compile(r"(^|[./])(timestamps?|time)$")
 _GAP = 1.8  # usual intervals; one lost step makes 2

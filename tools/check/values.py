@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trackpolicy.common.terminal import counted, some
 from trackpolicy.datasets.sources.actions import flatten
 from trackpolicy.tools.check.findings import ERROR, WARNING, Finding, at_steps
 from trackpolicy.tools.check.signals import EpisodeSignals
-from trackpolicy.tools.terminal import counted, some
 
 _FEWEST_STEPS = 8  # to call a column constant
 _DEPTH_MAP_VALUES = 1024

@@ -8,8 +8,8 @@ from typing import Any
 
 from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.common.hashing import file_sha256
+from trackpolicy.common.terminal import some
 from trackpolicy.tools.output import CONTENTS, foreign_files
-from trackpolicy.tools.terminal import some
 
 
 class HubRepository:

@@ -13,6 +13,7 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import mentions_path
 from trackpolicy.common.names import suggest
+from trackpolicy.common.terminal import some, with_progress
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.loading.inputs import state_keys
 from trackpolicy.datasets.recording import Recording
@@ -23,7 +24,6 @@ from trackpolicy.datasets.tracks import Segment
 from trackpolicy.tools.export.tables import TableLayout
 from trackpolicy.tools.keys import select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
-from trackpolicy.tools.terminal import some, with_progress
 
 log = logging.getLogger(__name__)
 

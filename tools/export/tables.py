@@ -59,9 +59,9 @@ def exported_names(
             names[key] = f"source.{names[key]}"
     for name, uses in Counter(names.values()).items():
         if uses > 1:
-            twins = " and ".join(repr(key) for key in names if names[key] == name)
+            clashing = " and ".join(repr(key) for key in names if names[key] == name)
             raise InputError(
-                f"{twins} would both be called {name!r}. Leave one out with --without."
+                f"{clashing} would both be called {name!r}. Leave one out with --without."
             )
     return names
 

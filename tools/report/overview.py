@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import with_progress
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.tools.check import ERROR, WARNING, Finding
 from trackpolicy.tools.recordings import Recordings
 from trackpolicy.tools.report.constants import Constants, column_names
 from trackpolicy.tools.report.histograms import action_histograms, length_histogram
 from trackpolicy.tools.spool import Spool
-from trackpolicy.tools.terminal import with_progress
 
 
 def overview(data: Recordings, findings: list[Finding], scratch: Path) -> dict[str, Any]:

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import with_progress
 from trackpolicy.tools.check import ERROR, Finding, check
 from trackpolicy.tools.output import check_output, output_folder
 from trackpolicy.tools.recordings import Recordings
 from trackpolicy.tools.report.overview import overview
 from trackpolicy.tools.report.player import player_data
-from trackpolicy.tools.terminal import with_progress
 
 
 def report(

@@ -50,7 +50,7 @@ class EpisodeReader:
                 name = np.array(hdf5_file.constant(dataset), object)
                 if name.size != 1 or not isinstance(name.item(), str):
                     raise InputError(f"{where(dataset)} must hold the path of one video.")
-                file = guards.inside(self.root, name.item(), self.path.parent)
+                file = guards.path_within(self.root, name.item(), self.path.parent)
                 videos[f"observations/images/{camera}"] = file
         elif dialects.is_droid(group):
             for file in sorted(self.path.parent.glob("recordings/MP4/[0-9]*.mp4")):

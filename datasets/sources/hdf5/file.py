@@ -12,7 +12,7 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import natural_key
-from trackpolicy.datasets.guards import as_input_error, as_text, check_file, inside
+from trackpolicy.datasets.guards import as_input_error, as_text, check_file, path_within
 from trackpolicy.datasets.limits import check_array_size
 
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError)
@@ -42,7 +42,7 @@ def linked_files(path: Path, root: Path) -> list[Path]:
         with open_file(current) as file:
             names = _external_targets(file)
         for name in names:
-            if (target := inside(root, name, current.parent)) not in files:
+            if (target := path_within(root, name, current.parent)) not in files:
                 files.append(target)
     return files[1:]
 

@@ -97,7 +97,7 @@ class HDF5Source(FileSource):
         """The file that an id begins with, and the rest of the id."""
         parts = episode_id.split("/")
         for depth in range(1, len(parts) + 1):
-            if not (path := guards.inside(self._root, "/".join(parts[:depth]))).is_dir():
+            if not (path := guards.path_within(self._root, "/".join(parts[:depth]))).is_dir():
                 return path, "/".join(parts[depth:])
         raise self._no_episode(episode_id)
 

@@ -84,7 +84,7 @@ class PathTemplate:
 
     def path(self, episode: int, chunk: int, file: int, camera: str = "") -> Path:
         numbers = dict(zip(_FIELDS, (episode, chunk, file, chunk, file), strict=True))
-        return guards.inside(self._root, self._text.format(video_key=camera, **numbers))
+        return guards.path_within(self._root, self._text.format(video_key=camera, **numbers))
 
     def existing(self, camera: str = "") -> Iterator[tuple[Path, tuple[int, int, int]]]:
         """The files that fit, each with its episode, chunk and file number (0 where unsaid)."""

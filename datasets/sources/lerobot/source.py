@@ -248,7 +248,7 @@ class LeRobotSource(FileSource):
         for step, cell in enumerate(data.stream(name, rows)):
             content = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
             if isinstance(content, str):
-                content = guards.check_file(guards.inside(self.path, content)).read_bytes()
+                content = guards.check_file(guards.path_within(self.path, content)).read_bytes()
             if not isinstance(content, bytes):
                 raise InputError(f"{where} has no image at step {step}. Repair the episode.")
             yield content

@@ -7,7 +7,7 @@ from typing import Any
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import as_patterns, matches, suggest
 from trackpolicy.datasets.errors import SkipEpisode
-from trackpolicy.datasets.guards import namesake
+from trackpolicy.datasets.guards import same_number_id
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.sources.mapping.spec import MappingError, count, invalid, is_list, section
 
@@ -66,7 +66,7 @@ class EpisodeFilter:
                         f"{hint} {suggest(name, ids)}"
                     )
         for number in self.unquoted:
-            if other := namesake(number, str(number), ids):
+            if other := same_number_id(number, str(number), ids):
                 raise MappingError(f"In {_WHERE}, {number} may also mean {other!r}. {_QUOTE}")
 
     def skip_reason(self, episode_id: str) -> str | None:

@@ -25,7 +25,7 @@ from trackpolicy.datasets.sources.mapping.spec import (
     parse_mapping,
 )
 from trackpolicy.datasets.sources.mapping.striding import sliced
-from trackpolicy.datasets.sources.motion import Signals
+from trackpolicy.datasets.sources.motion import Motion
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class MappedSource(Source):
         if result.arrays.get("action") is not episode.arrays.get("action"):
             result.metadata = {k: v for k, v in episode.metadata.items() if k != "action_parts"}
         result = self._paired(episode_id, result)
-        if spec.trim_idle and (idle := Signals(result.arrays).idle_start()[1]):
+        if spec.trim_idle and (idle := Motion(result.arrays).idle_start()[1]):
             result = sliced(result, range(idle, result.length))
         return result if spec.stride == 1 else sliced(result, range(0, result.length, spec.stride))
 

@@ -79,7 +79,7 @@ def _shards(folder: Path, info: dict[str, Any], split: dict[str, Any]) -> list[S
     if sum(lengths) > _MAX_EPISODES:
         raise ValueError(f"{sum(lengths):,} episodes are more than the {_MAX_EPISODES:,} allowed")
     paths = [
-        guards.inside(folder, _file_name(info, split, index, len(lengths)))
+        guards.path_within(folder, _file_name(info, split, index, len(lengths)))
         for index in range(len(lengths))
     ]
     if str(split.get("numBytes")).isdecimal() and all(path.is_file() for path in paths):

@@ -25,7 +25,7 @@ class Fault(NamedTuple):
     episodes: np.ndarray  # bool (B,): which of the batch have it
 
 
-class Watch:
+class ObservationChecks:
     """Give it the steps of a batch of B episodes in order.
 
     longest  by condition, such as "front blank", the most steps on end that it has held so far

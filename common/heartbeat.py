@@ -18,7 +18,7 @@ _BEAT_SECONDS, _GREETING_SECONDS = 1.0, 0.05
 _TIMEOUT = "TRACKPOLICY_RANK_TIMEOUT"
 
 
-class Pulse:
+class Heartbeat:
     """`store` has keys of this launch alone.
 
     torchrun keeps its store across restarts, and its agents count those differently. So rank 0
@@ -59,9 +59,9 @@ class Pulse:
         pause = 0.0
         with suppress(InputError), connected():  # the main thread meets the same, and says so
             while not self._stopped.wait(pause):
-                self.store.add(f"pulse/{self._ranks.rank}", 1)
+                self.store.add(f"heartbeat/{self._ranks.rank}", 1)
                 for rank, before in self._beats.items():
-                    self._beats[rank] = beats = self.store.add(f"pulse/{rank}", 0)
+                    self._beats[rank] = beats = self.store.add(f"heartbeat/{rank}", 0)
                     self._silence[rank] = 0 if beats > before else self._silence[rank] + pause
                     if not beats and self._lobby.check([f"greeting/{rank}"]):
                         self._lobby.set(self._lobby.get(f"greeting/{rank}").decode(), self._launch)
@@ -75,9 +75,9 @@ class Pulse:
 
 
 @cache
-def pulse(ranks: Ranks) -> Pulse:
+def heartbeat(ranks: Ranks) -> Heartbeat:
     with connected():
-        return Pulse(ranks)
+        return Heartbeat(ranks)
 
 
 @contextmanager

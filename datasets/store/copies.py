@@ -17,7 +17,7 @@ from trackpolicy.datasets.store.index import Record, read_part
 from trackpolicy.datasets.store.part import Part
 
 
-class Twins:
+class StoredCopies:
     """The copies in some parts, superseded ones too. Each is read at most once, when it may fit."""
 
     def __init__(self, root: Path, parts: Iterable[str]) -> None:
@@ -33,7 +33,7 @@ class Twins:
         if episode.length not in self._by_digest:
             copies = self._by_digest[episode.length] = defaultdict(list)
             for record, part in self._by_length[episode.length]:
-                with suppress(InputError):  # a damaged copy is no twin
+                with suppress(InputError):  # a damaged copy does not count
                     copies[
                         _digest_without_frames(without_frames(record, part), part.schema)
                     ].append((record, part))

@@ -12,7 +12,7 @@ from trackpolicy.common.errors import InputError
 _awaited: dict[Path, ExitStack] = {}  # stores that `holding` has yet to lock, and its exits
 
 
-class Lease:
+class StoreLock:
     """It ends with a `with` block, with the object, or with the process."""
 
     def __init__(self, store: Path, alone: bool = False) -> None:
@@ -34,7 +34,7 @@ class Lease:
                 exits.callback(os.close, os.dup(self._file))  # a lock lasts while any copy is open
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Lease, (self._store,)
+        return StoreLock, (self._store,)
 
     def __enter__(self) -> Self:
         return self
@@ -54,5 +54,5 @@ def holding(store: Path) -> Iterator[None]:
     with ExitStack() as exits:
         _awaited[store] = exits
         exits.callback(_awaited.pop, store, None)
-        with Lease(store):
+        with StoreLock(store):
             yield
