@@ -1,7 +1,5 @@
 """What a command's exit code means, and how its errors are shown."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -10,7 +8,13 @@ from collections.abc import Callable
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import is_storage_error
-from trackpolicy.common.process import INTERRUPTED, STOPS, log_to_terminal, signals
+from trackpolicy.common.process import (
+    INTERRUPTED,
+    STOPS,
+    collect_garbage_rarely,
+    log_to_terminal,
+    signals,
+)
 from trackpolicy.common.ranks import current_ranks, end_with_torchrun
 
 BAD_INPUT = 2
@@ -19,8 +23,7 @@ EPISODES_FAILED = 3
 
 def guarded(command: Callable[[], int]) -> int:
     """Run a command, and turn what the user caused into a message and an exit code."""
-    gc.set_threshold(100_000)  # or a sixth of the time to import torch goes to looking for cycles
-    atexit.register(gc.freeze)  # or Python spends seconds on torch's objects as it exits
+    collect_garbage_rarely()
     log_to_terminal()
     end_with_torchrun(INTERRUPTED)
     with signals(STOPS, signal.default_int_handler):  # they then work in a shell's background too

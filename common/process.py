@@ -1,5 +1,7 @@
 """The state that a whole process shares: its environment, its signals and its terminal."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -59,6 +61,12 @@ class _Terminal(logging.Handler):
         stream = sys.stderr if is_warning else sys.stdout
         tqdm.write(("warning: " if is_warning else "") + self.format(record), stream)
         stream.flush()
+
+
+def collect_garbage_rarely() -> None:
+    """Python would spend seconds on torch's objects, as it imports them and as it exits."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def log_to_terminal(level: int = logging.INFO) -> None:

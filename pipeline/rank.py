@@ -7,11 +7,18 @@ from pathlib import Path
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import is_storage_error
-from trackpolicy.common.process import INTERRUPTED, STOPS, log_to_terminal, signals
+from trackpolicy.common.process import (
+    INTERRUPTED,
+    STOPS,
+    collect_garbage_rarely,
+    log_to_terminal,
+    signals,
+)
 from trackpolicy.common.ranks import current_ranks, end_with_torchrun
 
 
 def main(folder: Path, log_level: int) -> int:
+    collect_garbage_rarely()
     log_to_terminal(log_level)
     end_with_torchrun(INTERRUPTED)
     try:

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from trackpolicy.common.process import collect_garbage_rarely
+
 # Set before anything imports these libraries. Subprocesses inherit them.
 _SCRATCH = tempfile.TemporaryDirectory(prefix="trackpolicy-tests-")
 os.environ.update(
@@ -20,6 +22,7 @@ os.environ.update(
     SDL_VIDEODRIVER="dummy",
 )
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess compiles the package anew
+collect_garbage_rarely()
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -202,7 +202,7 @@ def test_an_export_that_was_edited_since_is_read_as_it_is(store, tmp_path, caplo
     assert "changed since it was exported" in caplog.text
 
     (tmp_path / "out/trackpolicy.notes").write_text("cut short")
-    with pytest.raises(InputError, match=r"trackpolicy\.notes is damaged .* delete it"):
+    with pytest.raises(InputError, match=r"trackpolicy\.notes is damaged: .* delete it"):
         Recordings(tmp_path / "out")
 
 
