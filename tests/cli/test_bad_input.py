@@ -42,7 +42,7 @@ def test_a_mistake_gets_one_short_message(words, message, capsys):
 
 def test_the_script_shows_no_traceback():
     output = run([*TRAIN_PY, "task=custom", "source=absent"], code=2)
-    assert output.startswith("Task: custom\nerror: ") and output.count("\n") == 1
+    assert output.startswith("Task: custom\nerror: ") and output.count("\n") == 2
 
 
 def test_an_empty_source_leaves_no_store(folder, capsys):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from support import fixtures_runs
+from support.commands import command
 from support.runs import checkpoint
 from support.unfinished import weights
-from trackpolicy.cli import main
 from trackpolicy.pipeline import configure, evaluate
 from trackpolicy.policy import load_policy
 
@@ -28,7 +28,7 @@ def stored():
 
 
 def resume(name, *words):
-    return main(["train", *RUNS[name], "preprocess.previews=0", f"run_dir={name}", *words])
+    return command(["train", *RUNS[name], "preprocess.previews=0", f"run_dir={name}", *words])
 
 
 @pytest.mark.parametrize("name", RUNS)

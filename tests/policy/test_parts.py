@@ -12,11 +12,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.commands import overrides, run
+from support.commands import command, overrides, run
 from support.policies import RESNET, VIT, fit, write_text_encoder
 from support.runs import checkpoint, metric
 from support.stores import ingest
-from trackpolicy.cli import main
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.images import resize_points
 from trackpolicy.datasets.loading.batches import Batches
@@ -59,7 +58,7 @@ for folder in sys.argv[1:]:
 def demo(tmp_path_factory):
     store = tmp_path_factory.mktemp("demo")
     words = overrides("experiment=demo_language", "reader.episodes=4", store=store)
-    assert main(["preprocess", *words, "preprocess.previews=0"]) == 0
+    assert command(["preprocess", *words, "preprocess.previews=0"]) == 0
     return store
 
 

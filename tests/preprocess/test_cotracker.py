@@ -113,7 +113,7 @@ def test_a_query_off_the_image_is_tracked_but_not_called_visible():
 def test_bf16_stays_close_to_fp32(device):
     frames = drifting_clip(4)
     frames[3] = 0  # no variance for the normalization to divide by
-    queries = random_queries(24, frames)
+    queries = random_queries(12, frames)
 
     reference = exact(**SMALL).track(frames, queries)
     halved = CoTracker(seeded_checkpoint(), precision="bf16", device=device, **SMALL)

@@ -50,15 +50,21 @@ def stage(verb, *words):
     return guarded(call)
 
 
+def command(argv):
+    """`main`, by way of `stage` where the words are plain overrides."""
+    verb, *words = map(str, argv)
+    is_plain = all("=" in word and not word.startswith(("-", "hydra")) for word in words)
+    return stage(verb, *words) if is_plain and verb in ("train", "preprocess") else main(argv)
+
+
 def train(*words, after=(), **values):
     """A tiny run in this process. Returns the exit code."""
-    words = [*TINY, *overrides(*words, **{"logger": "csv"} | values)]
-    return main(["train", *words, *after]) if after else stage("train", *words)
+    return command(["train", *TINY, *overrides(*words, **{"logger": "csv"} | values), *after])
 
 
-def start(command, **options):
+def start(argv, **options):
     return subprocess.Popen(
-        list(map(str, command)),
+        list(map(str, argv)),
         env=os.environ | ENVIRONMENT | options.pop("env", {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -76,8 +82,8 @@ def finish(process, code=0):
     return output
 
 
-def run(command, code=0, **options):
-    return finish(start(command, **options), code)
+def run(argv, code=0, **options):
+    return finish(start(argv, **options), code)
 
 
 def wait_until(condition, process):

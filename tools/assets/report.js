@@ -213,8 +213,8 @@ class Player {
   }
 
   /** The episode is a position or an id. */
-  followLink() {
-    const link = new URLSearchParams(location.hash.slice(1));
+  followLink(hash) {
+    const link = new URLSearchParams(hash.slice(1));
     const wanted = link.get("episode");
     if (wanted === null) return this.open(report.samples[0].index);
     const episode = (/^\d+$/.test(wanted) && episodeAt.get(Number(wanted)))
@@ -419,8 +419,9 @@ function showSamples() {
       `episode ${index}`,
       worst ? html("span", { class: worst.severity, title: worst.kind }, " ●") : null));
   }
-  window.onhashchange = () => player.followLink();
-  player.followLink();
+  // The event's address, since a pending update may have replaced the page's by now.
+  window.onhashchange = (event) => player.followLink(new URL(event.newURL).hash);
+  player.followLink(location.hash);
 }
 
 // Histograms
