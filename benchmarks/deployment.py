@@ -1,6 +1,6 @@
 """The figures of docs/deployment.md: python -m benchmarks.deployment PART --out DIR
 
-`step`, `server` and `onnx` time calls, so run nothing beside them. DIR keeps the trained runs.
+`server` and `onnx` time calls, so run nothing beside them. DIR keeps the trained runs.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from functools import partial
 import numpy as np
 
 from benchmarks.speed.pages import publish, table
-from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.demo.scene import FPS, DemoScene
 from trackpolicy.pipeline import configure, evaluate, train
 from trackpolicy.policy import load_policy
@@ -85,20 +84,6 @@ def arm(out):
     row = ["Mean error", *(f"{e:.3f}" for e in (*errors, *found["blanked_error"].values()))]
     header = ["", "The policy", "The mean action", "Holding the state", "Idle joints"]
     return table([*header, "Camera blanked"], [row])
-
-
-def step(out):
-    """`act` with three live points, through the frames of all ten demonstrations."""
-    clicks, store = Path(__file__).with_name("clicks") / "shelf-place.json", out / "shelf_store"
-    words = ["task=metaworld", "task.env.name=shelf-place", f"store={store}", "recipe=points"]
-    folder = trained(out, "points", *words, f"points={clicks}", "trainer.max_steps=10")
-    policy, times = load_policy(folder), []
-    for episode in EpisodeStore(store):
-        policy.reset()
-        for frame, hand in zip(episode.frames("image"), episode.array("hand"), strict=True):
-            seen = {"image": frame[None], "hand": hand[None]}
-            times += milliseconds(partial(policy.act, seen), repeats=1)
-    return f"{median(times):.1f} ms, and {np.percentile(times, 99):.1f} ms at the 99th percentile"
 
 
 def server(out):
@@ -206,7 +191,7 @@ def onnx(out):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (limits, arm, step, server, delay, onnx)}
+    parts = {part.__name__: part for part in (limits, arm, server, delay, onnx)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--out", type=Path, required=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.speed.pages import publish, table
 from trackpolicy.points.clicks import parse_clicks
-from trackpolicy.points.finders.patches import PatchFinder
+from trackpolicy.points.finders.detector import DetectorFinder
 from trackpolicy.points.learning import learn_models
 from trackpolicy.preprocess.trackers.klt import KltTracker
 from trackpolicy.tools.recordings import Recordings
@@ -21,7 +21,7 @@ NEAR_PX = 8  # the marks themselves are good to about 2
 
 def by_finder(clicks, episodes):
     """By episode and name, the positions (T, 2) and whether each is claimed to be visible (T,)."""
-    ((camera, model),) = learn_models(PatchFinder(), clicks, episodes).items()
+    ((camera, model),) = learn_models(DetectorFinder(), clicks, episodes).items()
     found = {episode.id: model.find(episode, camera) for episode in episodes}
     return {
         (episode, name): (point.xy, point.visible)

@@ -26,7 +26,7 @@ def metaworld(task, words):
 
 
 def clicked(task, words=""):
-    return metaworld(task, f"recipe=points points={CLICKS / task}.json {words}")
+    return metaworld(task, f"recipe=points finder=patches points={CLICKS / task}.json {words}")
 
 
 def blind(task):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from trackpolicy.cli.data_arguments import data_parser, open_data
 
+_PREVIEW_STEPS = 200  # a quarter of those that a run learns for
+
 _DESCRIPTION = """Click the points that a policy should read, in a browser, and see where they are
     found in the other episodes. Train on them with recipe=points points=FILE."""
 _EXAMPLES = """
@@ -21,12 +23,12 @@ def main(argv: list[str]) -> int:
     add("--rigid", action="store_true", help="find them as rigid_points=true does")
     args = parser.parse_args(argv)
 
-    from trackpolicy.points.finders.patches import PatchFinder
+    from trackpolicy.points.finders.detector import DetectorFinder
     from trackpolicy.points.finders.rigid import RigidFinder
     from trackpolicy.tools.annotate.server import AnnotationServer
     from trackpolicy.tools.annotate.session import Annotation
 
-    finder = RigidFinder() if args.rigid else PatchFinder()
+    finder = RigidFinder() if args.rigid else DetectorFinder(_PREVIEW_STEPS)
     annotation = Annotation(open_data(args), Path(args.out).expanduser().resolve(), finder)
     with AnnotationServer(annotation, args.port) as server, suppress(KeyboardInterrupt):
         port = server.server_port

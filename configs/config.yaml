@@ -4,7 +4,7 @@ defaults:
   - _self_
   - tracker: klt
   - queries: default
-  - finder: patches
+  - finder: detector
   - augment: none
   - normalize: min_max
   - network: mlp

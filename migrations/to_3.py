@@ -69,6 +69,7 @@ def checkpoint(record: Json, run_config: Json | None) -> Json:
     limits = _LIMITS | {"enabled": mode == "auto"}
     limits |= ((run_config or {}).get("policy") or {}).get("limits") or {}
     kept = {
+        "finder": {"_target_": _PATCHES},
         "mapping.shift_actions": 0,
         "data.actions.mode": mode,
         "data.split.rule": "diffusion_policy",

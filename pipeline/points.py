@@ -1,28 +1,37 @@
 """The points of a run, from `points=FILE` or `points=auto`."""
 
 import logging
+import math
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import as_path, write_json
+from trackpolicy.common.files import as_path, atomic_file, write_json
 from trackpolicy.common.hashing import stable_hash
+from trackpolicy.datasets.images import encode_png
 from trackpolicy.datasets.store import Episode, EpisodeStore
+from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.pipeline.source import DataSource, MixEntry
 from trackpolicy.pipeline.targets import Target, build
 from trackpolicy.points import Finder
 from trackpolicy.points.auto import choose_clicks
 from trackpolicy.points.clicks import Clicks, parse_clicks, read_clicks
-from trackpolicy.points.finders.patches import PatchFinder
 from trackpolicy.points.finders.rigid import RigidFinder
 from trackpolicy.points.finders.tapnext import TapNextFinder
 from trackpolicy.points.learning import finder_name, learn_models, require_found, sample
-from trackpolicy.points.model import PointModel, load_models, save_models
+from trackpolicy.points.model import OWN_FINDERS, PointModel, load_models, save_models
+from trackpolicy.points.pictures import contact_sheet
 from trackpolicy.points.track_set import EpisodeFinder, models_path, point_set_name
+from trackpolicy.preprocess.manifest import departed
 from trackpolicy.preprocess.trackers.tapnext import TapNext
 
 log = logging.getLogger(__name__)
+
+_REPORTED = 200  # episodes, at most
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,8 @@ class PointsConfig:
         """`rigid_points=true` and `tracker=tapnext` each take the default one's place."""
         if not isinstance(finder := build(self.finder), Finder):
             raise InputError(f"{self.finder['_target_']} must subclass trackpolicy.points.Finder.")
-        chosen: dict[str, Finder] = {} if type(finder) is PatchFinder else {"finder=": finder}
+        is_own = finder_name(finder).startswith(OWN_FINDERS)
+        chosen: dict[str, Finder] = {} if is_own else {"finder=": finder}
         if self.rigid_points:
             chosen["rigid_points=true"] = RigidFinder()
         if self.tracker["_target_"] == f"{TapNext.__module__}.TapNext":
@@ -54,7 +64,9 @@ def learn_points(config: PointsConfig) -> str:
     name, clicks = _identify(config, store, finder)
     if not (path := models_path(store.path, name)).exists():
         log.info("Learning how the points look")
-        episodes = _sampled(store, clicks or [])
+        source = config.data_source
+        training = source.data.split.split(store, {*source.excluded(), *departed(store.path)}).train
+        episodes = [_episode(store, each) for each in sample(training, clicks or [])]
         clicks = clicks or choose_clicks(episodes, _cameras(config, store))
         models = learn_models(finder, clicks, episodes)
         require_found(models, episodes, finder.device, store.path)
@@ -64,7 +76,8 @@ def learn_points(config: PointsConfig) -> str:
     for entry in config.data_source.stores[1:]:
         (own_name, own), other = point_set(config, name, entry), EpisodeStore(entry.store)
         if own_name not in other.track_sets:
-            require_found(own.models, _sampled(other, []), finder.device, other.path)
+            episodes = [_episode(other, each) for each in sample(_ids(other), [])]
+            require_found(own.models, episodes, finder.device, other.path)
     return name
 
 
@@ -91,6 +104,24 @@ def point_set(config: PointsConfig, name: str, entry: MixEntry) -> tuple[str, Ep
     return f"{name}-{stable_hash(finder.settings())[:8]}", finder
 
 
+def report_points(windows: WindowDataset, file: Path) -> None:
+    """Say how often each found point is seen in the training episodes, and draw them in `file`."""
+    records, sheets = windows.records[:: math.ceil(len(windows.records) / _REPORTED)], []
+    for points in (points for points, _ in windows.points.values() if points.names):
+        camera, name = windows.stored_name(points.camera), str(points.track_set)
+        if episodes := [e for e in map(windows.store.episode, records) if camera in e.cameras]:
+            seen = np.vstack([each.tracks(camera, name).visible for each in episodes]).mean(axis=0)
+            shares = (f"{n} {share:.0%}" for n, share in zip(points.names, seen, strict=True))
+            log.info("Frames of %s that show each point: %s", points.camera, ", ".join(shares))
+            sheets.append(contact_sheet(episodes, camera, name))
+    if sheets:
+        width = max(sheet.shape[1] for sheet in sheets)
+        sheets = [np.pad(each, ((0, 0), (0, width - each.shape[1]), (0, 0))) for each in sheets]
+        with atomic_file(file) as draft:
+            draft.write_bytes(encode_png(np.vstack(sheets)))
+        log.info("Their first and hardest frames: %s", file)
+
+
 def _identify(
     config: PointsConfig, store: EpisodeStore, finder: Finder
 ) -> tuple[str, list[Clicks] | None]:
@@ -100,7 +131,7 @@ def _identify(
         if config.rigid_points:
             raise InputError("rigid_points=true needs clicks on the object. Give points=FILE.")
         return point_set_name(store.path, _cameras(config, store), finder), None
-    episodes = [record.id for record in store.records], partial(_episode, store)
+    episodes = _ids(store), partial(_episode, store)
     if isinstance(config.points, str):
         clicks = read_clicks(as_path(config.points), *episodes)
     else:
@@ -115,8 +146,8 @@ def _cameras(config: PointsConfig, store: EpisodeStore) -> list[str]:
     return [camera for camera in store[0].cameras if not stored or camera in stored]
 
 
-def _sampled(store: EpisodeStore, clicks: list[Clicks]) -> list[Episode]:
-    return [_episode(store, each) for each in sample([r.id for r in store.records], clicks)]
+def _ids(store: EpisodeStore) -> list[str]:
+    return [record.id for record in store.records]
 
 
 def _episode(store: EpisodeStore, episode_id: str) -> Episode:

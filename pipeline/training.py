@@ -21,6 +21,7 @@ from trackpolicy.pipeline.evaluation import EvaluationConfig, RunEpisodes, evalu
 from trackpolicy.pipeline.exporting import export_policy
 from trackpolicy.pipeline.guidance import judge_predictor, require_guide
 from trackpolicy.pipeline.loggers import RunLog, open_log
+from trackpolicy.pipeline.points import report_points
 from trackpolicy.pipeline.preparation import previews
 from trackpolicy.pipeline.privacy import LogConfig
 from trackpolicy.pipeline.results import keep_result
@@ -104,6 +105,7 @@ def _begin_log(config: TrainConfig, data: TrainingData, step: int) -> RunLog:
     with atomic_file(run_dir / "config.yaml") as draft:
         draft.write_text(config.as_yaml, "utf-8")
     write_json(run_dir / "statistics.json", [each.statistics for each in data.spec.embodiments])
+    report_points(data.train[0], run_dir / "points.png")
     run_log = open_log(config.log, run_dir, step)
     if step < config.trainer["max_steps"] and keep_result(run_dir):  # it describes older weights
         (run_dir / "eval.json").unlink()

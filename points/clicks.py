@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from trackpolicy.datasets.guards import read_json, same_number_id
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.tracks import inside
 
+_MAX_POINTS, _MAX_FRAMES = 64, 1000  # on one camera; in one file
 _KEYS = ("episode", "step", "camera", "points")
 _EXAMPLE = (
     '{"frames": [{"episode": 0, "step": 0, "camera": "image", "points": {"cup": [59, 102]}}]}'
@@ -45,6 +47,8 @@ def parse_clicks(
     frames = content.get("frames") if isinstance(content, dict) else None
     if not (isinstance(frames, list) and frames):
         raise InputError(f"{where} lists no frames. Write it as {_EXAMPLE}.")
+    if len(frames) > _MAX_FRAMES:
+        raise InputError(f"{where} has {len(frames):,} frames. Keep at most {_MAX_FRAMES:,}.")
     clicks = []
     for number, frame in enumerate(frames):
         try:
@@ -56,8 +60,14 @@ def parse_clicks(
             clicks.append(_checked(frame, load(episode)))
         except InputError as error:
             raise InputError(f"In frame {number} of {where}, {error}") from error
-    marked = [(*each[:3], name) for each in clicks for name in each.points]
-    for episode, step, _, name in {mark for mark in marked if marked.count(mark) > 1}:
+    named = {(each.camera, name) for each in clicks for name in each.points}
+    for camera, count in Counter(camera for camera, _ in named).items():
+        if count > _MAX_POINTS:
+            raise InputError(
+                f"{where} has {count:,} points on {camera!r}. Keep at most {_MAX_POINTS}."
+            )
+    marked = Counter((*each[:3], name) for each in clicks for name in each.points)
+    for episode, step, _, name in (mark for mark, count in marked.items() if count > 1):
         raise InputError(f"{where} has {name!r} twice at step {step} of {episode}. Keep one.")
     return clicks
 

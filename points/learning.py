@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.terminal import some
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.points.clicks import Clicks
 from trackpolicy.points.finder import Finder
@@ -53,12 +54,13 @@ def require_found(
     """`where` names the store that the episodes are of."""
     for camera, model in models.items():
         own = [episode for episode in episodes if camera in episode.cameras]
-        found = np.zeros(len(model.names), int)
-        found += sum(model.find(episode, camera, device).visible.any(axis=0) for episode in own)
-        for name, count in zip(model.names, found.tolist(), strict=True):
-            if 2 * count <= len(own) and count < len(own):
+        found = [model.find(episode, camera, device).visible.any(axis=0) for episode in own]
+        for name, is_found in zip(model.names, np.transpose(found), strict=bool(own)):
+            missing = [each.id for each, seen in zip(own, is_found, strict=True) if not seen]
+            if 2 * len(missing) >= len(own):
                 raise InputError(
-                    f"The point {name!r} of camera {camera!r} is found in only {count} of "
-                    f"{len(own)} episodes of {where}. Choose a spot that stands out from its "
-                    "surroundings, or click it in more frames with `trackpolicy annotate`."
+                    f"The point {name!r} of camera {camera!r} is found in only "
+                    f"{sum(is_found)} of {len(own)} episodes of {where}, and not in "
+                    f"{some(missing)}. Click it in one of those with `trackpolicy annotate`, "
+                    "or choose a spot that stands out from its surroundings."
                 )

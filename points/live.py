@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trackpolicy.datasets.drawing import PALETTE, Canvas, draw_text
-from trackpolicy.datasets.images import resize_points
 from trackpolicy.points.finder import Follow
 from trackpolicy.points.model import PointModel
+from trackpolicy.points.pictures import draw_points
 from trackpolicy.points.points import Points
 
 
@@ -30,17 +29,6 @@ class LivePoints:
             self.found[camera] = Points.stack(follow(frame) for follow, frame in pairs)
 
     def picture(self, row: int, height: int = 384) -> np.ndarray:
-        """One episode's cameras side by side. A lost point is named as lost."""
-        panels = []
-        for camera, points in self.found.items():
-            frame = self._frames[camera][row]
-            canvas = Canvas(frame, height)
-            for number, (name, (xy, _, visible)) in enumerate(points.items()):
-                colour = PALETTE[number % len(PALETTE)]
-                canvas.tracks(xy[row, None, None], visible[row, None, None], colour)
-                x, y = resize_points(xy[row], frame.shape[:2], canvas.image.shape[:2]).astype(int)
-                draw_text(
-                    canvas.image, name + " (lost)" * (not visible[row]), (x + 6, y - 4), colour
-                )
-            panels.append(canvas.image)
-        return np.hstack(panels)
+        """One episode's cameras side by side."""
+        found = self.found.items()
+        return np.hstack([draw_points(self._frames[c][row], p, row, height) for c, p in found])

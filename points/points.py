@@ -35,6 +35,11 @@ class Points(Mapping[str, Point]):
         return cls([*places], xy, np.ones(len(xy)), np.ones(len(xy), bool))
 
     @classmethod
+    def of(cls, segment: Segment) -> "Points":
+        """The inverse of `as_segment`."""
+        return cls(segment.groups.tolist(), segment.xy, segment.confidence, segment.visible)
+
+    @classmethod
     def stack(cls, some: Iterable["Points"]) -> "Points":
         """Along a new first axis, of steps or of episodes."""
         rows = list(some)

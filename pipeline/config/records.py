@@ -21,8 +21,9 @@ def keep_defaults(cfg: DictConfig, kept: dict[str, Any]) -> None:
     today = OmegaConf.create(default_config())
     for key, value in kept.items():
         is_default = OmegaConf.select(cfg, key) == OmegaConf.select(today, key)
-        if is_default and not is_overridden(cfg, key):
-            OmegaConf.update(cfg, key, value)
+        is_group = isinstance(value, dict)  # whose default the schema does not have
+        if (is_default or is_group) and not is_overridden(cfg, key):
+            OmegaConf.update(cfg, key, value, merge=False)
 
 
 def fixed_settings(cfg: DictConfig, ranks: int) -> dict[str, Any]:
@@ -48,12 +49,14 @@ def fixed_settings(cfg: DictConfig, ranks: int) -> dict[str, Any]:
 def log_config(cfg: DictConfig) -> LogConfig:
     options = plain(cfg.logger)
     footage, paths = (_asked(options, f"upload_{what}") for what in ("footage", "paths"))
+    if (kind := options.pop("kind")) == "csv":  # which shows no config
+        return LogConfig(kind, options, footage, paths, {})
     # Before they are resolved, since other keys repeat these, as reader.path does.
     hidden = {key: HIDDEN for key in PATH_KEYS if isinstance(cfg.get(key), str)}
     shown = plain(cfg) if paths else without_paths(plain(OmegaConf.merge(cfg, hidden)))
     if not paths:
         del shown["command"]
-    return LogConfig(options.pop("kind"), options, footage, paths, shown)
+    return LogConfig(kind, options, footage, paths, shown)
 
 
 def _asked(options: dict[str, Any], key: str) -> bool:

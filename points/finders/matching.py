@@ -105,16 +105,16 @@ class WorkingFrame:
 
     def near(self, views: Templates, xy: np.ndarray, reach: int) -> Match:
         """The best match within `reach` pixels of `xy`, or just beyond."""
-        match = self._within(views, xy, reach)
+        match = self.within(views, xy, reach)
         for climbed in range(5):  # a peak on the rim is a whole number, and may only be a slope
             is_hopeless = climbed >= 3 and match.similarity < FOUND
             if is_hopeless or np.abs(match.xy - np.rint(xy)).max() < reach:
                 break
             xy, reach = match.xy, 2
-            match = self._within(views, xy, reach)
+            match = self.within(views, xy, reach)
         return match
 
-    def _within(self, views: Templates, xy: np.ndarray, reach: int) -> Match:
+    def within(self, views: Templates, xy: np.ndarray, reach: int) -> Match:
         centre = np.clip(np.rint(xy).astype(int), 0, np.array(self.size[::-1]) - 1)
         left, top = np.maximum(centre - reach, 0)
         windows = self._windows[top : centre[1] + reach + 1, left : centre[0] + reach + 1]

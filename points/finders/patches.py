@@ -1,4 +1,4 @@
-"""The default finder, which knows each point by the patches around it."""
+"""A finder that knows each point by the patches around it. It suits rendered scenes."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

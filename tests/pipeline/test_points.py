@@ -3,6 +3,7 @@ import shutil
 import sys
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -14,6 +15,7 @@ from trackpolicy.datasets.loading.batches import Batches
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.video import VideoReader
 from trackpolicy.pipeline import InputError, configure, prepare, train
+from trackpolicy.pipeline import points as pipeline_points
 from trackpolicy.pipeline.assembly import ModelConfig, assemble
 from trackpolicy.pipeline.config.sections import network_config, read
 from trackpolicy.policy import load_policy
@@ -22,6 +24,7 @@ from trackpolicy.tools.check import check
 from trackpolicy.tools.report import report
 
 QUICK = ("recipe=points", "logger=csv", "trainer.accelerator=cpu", "preprocess.previews=1")
+QUICK += ("finder=patches",)  # which learns these scenes at once
 EPISODES = 8
 
 
@@ -73,6 +76,28 @@ def test_clicks_are_found_in_every_frame_and_shown(store, tmp_path):
     assert '"cup"' in (tmp_path / "report/index.html").read_text().replace("\\", "")
 
 
+def test_the_default_finder_learns_from_training_episodes_and_shows_its_work(
+    store, tmp_path, monkeypatch, caplog
+):
+    learned_from, learn = [], pipeline_points.learn_models
+    monkeypatch.setattr(
+        pipeline_points, "learn_models", lambda *a: learned_from.extend(a[2]) or learn(*a)
+    )
+    caplog.set_level("INFO", "trackpolicy")
+    words = [f"store={store}", f"points={clicked(tmp_path / 'points.json')}", "finder.steps=120"]
+
+    result = train(configure(*QUICK[:-1], *words, "trainer.max_steps=1", f"run_dir={tmp_path}/run"))
+
+    assert result.metrics["held_out"] == ["e1", "e6"]
+    assert [each.id for each in learned_from] == ["e0", "e2", "e3", "e4", "e5", "e7"]
+    assert "Frames of top that show each point: cup 100%, bowl 100%" in caplog.text
+    assert cv2.imread(result.run_dir / "points.png").shape == (2 * 256, 6 * 256, 3)
+    policy, episode = load_policy(result.policy_path), EpisodeStore(store)[6]
+    _, points = acted(policy, episode.frames("top"), episode.array("state"))
+    assert np.array_equal(points, episode.tracks("top").xy)
+    assert np.abs(points - carrying(6)[1]).max() < 0.3
+
+
 def test_two_ranks_find_what_one_does(store, tmp_path):
     file, other = clicked(tmp_path / "points.json"), shutil.copytree(store, tmp_path / "other")
 
@@ -117,7 +142,8 @@ def test_auto_says_when_it_finds_nothing(tmp_path):
         ({"step": 8}, "the step is 8"),
         ({"points": {"cup": [64, 3]}}, "off the frame"),
         ({"points": {"cup": [1, "2"]}}, "Give .x, y."),
-        ({"points": {"table": [33, 60]}}, "'table'.*found in only"),
+        ({"points": {"table": [33, 60]}}, "'table'.*found in only 0 of 6.*not in e0, e2, e3"),
+        ({"points": {f"p{n}": [1, 1] for n in range(65)}}, "65 points on 'top'. Keep at most 64"),
         ({"size": [128, 128]}, "made on a frame of size"),
         ({"frame": 1}, "exactly the keys"),
     ],

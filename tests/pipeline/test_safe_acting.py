@@ -156,7 +156,7 @@ def test_losing_every_point_is_a_fault(tmp_path):
     ]
     (file := tmp_path / "points.json").write_text(json.dumps({"frames": clicks}))
     episodes = [episode({k: v for k, v in each.items() if " " not in k}) for each in shown]
-    policy = policy_of(episodes, tmp_path, "recipe=points", f"points={file}")
+    policy = policy_of(episodes, tmp_path, "recipe=points", "finder=patches", f"points={file}")
     new = two_views(9)
 
     def exchanged(steps):

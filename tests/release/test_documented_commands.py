@@ -102,6 +102,8 @@ def filled_in(words, lab, name):
         words += ["policy.encoder.pretrained=false"]
     if given.get("task") in ("demo", "metaworld"):
         words += ["reader.episodes=3"]
+    if given.get("recipe") == "points":
+        words += ["finder=patches"]  # the default learns for half a minute
     if "data.mix" in given:
         mix = given["data.mix"].replace("DROID", f"'{lab.store('droid')}'")
         words += [f"data.mix={mix}"]

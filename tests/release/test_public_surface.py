@@ -107,6 +107,7 @@ TARGETS = {
     "evaluation.metaworld.MetaWorld": "name max_steps nudge nudge_step",
     "evaluation.metaworld.MetaWorldSource": "name episodes first truth",
     "evaluation.pusht.PushT": "image",
+    "points.finders.detector.DetectorFinder": "steps pixels seed",
     "points.finders.patches.PatchFinder": "",
     "policy.encoders.backbone.TimmEncoder": "name pretrained stage points group_norm options",
     "policy.encoders.cnn.SmallCnn": "points channels depth",

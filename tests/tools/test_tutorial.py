@@ -39,7 +39,7 @@ def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkey
         server.send_signal(signal.SIGINT)
         finish(server)
 
-    assert main([*train, "trainer.max_steps=300"]) == 0
+    assert main([*train, "trainer.max_steps=300", "finder.steps=100"]) == 0
     assert "Inputs: agent_pos, points of image" in capsys.readouterr().out
     errors = json.loads((tmp_path / "runs/first/eval.json").read_text())["open_loop"]
     assert errors["action_error"] < errors["blanked_error"]["image"] < errors["mean_action_error"]
