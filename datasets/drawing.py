@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from trackpolicy.datasets.images import resize, resize_points
+from trackpolicy.datasets.images import resize, resize_points, size_of
 from trackpolicy.datasets.tracks import inside
 
 Color = tuple[int, int, int]
@@ -56,7 +56,7 @@ class Canvas:
     """A resized copy of a frame, drawn on in the pixel coordinates of the original."""
 
     def __init__(self, frame: np.ndarray, height: int | None = None) -> None:
-        self._size = frame.shape[0], frame.shape[1]
+        self._size = size_of(frame)
         height = height or legible_height(self._size[0])
         width = max(1, round(self._size[1] * height / self._size[0]))
         self.image = np.array(resize(frame, (height, width)), order="C")

@@ -16,6 +16,16 @@ _FITS = ("stretch", "cover")
 _FLIP_CODES = {"none": None, "vertical": 0, "horizontal": 1, "both": -1}
 
 
+def size_of(frame: np.ndarray) -> Size:
+    return frame.shape[0], frame.shape[1]
+
+
+def shrunk(size: Size, pixels: int) -> Size:
+    """`size` with its aspect kept, made smaller if it has more than `pixels`."""
+    scale = min(1.0, math.sqrt(pixels / math.prod(size)))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
 def resize(frame: np.ndarray, size: Size) -> np.ndarray:
     """Stretch `frame` (H, W, 3) to `size`, averaging over areas so that shrinking is smooth."""
     height, width = size
@@ -72,7 +82,7 @@ class FrameTransform:
         if (code := _FLIP_CODES[self.flip]) is not None:
             frame = cv2.flip(frame, code)
         if self.size is not None:
-            scaled, (top, left) = self._layout((frame.shape[0], frame.shape[1]))
+            scaled, (top, left) = self._layout(size_of(frame))
             frame = resize(frame, scaled)[top : top + self.size[0], left : left + self.size[1]]
         return np.ascontiguousarray(frame[..., ::-1] if self.swap_channels else frame)
 

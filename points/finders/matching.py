@@ -3,7 +3,6 @@
 Positions are pixels of the working frame, which is the stored one shrunk to 160x160 in area.
 """
 
-import math
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from trackpolicy.datasets.images import Size, resize, resize_points
+from trackpolicy.datasets.images import resize, resize_points, shrunk, size_of
 
 FOUND = 0.8  # the similarity from which a point counts as seen
 RADIUS = 6  # pixels from a patch's centre to its edge
@@ -77,9 +76,8 @@ class WorkingFrame:
     """A frame, made ready to be searched."""
 
     def __init__(self, frame: np.ndarray) -> None:
-        self._stored: Size = (frame.shape[0], frame.shape[1])
-        scale = min(1.0, math.sqrt(_WORKING_PIXELS / math.prod(self._stored)))
-        self.size = max(1, round(frame.shape[0] * scale)), max(1, round(frame.shape[1] * scale))
+        self._stored = size_of(frame)
+        self.size = shrunk(self._stored, _WORKING_PIXELS)
         small = resize(frame, self.size).astype(np.float32)
         self.pixels = cv2.GaussianBlur(small, (0, 0), 0.6)  # or an edge's steps would decide
         self._windows = _windows(self.pixels, RADIUS)

@@ -12,7 +12,7 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import file_sha256
 from trackpolicy.common.ranks import current_ranks
-from trackpolicy.datasets.images import resize, resize_points
+from trackpolicy.datasets.images import resize, resize_points, size_of
 from trackpolicy.datasets.tracks import inside
 from trackpolicy.points.finder import Clicked, Finder, Follow, Learned
 from trackpolicy.points.points import Points
@@ -73,7 +73,7 @@ class OnlineTapNext:
         """From uint8 RGB (H, W, 3): its pixels (N, 2), how likely each is visible, and if it is."""
         import torch
 
-        size = (frame.shape[0], frame.shape[1])
+        size = size_of(frame)
         video = torch.tensor(resize(frame, SIZE)[None, None], device=self._device) / 127.5 - 1
         with torch.inference_mode():
             yx, _, logits, state = self._network(video, **self._given)
@@ -115,7 +115,7 @@ class TapNextFinder(Finder):
                 "tracker=tapnext takes one. Keep the one where it is seen best."
             )
         queries = [
-            [number, *resize_points(xy, (frame.shape[0], frame.shape[1]), SIZE)]
+            [number, *resize_points(xy, size_of(frame), SIZE)]
             for number, (frame, points) in enumerate(clicks)
             for xy in points.xy
         ]
@@ -140,7 +140,7 @@ class TapNextFinder(Finder):
             nonlocal last
             xy, confidence, visible = online(frame)
             if last is None:
-                size = (frame.shape[0], frame.shape[1])
+                size = size_of(frame)
                 last = resize_points(learned["queries"][:, 1:], SIZE, size)
             last = np.where(visible[:, None], xy, last)
             return Points(names, last, confidence, visible)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from trackpolicy.common.checks import check_fields
-from trackpolicy.datasets.images import Size, resize, resize_points
+from trackpolicy.datasets.images import resize, resize_points, shrunk, size_of
 from trackpolicy.points.finder import Clicked, Finder, Follow, Learned
 from trackpolicy.points.finders.matching import RADIUS, Templates, WorkingFrame
 from trackpolicy.points.points import Points
@@ -38,13 +38,11 @@ class DetectorFinder(Finder):
         from trackpolicy.points.finders.detector.crops import Label
         from trackpolicy.points.finders.detector.training import train_detector
 
-        stored = _size(clicks[0][0])
-        scale = min(1.0, math.sqrt(self.pixels / math.prod(stored)))
-        size = max(1, round(stored[0] * scale)), max(1, round(stored[1] * scale))
+        size = shrunk(size_of(clicks[0][0]), self.pixels)
         labels = []
         for frame, points in clicks:
             xy = np.array([points[n].xy if n in points else (np.nan, np.nan) for n in names])
-            labels.append(Label(resize(frame, size), resize_points(xy, _size(frame), size)))
+            labels.append(Label(resize(frame, size), resize_points(xy, size_of(frame), size)))
         clips = []
         for frames in episodes:
             clip = [resize(frame, size) for frame in frames]
@@ -79,14 +77,10 @@ class DetectorFinder(Finder):
             for follower, own, (_, is_seen) in zip(followers, patches, seen, strict=True):
                 if is_seen:
                     follower.xy = _refined(small, follower.xy, own)
-            xy = resize_points(np.array([each.xy for each in followers]), size, _size(frame))
+            xy = resize_points(np.array([each.xy for each in followers]), size, size_of(frame))
             return Points(names, xy, *map(np.array, zip(*seen, strict=True)))
 
         return find
-
-
-def _size(frame: np.ndarray) -> Size:
-    return frame.shape[0], frame.shape[1]
 
 
 def _around(frame: np.ndarray, xy: np.ndarray) -> tuple[WorkingFrame, np.ndarray]:
