@@ -49,9 +49,8 @@ $(LEROBOT)/ready:
 demo: .venv/ready ## Track, train and evaluate on the embedded scene
 	$(BIN)/python train.py task=demo
 
-# Three workers keep two cores busy, since tests also wait for ranks, servers and browsers.
 test: setup ## Run the tests
-	$(BIN)/python -m pytest --numprocesses=3 --dist=worksteal
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 test-lerobot: .venv/ready $(LEROBOT)/ready ## Try our export and our plug-in with the real LeRobot
 	$(BIN)/python tests/peers/check_lerobot_export.py $(LEROBOT)/bin/python

@@ -6,6 +6,7 @@ Reported figures are of episodes and tasks that the finder's constants were not 
 
 import argparse
 import os
+import resource
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from benchmarks.speed.pages import publish, table
 from trackpolicy.evaluation.metaworld import MetaWorld
 from trackpolicy.evaluation.metaworld.camera import project
 from trackpolicy.points import Points
+from trackpolicy.points.auto import choose_clicks
 from trackpolicy.points.finders.detector import DetectorFinder
 from trackpolicy.points.finders.patches import PatchFinder
 from trackpolicy.points.learning import finder_name
@@ -26,9 +28,11 @@ from trackpolicy.tools.recordings import Recordings
 
 FINDERS = {"detector": DetectorFinder(), "patches": PatchFinder()}
 NEAR_PX = 8
+HELD_OUT = (1, 6)
 LEARNED = (0, 5, 8)  # of the ten Franka episodes
 CAMERAS = ("observation.images.left", "observation.images.right")
 BLOCKS = {"blue": ((100, 120, 35), (125, 255, 255)), "green": ((60, 120, 35), (90, 255, 255))}
+RED = {"red": ((0, 170, 110), (9, 255, 255))}
 STILL = {"plate": ((0, 0, 170), (180, 45, 255)), "tape": ((24, 170, 120), (34, 255, 255))}
 SHOWS, ABSENT = 25, 4  # pixels of a block's colour
 
@@ -41,11 +45,11 @@ def blob(frame, colours, where):
     return (centres[largest], figures[largest, 4]) if largest else ((np.nan, np.nan), 0)
 
 
-def block_truth(frames):
+def block_truth(frames, blocks=BLOCKS):
     """By name: places (T, 2), where it shows (T,), and where it is absent (T,)."""
     where, truth = np.zeros(frames.shape[1:3], np.uint8), {}
     where[:165, 70:290] = 1  # without the lamps at the picture's edge
-    for name, colours in BLOCKS.items():
+    for name, colours in blocks.items():
         xy, areas = map(np.array, zip(*(blob(f, colours, where) for f in frames), strict=True))
         truth[name] = xy, areas >= SHOWS, areas < ABSENT
     return truth
@@ -76,17 +80,23 @@ def learn(finder, frame, clicks, episodes):
 
 
 def counts(found, truth, near=NEAR_PX):
-    """Frames: that show it, found, elsewhere; that lack it, and in which it is claimed."""
+    """Frames: that show it, found, elsewhere; that lack it, and claimed; the same for episodes."""
     xy, shows, absent = truth
     is_near = np.linalg.norm(found.xy - xy, axis=1) < near
     seen = shows & found.visible
-    return np.sum([shows, seen & is_near, seen & ~is_near, absent, absent & found.visible], axis=1)
+    lacking = [absent, absent & found.visible]
+    lacking += [each & ~shows.any() for each in lacking]
+    return np.sum([shows, seen & is_near, seen & ~is_near, *lacking], axis=1)
 
 
 def cells(total):
-    shows, found, elsewhere, absent, claimed = total
+    shows, found, elsewhere, *lacking = total
     rates = f"{found / shows:.1%} of {shows:,}", f"{elsewhere / shows:.1%}"
-    return [*rates, f"{claimed / absent:.1%} of {absent}" if absent else ""]
+    pairs = np.reshape(lacking, (2, 2))
+    return [
+        *rates,
+        *(f"{claims / absent:.1%} of {absent}" if absent else "" for absent, claims in pairs),
+    ]
 
 
 def franka(options):
@@ -106,8 +116,27 @@ def franka(options):
                         own = counts(found, truths[number][name])
                         totals[row] = totals.get(row, 0) + own
                         print(camera, number, row, own)
-    header = ["Point", "Found where it shows", "Seen in the wrong place", "Seen where absent"]
+    header = ["Point", "Found where it shows", "Seen in the wrong place"]
+    header += ["Seen where its colour does not show", "Seen in episodes without it"]
     return table(header, [[row, *cells(total)] for row, total in totals.items()])
+
+
+def auto(options):
+    """Which things `points=auto` chooses, as a run with the default split does."""
+    data = Recordings(options.data / "lerobot/v2-franka-blocks")
+    numbers = LEARNED if options.tuning else [n for n in range(10) if n not in HELD_OUT]
+    episodes, rows = [data.load(number) for number in numbers], {}
+    for click in choose_clicks(episodes, episodes[0].cameras):
+        frames = data.load(click.episode).frames(click.camera, [0])
+        truth = block_truth(frames, BLOCKS | RED) | still_truth(frames)
+        for xy in click.points.values():
+            gap, name = min(
+                (np.nan_to_num(np.hypot(*(t[0][0] - xy)), nan=99), n) for n, t in truth.items()
+            )
+            rows.setdefault(click.camera, []).append(name if gap < NEAR_PX else "something else")
+    return table(
+        ["Camera", "Its points lie on"], [[f"`{c}`", ", ".join(r)] for c, r in rows.items()]
+    )
 
 
 def with_twin(frames, places):
@@ -190,11 +219,13 @@ def speed(options):
         rows.append(
             [f"`{how}`", f"{seconds:.0f}", *map("{:.1f}".format, np.percentile(steps, [50, 99]))]
         )
-    return table(["Finder", "CPU-seconds to learn", "Median step, ms", "99th percentile"], rows)
+    header = ["Finder", "CPU-seconds to learn", "Median step, ms", "99th percentile"]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return table(header, rows, f"The process needed {peak:.1f} GB at most.")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (franka, metaworld, speed)}
+    parts = {part.__name__: part for part in (franka, auto, metaworld, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path, required=True)

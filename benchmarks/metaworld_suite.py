@@ -20,6 +20,19 @@ from trackpolicy.evaluation.metrics import wilson_interval
 from trackpolicy.pipeline import InputError, configure, evaluate, prepare, train
 
 TASKS = ("basketball", "hammer", "assembly", "pick-place", "shelf-place", "disassemble")
+# By difficulty, as DP3 groups them.
+GROUPS = {
+    "Easy": """button-press button-press-topdown button-press-topdown-wall button-press-wall
+        coffee-button dial-turn door-close door-lock door-open door-unlock drawer-close drawer-open
+        faucet-close faucet-open handle-press handle-press-side handle-pull handle-pull-side
+        lever-pull peg-unplug-side plate-slide plate-slide-back plate-slide-back-side
+        plate-slide-side reach reach-wall window-close window-open""",
+    "Medium": """basketball bin-picking box-close coffee-pull coffee-push hammer peg-insert-side
+        push-wall soccer sweep sweep-into""",
+    "Hard": "assembly hand-insert pick-out-of-hole pick-place push push-back",
+    "Very hard": "disassemble pick-place-wall shelf-place stick-pull stick-push",
+}
+GROUPS = {name: tasks.split() for name, tasks in GROUPS.items()}
 CLICKS = Path(__file__).with_name("clicks")
 TRACKS = ["tracker=klt", "queries=reseed", "queries.strategy.parts.grid.count=1"]
 ROWS = {
@@ -30,14 +43,6 @@ ROWS = {
         *("recipe=pixels", *TRACKS, "policy.tracks=auxiliary", "data.batch_size=48"),
         *("data.mix=[{{store: '{videos}'}}]", "data.tracks.horizon=24", "policy.track_weight=0.3"),
         "policy.limits.enabled=false",
-    ],
-    "first-frame": [
-        *(
-            "recipe=points",
-            "points={clicks}",
-            "task.env._target_=benchmarks.first_frame.FirstFrame",
-        ),
-        "reader._target_=benchmarks.first_frame.FirstFrameSource",
     ],
 }
 
@@ -55,22 +60,25 @@ def run_task(task, options):
     saved = json.loads(file.read_text()) if file.exists() else {}
     places = {"clicks": options.clicks / f"{task}.json", "videos": folder / "videos"}
     row = [word.format(**places) for word in ROWS[options.row]] + options.overrides
-    base = ["task=metaworld", f"task.env.name={task}", "logger=csv", "preprocess.previews=2"]
+    base = ["task=metaworld", f"task.env.name={task}", "logger=csv", "preprocess.previews=0"]
     stores = [[*base, f"store={folder}/store", *(w for w in row if w.startswith("reader."))]]
     if options.row == "tracks":
         others = ["reader.first=1000", "reader.episodes=50", "mapping.arrays=[]"]
         stores.append([*base, f"store={places['videos']}", *others])
-    for store in stores:
-        prepare(configure(*store, "tracker=none"))
     words, results = [*base, f"store={folder}/store", *row], []
     try:
+        for store in stores:
+            prepare(configure(*store, "tracker=none"))
         minutes = timed(prepare, *words) + sum(timed(prepare, *s, *TRACKS) for s in stores[1:])
     except InputError as error:  # no policy, so every start fails
         print(f"{task}: {error}")
         return [{"minutes": 0, "successes": [False] * options.episodes}] * options.seeds
     saved.setdefault("preparation", minutes)
     starts = [f"eval.episodes={options.episodes}", f"eval.first_seed={options.first_seed}"]
-    starts += [f"task.env.nudge={options.nudge}", "eval.videos=1"]
+    starts += [f"task.env.nudge={options.nudge}", "eval.videos=0"]
+    if options.env:
+        env = f"benchmarks.disturbed.{options.env}"
+        starts += [f"task.env._target_={env}", f"eval.allow_targets=[{env}]"]
     for seed in range(options.seeds):
         run = [*words, f"seed={seed}", f"run_dir={folder}/seed_{seed}"]
         if (own := f"seed {seed}") not in saved:
@@ -87,14 +95,17 @@ def main():
     parser.add_argument("row", choices=ROWS)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--out", type=Path, required=True, help="a folder for this row alone")
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
+    parser.add_argument("--tasks", nargs="+", default=TASKS, help="or all")
     parser.add_argument("--clicks", type=Path, default=CLICKS, help="a folder of TASK.json")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--first-seed", type=int, default=100_000, help="tune with 50000")
     parser.add_argument("--nudge", type=float, default=0.0, help="metres, at step 15 of a rollout")
+    parser.add_argument("--env", choices=("BumpedCamera", "DimLight"), help="for the rollouts")
     parser.add_argument("--jobs", type=int, default=2, help="tasks side by side")
     options = parser.parse_intermixed_args()
+    if options.tasks == ["all"]:
+        options.tasks = [task for group in GROUPS.values() for task in group]
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(partial(run_task, options=options), options.tasks))
 
@@ -102,6 +113,10 @@ def main():
     print("| Task | Success | 95% interval | By seed | CPU-minutes |\n|---|--:|---|---|--:|")
     minutes = [np.mean([run["minutes"] for run in runs]) for runs in results]
     rows = [*zip(options.tasks, successes[:, None], minutes, strict=True)]
+    for name, group in GROUPS.items():
+        if {*group} <= {*options.tasks}:
+            own = [options.tasks.index(task) for task in group]
+            rows.append((name, successes[own], np.mean(np.take(minutes, own))))
     for name, won, cost in [*rows, ("Mean", successes, np.mean(minutes))]:
         starts = won[:, 0].size  # seeds share their starts, so each start counts once
         low, high = wilson_interval(round(won.mean() * starts), starts)

@@ -21,7 +21,8 @@ NEAR_PX = 8  # the marks themselves are good to about 2
 
 def by_finder(clicks, episodes):
     """By episode and name, the positions (T, 2) and whether each is claimed to be visible (T,)."""
-    ((camera, model),) = learn_models(DetectorFinder(), clicks, episodes).items()
+    load = {episode.id: episode for episode in episodes}.get
+    ((camera, model),) = learn_models(DetectorFinder(), clicks, episodes, load).items()
     found = {episode.id: model.find(episode, camera) for episode in episodes}
     return {
         (episode, name): (point.xy, point.visible)

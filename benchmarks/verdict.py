@@ -26,7 +26,9 @@ def metaworld(task, words):
 
 
 def clicked(task, words=""):
-    return metaworld(task, f"recipe=points finder=patches points={CLICKS / task}.json {words}")
+    blended = "data.synthesis.warp=false data.horizon=8 policy.n_action_steps=4 policy.width=128"
+    blended += " policy.head.width=128 trainer.max_steps=3000 finder=patches"  # some are then weak
+    return metaworld(task, f"recipe=points {blended} points={CLICKS / task}.json {words}")
 
 
 def blind(task):

@@ -1,11 +1,10 @@
 """`trackpolicy annotate`"""
 
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from trackpolicy.cli.data_arguments import data_parser, open_data
-
-_PREVIEW_STEPS = 200  # a quarter of those that a run learns for
 
 _DESCRIPTION = """Click the points that a policy should read, in a browser, and see where they are
     found in the other episodes. Train on them with recipe=points points=FILE."""
@@ -28,12 +27,16 @@ def main(argv: list[str]) -> int:
     from trackpolicy.tools.annotate.server import AnnotationServer
     from trackpolicy.tools.annotate.session import Annotation
 
-    finder = RigidFinder() if args.rigid else DetectorFinder(_PREVIEW_STEPS)
-    annotation = Annotation(open_data(args), Path(args.out).expanduser().resolve(), finder)
-    with AnnotationServer(annotation, args.port) as server, suppress(KeyboardInterrupt):
+    finder = RigidFinder() if args.rigid else DetectorFinder()
+    annotation = Annotation(partial(open_data, args), Path(args.out).expanduser().resolve(), finder)
+    with (
+        closing(annotation),
+        AnnotationServer(annotation, args.port) as server,
+        suppress(KeyboardInterrupt),
+    ):
         port = server.server_port
         print(f"Open {server.url}")
         print(f"From another machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_MACHINE")
-        print("Save in the page, and then press Ctrl-C here.", flush=True)
+        print("The page saves each change. Press Ctrl-C here when you are done.", flush=True)
         server.serve_forever()
     return 0

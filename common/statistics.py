@@ -104,3 +104,21 @@ def unexplained(causes: np.ndarray, values: np.ndarray) -> np.ndarray:
         left = values - (axes * kept) @ (axes.T @ values)
         tries.append(left / np.maximum(1 - leverages, 1e-9)[:, None])
     return min(tries, key=lambda left: float(np.square(left).sum()))
+
+
+def align(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each row of `first` (T, D), the row of `second` that dynamic time warping gives it."""
+    from scipy.spatial.distance import cdist
+
+    costs = cdist(first, second)
+    totals = np.full((len(first) + 1, len(second) + 1), np.inf)
+    totals[0, 0] = 0
+    for row, cost in enumerate(costs):
+        entered, along = cost + np.minimum(totals[row, 1:], totals[row, :-1]), np.cumsum(cost)
+        totals[row + 1, 1:] = np.minimum.accumulate(entered - along) + along
+    (row, column), matched = costs.shape, np.zeros(len(first), int)
+    while row:
+        matched[row - 1] = column - 1
+        ways = ((row - 1, column - 1), (row - 1, column), (row, column - 1))
+        row, column = min(ways, key=lambda way: totals[way])
+    return matched

@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -103,6 +103,14 @@ class Canvas:
 def legible_height(height: int) -> int:
     """The smallest whole multiple of `height` at which tracks can be made out."""
     return height * math.ceil(_LEGIBLE_HEIGHT / height)
+
+
+def stacked(images: Sequence[np.ndarray]) -> np.ndarray:
+    """One below the other, filled with black to the widest."""
+    width = max(each.shape[1] for each in images)
+    return np.vstack(
+        [np.pad(each, ((0, 0), (0, width - each.shape[1]), (0, 0))) for each in images]
+    )
 
 
 def group_colors(groups: Iterable[str]) -> dict[str, Color]:

@@ -25,7 +25,8 @@ _LIMITS = {
 _SETTINGS = {
     "data": {
         "auto_size": 128,
-        "synthesis": {"blend": 0.0, "route_gap": None, "perturb": 0.0, "detour": 0.0},
+        "synthesis": {"blend": 0.0, "route_gap": None, "perturb": 0.0, "detour": 0.0}
+        | {"warp": False, "workspace": None},
         "split": {"rule": "diffusion_policy"},
         "actions": {"quaternions": [], "rotation_vectors": []},
     },
@@ -74,10 +75,21 @@ def checkpoint(record: Json, run_config: Json | None) -> Json:
         "data.actions.mode": mode,
         "data.split.rule": "diffusion_policy",
         "data.synthesis.route_gap": None,
+        "data.synthesis.warp": False,
         "policy.language": settings["policy"]["language"],
         "policy.limits.enabled": limits["enabled"],
         "policy.limits.observations": limits["observations"],
     }
+    if record["spec"].get("found_points"):  # recipe=points had these otherwise
+        policy, config = settings["policy"], run_config or {}
+        recipe = {
+            "data.horizon": settings["data"]["horizon"],
+            "policy.width": policy["width"],
+            "policy.head.width": policy["head"].get("width"),
+            "policy.n_action_steps": config.get("policy", {}).get("n_action_steps"),
+            "trainer.max_steps": config.get("trainer", {}).get("max_steps"),
+        }
+        kept |= {key: value for key, value in recipe.items() if value is not None}
     changes = {"settings": settings, "spec": _spec(record["spec"]), "kept": kept}
     return {"trained_on": None, "reads_words": False} | record | changes
 

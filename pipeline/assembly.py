@@ -16,6 +16,9 @@ from trackpolicy.pipeline.points import PointsConfig, learned_name, point_models
 from trackpolicy.pipeline.run_record import RunRecord
 from trackpolicy.pipeline.source import DataSource
 from trackpolicy.pipeline.targets import Target
+from trackpolicy.pipeline.teacher import Teacher
+from trackpolicy.pipeline.warping import build_teacher
+from trackpolicy.pipeline.widening import widened_spec
 from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import (
     Export,
@@ -45,7 +48,9 @@ class ModelConfig:
         return targets_in([asdict(self.policy), self.network, self.finding.finder])
 
 
-def assemble(config: ModelConfig, run: RunRecord | None) -> tuple[TrainingData, Export]:
+def assemble(
+    config: ModelConfig, run: RunRecord | None
+) -> tuple[TrainingData, Export, Teacher | None]:
     """`run` is the checkpoint's record, when the run resumes."""
     policy, target, source = config.policy, config.network["_target_"], config.finding.data_source
     acts, predictor, language = policy.predicts == "actions", None, policy.language
@@ -70,6 +75,9 @@ def assemble(config: ModelConfig, run: RunRecord | None) -> tuple[TrainingData, 
         point_sets=[name and point_set(config.finding, name, each)[0] for each in source.stores],
     )
     data = training_data(config.training_data, run, needs)
+    data.synthesizer = teacher = build_teacher(data)
+    if teacher and not run:
+        data.spec = widened_spec(data.spec, teacher)
     text: TextEncoder | None = None
     if language:
         text = WordEncoder() if language == WordEncoder.kind else ModelEncoder(language)
@@ -77,13 +85,14 @@ def assemble(config: ModelConfig, run: RunRecord | None) -> tuple[TrainingData, 
     network = build_network(data.spec, config.network, text, predictor)
     log.info(f"Network: {sum(weight.numel() for weight in network.parameters()):,} parameters")
     if not run:
-        network.fit(data.train[0].episode_arrays)
+        warped = {key: [v[:, -1]] for key, v in teacher.sample["obs"].items()} if teacher else {}
+        network.fit(lambda key: warped.get(key) or data.train[0].episode_arrays(key))
         if policy.init:
             load_matching(network, read_export(as_path(policy.init), config.targets).network)
     if policy.freeze:
         freeze(network, policy.freeze)
     acting = {key: value for key, value in asdict(policy).items() if acts and key in ACTING_KEYS}
-    return data, Export(network, config.network, acting, text, predictor, points)
+    return data, Export(network, config.network, acting, text, predictor, points), teacher
 
 
 def _has_instructions(source: DataSource, network: str) -> bool:

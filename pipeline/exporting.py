@@ -9,6 +9,9 @@ from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
 from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.evaluation.recorded import ResampledEpisode
+from trackpolicy.pipeline.teacher import Teacher
+from trackpolicy.pipeline.widening import widened_envelope
+from trackpolicy.points.cameras import Viewpoint, find_viewpoint
 from trackpolicy.policy.deploy.export import Export, write_export
 from trackpolicy.policy.deploy.observation_checks import ObservationChecks
 
@@ -17,7 +20,9 @@ _EPISODES_WITH_POINTS = 200
 _COMMON = 0.8  # a quantile of the episodes, so that one with a dead camera excuses no other
 
 
-def export_policy(folder: Path, export: Export, data: TrainingData) -> None:
+def export_policy(
+    folder: Path, export: Export, data: TrainingData, teacher: Teacher | None
+) -> None:
     spec, rotations = data.spec, data.spec.actions.rotations
     if spec.has_actions:
         export = export._replace(
@@ -26,8 +31,19 @@ def export_policy(folder: Path, export: Export, data: TrainingData) -> None:
                 for each, robot in zip(data.surveys, spec.embodiments, strict=True)
             ],
             usual=[_usual(spec, *pair) for pair in zip(spec.embodiments, data.train, strict=True)],
+            viewpoints=[_viewpoints(spec, windows) for windows in data.train],
         )
+    if teacher and (envelope := export.envelopes[0]):
+        margin = export.acting["limits"]["margin"] or 0
+        export = export._replace(envelopes=[widened_envelope(envelope, teacher, margin)])
     write_export(folder, export)
+
+
+def _viewpoints(spec: DataSpec, windows: WindowDataset) -> dict[str, Viewpoint]:
+    episodes = [*map(windows.store.episode, windows.records[:: len(windows.records) // 200 + 1])]
+    cameras = {*spec.fields.cameras, *(each.camera for each in spec.found_points.values())}
+    found = {each: find_viewpoint(episodes, windows.stored_name(each)) for each in sorted(cameras)}
+    return {camera: viewpoint for camera, viewpoint in found.items() if viewpoint}
 
 
 def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[str, int]:

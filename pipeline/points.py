@@ -12,6 +12,8 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import as_path, atomic_file, write_json
 from trackpolicy.common.hashing import stable_hash
+from trackpolicy.common.terminal import some
+from trackpolicy.datasets.drawing import stacked
 from trackpolicy.datasets.images import encode_png
 from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.datasets.windows import WindowDataset
@@ -68,7 +70,7 @@ def learn_points(config: PointsConfig) -> str:
         training = source.data.split.split(store, {*source.excluded(), *departed(store.path)}).train
         episodes = [_episode(store, each) for each in sample(training, clicks or [])]
         clicks = clicks or choose_clicks(episodes, _cameras(config, store))
-        models = learn_models(finder, clicks, episodes)
+        models = learn_models(finder, clicks, episodes, partial(_episode, store))
         require_found(models, episodes, finder.device, store.path)
         write_json(path.with_suffix(".json"), {"frames": [each._asdict() for each in clicks]})
         save_models(path, models)
@@ -110,15 +112,21 @@ def report_points(windows: WindowDataset, file: Path) -> None:
     for points in (points for points, _ in windows.points.values() if points.names):
         camera, name = windows.stored_name(points.camera), str(points.track_set)
         if episodes := [e for e in map(windows.store.episode, records) if camera in e.cameras]:
-            seen = np.vstack([each.tracks(camera, name).visible for each in episodes]).mean(axis=0)
+            visible = {each.id: each.tracks(camera, name).visible for each in episodes}
+            seen = np.vstack([*visible.values()]).mean(axis=0)
             shares = (f"{n} {share:.0%}" for n, share in zip(points.names, seen, strict=True))
             log.info("Frames of %s that show each point: %s", points.camera, ", ".join(shares))
+            for number, point in enumerate(points.names):
+                if without := [each for each, own in visible.items() if not own[:, number].any()]:
+                    log.warning(
+                        f"{point!r} is never seen by {points.camera} in {some(without)}, and the "
+                        "policy is told so. If it does show, click it there with `trackpolicy "
+                        "annotate`."
+                    )
             sheets.append(contact_sheet(episodes, camera, name))
     if sheets:
-        width = max(sheet.shape[1] for sheet in sheets)
-        sheets = [np.pad(each, ((0, 0), (0, width - each.shape[1]), (0, 0))) for each in sheets]
         with atomic_file(file) as draft:
-            draft.write_bytes(encode_png(np.vstack(sheets)))
+            draft.write_bytes(encode_png(stacked(sheets)))
         log.info("Their first and hardest frames: %s", file)
 
 
@@ -133,9 +141,9 @@ def _identify(
         return point_set_name(store.path, _cameras(config, store), finder), None
     episodes = _ids(store), partial(_episode, store)
     if isinstance(config.points, str):
-        clicks = read_clicks(as_path(config.points), *episodes)
+        clicks = read_clicks(as_path(config.points), *episodes, store.excluded)
     else:
-        clicks = parse_clicks(config.points, *episodes, "`points`")
+        clicks = parse_clicks(config.points, *episodes, "`points`", excluded=store.excluded)
     return point_set_name(store.path, clicks, finder), clicks
 
 

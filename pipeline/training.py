@@ -28,6 +28,8 @@ from trackpolicy.pipeline.results import keep_result
 from trackpolicy.pipeline.resuming import checkpoint_to_resume, require_same_episodes
 from trackpolicy.pipeline.run_record import RunRecord, load_average
 from trackpolicy.pipeline.source import DataSource
+from trackpolicy.pipeline.teacher import Teacher
+from trackpolicy.pipeline.warping import report_warps
 from trackpolicy.policy.deploy.export import Export
 from trackpolicy.policy.features.language import WordEncoder
 from trackpolicy.policy.optimization import Optimization
@@ -58,7 +60,7 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
     checkpoint = checkpoint_to_resume(run_dir, config.fixed)
     step = checkpoint["global_step"] if checkpoint else 0
     begun = RunRecord.of(checkpoint) if checkpoint else None
-    data, export = assemble(config.model, begun)
+    data, export, teacher = assemble(config.model, begun)
     if begun and step >= config.trainer["max_steps"]:
         require_same_episodes(run_dir, data)
     record = _record(config.fixed, data, export, begun)
@@ -68,7 +70,10 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
         guide, name = export.predictor.network, config.data_source.tracks.name
         join_ranks().run_on_first(lambda: require_guide(guide, data, name, run_dir / _PREDICTIONS))
 
-    run_log, metrics = _begin_log(config, data, step) if ranks.rank == 0 else RunLog(), None
+    run_log, metrics = (
+        _begin_log(config, data, teacher, step) if ranks.rank == 0 else RunLog(),
+        None,
+    )
     try:
         if step < config.trainer["max_steps"]:
             from trackpolicy.pipeline.trainer import run_trainer
@@ -78,7 +83,7 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
             export = export._replace(network=average)
         elif checkpoint:
             load_average(export.network, checkpoint, run_dir / "last.ckpt")
-        finish = partial(_export_and_evaluate, config, export, data, record, run_log, step)
+        finish = partial(_export_and_evaluate, config, export, data, teacher, record, run_log, step)
         metrics = ranks.run_on_first(finish) if all_ranks_wait else {} if ranks.rank else finish()
         return metrics
     finally:
@@ -100,12 +105,16 @@ def _record(
     )
 
 
-def _begin_log(config: TrainConfig, data: TrainingData, step: int) -> RunLog:
+def _begin_log(
+    config: TrainConfig, data: TrainingData, teacher: Teacher | None, step: int
+) -> RunLog:
     run_dir = Path(config.run_dir)
     with atomic_file(run_dir / "config.yaml") as draft:
         draft.write_text(config.as_yaml, "utf-8")
     write_json(run_dir / "statistics.json", [each.statistics for each in data.spec.embodiments])
     report_points(data.train[0], run_dir / "points.png")
+    if teacher:
+        report_warps(teacher, data, run_dir / "warps.png")
     run_log = open_log(config.log, run_dir, step)
     if step < config.trainer["max_steps"] and keep_result(run_dir):  # it describes older weights
         (run_dir / "eval.json").unlink()
@@ -129,12 +138,13 @@ def _export_and_evaluate(
     config: TrainConfig,
     export: Export,
     data: TrainingData,
+    teacher: Teacher | None,
     record: RunRecord,
     run_log: RunLog,
     step: int,
 ) -> dict[str, Any]:
     folder = Path(config.run_dir) / "policy"
-    export_policy(folder, export, data)
+    export_policy(folder, export, data, teacher)
     if not data.spec.has_actions:
         judge_predictor(export.network, data, record.track_sets[0], folder.with_name(_PREDICTIONS))
         log.info("Track predictor: %s", folder)

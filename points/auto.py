@@ -1,82 +1,141 @@
-"""Choosing points without clicks: on what lies elsewhere in each episode."""
+"""Choosing points without clicks: on what the robot handles, and where it puts it."""
 
-from collections.abc import Sequence
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.images import resize, resize_points, shrunk, size_of
 from trackpolicy.datasets.recording import Recording
+from trackpolicy.points.cameras import STILL, View, is_fixed
 from trackpolicy.points.clicks import Clicks
-from trackpolicy.points.finders.matching import FOUND, Templates, WorkingFrame
+from trackpolicy.points.handling import CHANGED, Role, Spot, with_roles
 
-MOST = 4  # points on one camera
+log = logging.getLogger(__name__)
 
-_DIFFERS = 20.0  # levels by which a pixel must differ from the usual background
-_SOURCES = 3  # first frames in which candidates are looked for
-_CANDIDATES = 40  # in each of them
-_FOUND_SHARE = 0.8  # of the first frames
-_MARGIN = 0.08  # similarity by which the best match must beat the next
-_SAME_OBJECT_PX = 1.5  # two points whose offset varies less than this say the same
-_SPACING_PX = 6.0
+MOST = 6  # points on one camera
+
+_PIXELS, _FRAMES = 320 * 192, 24  # of each episode, that are looked at
+_RIVALS = 5  # look-alikes in its own frame
+_USUALLY = 0.5  # the share of the episodes in which a thing that is not carried must matter
+
+
+class Scene(NamedTuple):
+    """An episode's first frame."""
+
+    frame: np.ndarray
+    spots: list[Spot]
+    things: np.ndarray  # int (H, W): numbers what varies between episodes, or is gone in the end
+
+    def on_one_thing(self, first: Spot, second: Spot) -> bool:
+        own, other = (self.things[*spot.xy.astype(int)[::-1]] for spot in (first, second))
+        return own == other != 0 or np.hypot(*(first.xy - second.xy)) < first.radius + second.radius
+
+    def rivals(self, spot: Spot) -> int:
+        alike = (s for s in self.spots if spot.unlike(s) < 1 and s.contrast > 0.5 * spot.contrast)
+        return sum(not self.on_one_thing(spot, each) for each in alike)
+
+    def counterparts(self, spot: Spot, frame: np.ndarray) -> Iterator[Spot]:
+        """Where a `spot` of another `frame` may lie here, by its colour or its surroundings."""
+        same = min((s for s in self.spots if s.role), key=spot.unlike, default=None)
+        if same and spot.unlike(same) < (1 if same.role == Role.CARRIED else 1.5):
+            yield same
+        reach = math.ceil(spot.radius) + 2
+        patch = cv2.getRectSubPix(frame, (2 * reach + 1,) * 2, spot.xy.tolist())
+        padded = cv2.copyMakeBorder(self.frame, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
+        error, _, xy, _ = cv2.minMaxLoc(cv2.matchTemplate(padded, patch, cv2.TM_SQDIFF))
+        if error < 0.5 * patch.var(axis=(0, 1)).mean() * patch.size:
+            yield spot._replace(xy=np.array(xy, float), role=Role.NONE)
 
 
 def choose_clicks(episodes: Sequence[Recording], cameras: Sequence[str]) -> list[Clicks]:
     clicks = []
     for camera in cameras:
         own = [episode for episode in episodes if camera in episode.cameras]
-        firsts = [WorkingFrame(episode.frames(camera, [0])[0]) for episode in own]
-        for count, (number, xy) in enumerate(_choose_points(firsts)):
-            place = firsts[number].to_stored(xy).tolist()
-            clicks.append(Clicks(own[number].id, 0, camera, {f"point_{count}": place}))
+        clips = [_clip(episode, camera) for episode in own]
+        if 2 * sum(map(is_fixed, clips)) <= len(clips):
+            log.info("points=auto leaves out the camera %s, which moves", camera)
+            continue
+        varying = _varying([clip[0] for clip in clips])
+        scenes = [*map(_scene, clips, varying)]
+        chosen: dict[int, dict[str, list[float] | None]] = {}
+        for count, (number, spot) in enumerate(_choose(scenes)):
+            xy = resize_points(spot.xy, size_of(clips[number][0]), own[number].frame_size(camera))
+            chosen.setdefault(number, {})[f"point_{count}"] = xy.tolist()
+        clicks += [Clicks(own[number].id, 0, camera, points) for number, points in chosen.items()]
     if not clicks:
         raise InputError(
-            f"points=auto found nothing in {len(episodes)} episodes: no spot both lies elsewhere "
-            "from one first frame to the next and is recognised in most of them. Click some with "
-            "`trackpolicy annotate`, and give points=FILE."
+            f"points=auto found nothing in {len(episodes)} episodes. On no fixed camera does a "
+            "thing leave its place, or the robot go to one that lies elsewhere each time. Click "
+            "some points with `trackpolicy annotate`, and give points=FILE."
         )
     return clicks
 
 
-def _choose_points(firsts: Sequence[WorkingFrame]) -> list[tuple[int, np.ndarray]]:
-    """Up to `MOST` points, each as a number among the episodes' `firsts`, and a place in it."""
-    background = np.median([picture.pixels for picture in firsts], axis=0)
-    candidates = []
-    for number, picture in enumerate(firsts[:_SOURCES]):
-        differs = np.abs(picture.pixels - background).max(axis=2) > _DIFFERS
-        for xy in _distinct_spots(picture, differs):
-            if scored := _scored(Templates(picture.view(xy)[None]), firsts):
-                candidates.append((*scored, number, xy))
-    candidates.sort(key=lambda candidate: -candidate[0])
-    chosen: list[tuple[float, np.ndarray, int, np.ndarray]] = []
-    # First one point for each thing that moves by itself, and then a second on each.
-    for allowed in (0, 1):
-        for candidate in candidates:
-            offsets = [np.ma.masked_invalid(candidate[1] - other[1]) for other in chosen]
-            on_same_object = sum(offset.std(axis=0).max() < _SAME_OBJECT_PX for offset in offsets)
-            is_apart = all(np.ma.median(np.hypot(*offset.T)) > _SPACING_PX for offset in offsets)
-            if len(chosen) < MOST and on_same_object <= allowed and is_apart:
-                chosen.append(candidate)
-    return [(number, xy) for *_, number, xy in chosen]
+def _clip(episode: Recording, camera: str) -> list[np.ndarray]:
+    """Most of its frames are early ones, which tell the robot from what waits for it."""
+    steps = sorted({round((len(episode) - 1) * n**2) for n in np.linspace(0, 1, _FRAMES)})
+    size = shrunk(episode.frame_size(camera), _PIXELS)
+    return [np.array(resize(frame, size)) for frame in episode.stream(camera, steps)]
 
 
-def _distinct_spots(picture: WorkingFrame, mask: np.ndarray) -> np.ndarray:
-    """(K, 2): where a patch changes most when it is shifted in any direction."""
-    grey = [cv2.cornerMinEigenVal(plane, 7) for plane in cv2.split(picture.pixels)]
-    strength = np.sum(grey, axis=0) * mask
-    peaks = (strength == cv2.dilate(strength, np.ones((3, 3)))) & (strength > 0)
-    rows, columns = np.nonzero(peaks)
-    return np.column_stack([columns, rows])[np.argsort(-strength[peaks])[:_CANDIDATES]] * 1.0
+def _scene(clip: list[np.ndarray], varies: np.ndarray) -> Scene:
+    changed = cv2.absdiff(clip[0], clip[-1]).max(axis=2) > CHANGED
+    things = (varies if varies.any() else changed).astype(np.uint8)
+    _, things = cv2.connectedComponents(cv2.morphologyEx(things, cv2.MORPH_CLOSE, np.ones((3, 3))))
+    return Scene(clip[0], with_roles(clip, varies), things)
 
 
-def _scored(views: Templates, firsts: Sequence[WorkingFrame]) -> tuple[float, np.ndarray] | None:
-    """How clearly it is found, and where (E, 2). None if seldom, or always in one place."""
-    places, margins = np.full((len(firsts), 2), np.nan), np.zeros(len(firsts))
-    for number, picture in enumerate(firsts):
-        best, margins[number] = picture.clear_best(views)
-        if best.similarity >= FOUND and margins[number] >= _MARGIN:
-            places[number] = best.xy
-    found = ~np.isnan(places[:, 0])
-    if found.mean() < _FOUND_SHARE or places[found].std(axis=0).max() < _SAME_OBJECT_PX:
-        return None
-    return float(found.mean() + np.quantile(margins, 0.2)), places
+def _varying(firsts: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """For each first frame, bool (H, W): where it differs from most others, seen from its place."""
+    views = [*map(View.of, firsts)]
+    for own, view in zip(firsts, views, strict=True):
+        votes, (height, width) = [np.zeros(own.shape[:2], bool)], size_of(own)
+        for other, other_view in zip(firsts, views, strict=True):
+            if other is own or other.shape != own.shape:
+                continue
+            low = high = other
+            if (match := other_view.match(view)) and match.distance > STILL / 3:
+                motion, edge = match.motion, cv2.BORDER_REPLICATE
+                other = cv2.warpPerspective(other, motion, (width, height), borderMode=edge)
+                parallax = np.ones((3 + 2 * round(0.1 * match.distance * width),) * 2)
+                low, high = cv2.erode(other, parallax), cv2.dilate(other, parallax)
+            beyond = np.maximum(cv2.subtract(own, high), cv2.subtract(low, own))
+            votes.append(beyond.max(axis=2) > CHANGED)
+        yield np.mean(votes, axis=0) >= 0.45
+
+
+def _choose(scenes: Sequence[Scene]) -> Iterator[tuple[int, Spot]]:
+    """One spot on each thing that matters, with the number of its scene."""
+    left = [[spot for spot in scene.spots if spot.role] for scene in scenes]
+    rivals = {id(s): scene.rivals(s) for scene, own in zip(scenes, left, strict=True) for s in own}
+    for _ in range(MOST):
+        ranked = []
+        for number, spot in ((number, spot) for number, own in enumerate(left) for spot in own):
+            nearest = [min(own, key=spot.unlike) for own in left if own]
+            alike = [each for each in nearest if spot.unlike(each) < 1]
+            is_plain = spot.role == Role.CARRIED and spot.contrast > CHANGED
+            if len(alike) >= _USUALLY * len(left) or (is_plain and not rivals[id(spot)]):
+                # The most typical look of the most striking spot.
+                merits = (s.role * s.contrast * (2 - spot.unlike(s)) for s in alike)
+                ranked.append((sum(merits) / (1 + rivals[id(spot)]) ** 0.25, number, spot))
+        if not ranked:
+            return
+        _, number, chosen = max(ranked, key=lambda each: each[0])
+        yield number, chosen
+        if chosen.role == Role.CARRIED:  # a faint reason then needs a spot that is easy to tell
+            for own in left:
+                own[:] = [s for s in own if s.role > Role.GONE or rivals[id(s)] <= _RIVALS]
+        for scene, own in zip(scenes, left, strict=True):
+            for same in scene.counterparts(chosen, scenes[number].frame):
+                # What is carried away from beside another thing is no part of that.
+                is_apart = [s.role == Role.CARRIED != same.role for s in own]
+                own[:] = [
+                    s
+                    for s, apart in zip(own, is_apart, strict=True)
+                    if apart or not scene.on_one_thing(same, s)
+                ]

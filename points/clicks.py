@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,12 +28,14 @@ class Clicks(NamedTuple):
     episode: str
     step: int
     camera: str
-    points: dict[str, list[float]]  # x and y in the frame's pixels
+    points: dict[str, list[float] | None]  # x and y in the frame's pixels; None if it does not show
 
 
-def read_clicks(file: Path, ids: list[str], load: Callable[[str], Recording]) -> list[Clicks]:
+def read_clicks(
+    file: Path, ids: list[str], load: Callable[[str], Recording], excluded: Collection[str] = ()
+) -> list[Clicks]:
     """`ids` are the episodes in order, and `load(id)` gives one as a Recording."""
-    return parse_clicks(read_json(file), ids, load, str(file), from_json=True)
+    return parse_clicks(read_json(file), ids, load, str(file), True, excluded)
 
 
 def parse_clicks(
@@ -42,6 +44,7 @@ def parse_clicks(
     load: Callable[[str], Recording],
     where: str,
     from_json: bool = False,
+    excluded: Collection[str] = (),
 ) -> list[Clicks]:
     """JSON tells a position from an id. YAML makes numbers of ids that lack quotes."""
     frames = content.get("frames") if isinstance(content, dict) else None
@@ -54,6 +57,11 @@ def parse_clicks(
         try:
             if not isinstance(frame, dict) or frame.keys() - {"size"} != {*_KEYS}:
                 raise InputError(f"it must have exactly the keys {', '.join(_KEYS)}.")
+            if frame["episode"] in [*excluded]:
+                raise InputError(
+                    f"the episode {frame['episode']} is excluded. Move its clicks with "
+                    "`trackpolicy annotate`, or bring it back with `trackpolicy clean --restore`."
+                )
             episode = _episode_id(frame["episode"], ids)
             if type(frame["episode"]) is int and not from_json:
                 _require_position(frame["episode"], ids)
@@ -109,7 +117,7 @@ def _checked(frame: dict[str, Any], episode: Recording) -> Clicks:
             f"the clicks were made on a frame of size {frame['size']}, but this one has "
             f"{[height, width]}. Run `trackpolicy annotate` on the store instead."
         )
-    for name, xy in points.items():
+    for name, xy in (pair for pair in points.items() if pair[1] is not None):
         is_pair = isinstance(xy, list) and len(xy) == 2
         if not (is_pair and all(type(v) in (int, float) and math.isfinite(v) for v in xy)):
             raise InputError(f"{name!r} is {xy!r}. Give [x, y] in pixels.")
@@ -119,5 +127,5 @@ def _checked(frame: dict[str, Any], episode: Recording) -> Clicks:
                 "Give [x, y] in the pixels of the stored frames."
             )
     return Clicks(
-        episode.id, step, camera, {name: [*map(float, xy)] for name, xy in points.items()}
+        episode.id, step, camera, {name: xy and [*map(float, xy)] for name, xy in points.items()}
     )

@@ -1,7 +1,7 @@
 """What every finder of points offers. docs/extending.md shows how to write one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Finder(ABC):
 
     uses_gpu = False  # whether preparation should start a rank for each one
     device: str | None = None  # for `follow` in preparation
+    learns_absence = False  # whether its clicks may include points that are not visible
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -30,7 +31,13 @@ class Finder(ABC):
     def learn(
         self, names: list[str], clicks: Sequence[Clicked], episodes: Sequence[Iterable[np.ndarray]]
     ) -> Learned:
-        """All that `follow` needs. `episodes` give frames in order, the clicked episodes first."""
+        """All that `follow` needs. `episodes` give frames in order, any clicked episodes first."""
+
+    def drafts(
+        self, names: list[str], clicks: Sequence[Clicked], episodes: Sequence[Iterable[np.ndarray]]
+    ) -> Iterator[tuple[float, Learned]]:
+        """The share of the work that is done, and what is learned so far. The last is `learn`'s."""
+        yield 1.0, self.learn(names, clicks, episodes)
 
     @staticmethod
     @abstractmethod

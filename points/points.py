@@ -30,9 +30,12 @@ class Points(Mapping[str, Point]):
     visible: Array  # bool (..., N)
 
     @classmethod
-    def clicked(cls, places: Mapping[str, Iterable[float]]) -> "Points":
-        xy = np.array([[*each] for each in places.values()], float)
-        return cls([*places], xy, np.ones(len(xy)), np.ones(len(xy), bool))
+    def clicked(cls, places: Mapping[str, Iterable[float] | None]) -> "Points":
+        """None stands for a point that does not show, whose place is then NaN."""
+        xy = np.array(
+            [[np.nan] * 2 if each is None else [*each] for each in places.values()], float
+        )
+        return cls([*places], xy, np.ones(len(xy)), ~np.isnan(xy[:, 0]))
 
     @classmethod
     def of(cls, segment: Segment) -> "Points":

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -6,6 +7,11 @@ import pytest
 from hypothesis import settings
 
 from trackpolicy.common.process import collect_garbage_rarely
+
+# A store flushes every file, which on a disk takes a twentieth of the suite's time.
+_MEMORY = Path("/dev/shm")
+if os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 8 * 2**30:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(_MEMORY))
 
 # Set before anything imports these libraries. Subprocesses inherit them.
 _SCRATCH = tempfile.TemporaryDirectory(prefix="trackpolicy-tests-")
@@ -19,6 +25,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",  # tests run side by side
+    GLIBC_TUNABLES="glibc.malloc.hugetlb=1",  # large pages make PyTorch's import a sixth quicker
     SDL_VIDEODRIVER="dummy",
 )
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess compiles the package anew

@@ -1,5 +1,5 @@
 # A small network learns the points from their clicks. It needs no weights. See docs/points.md.
 _target_: trackpolicy.points.finders.detector.DetectorFinder
-steps: 800 # of training, for each camera
-pixels: 61440 # a frame with more is shrunk. Raise it if an object is then under 5 pixels across
+steps: 800 # of training, for each camera. Beyond six points it takes more, in proportion
+pixels: null # a frame with more is shrunk. By default, as far as the smallest clicked thing allows
 seed: 0

@@ -17,12 +17,13 @@ tracks:
 data:
   batch_size: 256
   n_obs_steps: 1
-  horizon: 8
-  synthesis: {blend: 1.0, perturb: 0.1}
+  horizon: 4
+  synthesis: {warp: true, blend: 1.0, perturb: 0.1}
 
 policy:
-  n_action_steps: 4
-  width: 128
+  n_action_steps: 2
+  width: 192
+  head: {width: 192}
   tracks: none
   detect: []
   origin: null
@@ -31,5 +32,5 @@ optimizer:
   lr: 3.0e-3
 
 trainer:
-  max_steps: 3000
+  max_steps: 4500
   precision: 32-true

@@ -8,7 +8,7 @@ import numpy as np
 from trackpolicy.common.hashing import stable_seed
 from trackpolicy.datasets.loading.pools import Endings, pools
 from trackpolicy.datasets.loading.sampling import in_turn, shares, shuffled
-from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesizer
+from trackpolicy.datasets.loading.synthesis import Synthesis, Synthesize, Synthesizer
 from trackpolicy.datasets.spec.batch import Batch, concatenate, make_batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.windows import WindowDataset
@@ -30,6 +30,7 @@ class Batches:
     on_device: bool = False  # leave the pixels for `augment_on_device`
     endings: Endings = field(default_factory=Endings)
     synthesis: Synthesis = field(default_factory=Synthesis)
+    synthesizer: Synthesize | None = None  # in place of those of `synthesis`
 
     def __getitem__(self, number: int) -> Batch:
         rng = np.random.default_rng(stable_seed(self.seed, "batch", number))
@@ -64,7 +65,7 @@ class Batches:
         else:
             indices = shuffled(positions, len(windows), self.seed + store)
         window = windows.batch(indices, rng)
-        self._synthesizers[store](window, indices, rng)
+        (self.synthesizer or self._synthesizers[store])(window, indices, rng)
         if spec.uses_language:
             records = (windows.records[number] for number in windows.locate(indices)[0])
             window["instruction"] = np.array([record.instruction or "" for record in records])

@@ -35,6 +35,7 @@ class WindowDataModule(LightningDataModule):
             on_device=on_device,
             endings=data.settings.endings,
             synthesis=data.settings.synthesis,
+            synthesizer=data.synthesizer,
         )
         self.val = Batches(spec, data.val, weights, batch_size, seed=0, training=False)
         self.val_batches = min(val_batches, math.ceil(sum(map(len, data.val)) / batch_size))

@@ -70,7 +70,7 @@ def compute_statistics(
                 states[key] = _read(run.part, windows.stored_name(key), shape, run.acting)
         for encoded in _actions(windows, actions, run, actions.state_of(robot.unwrap(states))):
             add(ACTION, encoded)
-    return {key: _figures(summary) for key, summary in summaries.items()}
+    return {key: figures(summary) for key, summary in summaries.items()}
 
 
 def require_finite(windows: WindowDataset) -> None:
@@ -85,10 +85,10 @@ def found_statistics(windows: WindowDataset) -> Statistics:
     for key, summary in summaries.items():
         for xy in windows.episode_arrays(key):
             summary.add(xy.reshape(-1, 2).astype(np.float64))
-    return {key: _figures(summary) for key, summary in summaries.items() if summary.rows}
+    return {key: figures(summary) for key, summary in summaries.items() if summary.rows}
 
 
-def _figures(summary: Summary) -> dict[str, list[float]]:
+def figures(summary: Summary) -> dict[str, list[float]]:
     return {name: values.tolist() for name, values in summary.figures(_QUANTILES).items()}
 
 

@@ -8,16 +8,16 @@ must also wait: a gripper that closes on time closes on nothing.
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice, pairwise
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.statistics import unexplained
+from trackpolicy.common.statistics import align, unexplained
 from trackpolicy.datasets.spec.data_spec import Embodiment
 from trackpolicy.datasets.spec.fields import Window
 from trackpolicy.datasets.spec.rotations import Rotations
@@ -37,10 +37,16 @@ _STATE_WEIGHT = 0.5  # beside the actions, in aligning two episodes
 
 @dataclass
 class Synthesis:
+    warp: bool = False  # move whole demonstrations with their points. It replaces the three below
+    workspace: list[Any] | None = None  # for that, the hand's lowest and highest position
     blend: float = 0.0  # how far a window moves towards, or away from, the same moment elsewhere
     route_gap: float | None = 0.5  # of the paths' deviation: two that are further apart never blend
     perturb: float = 0.0  # deviation of noise on the state, as a share of its own
     detour: float = 0.0  # the same in some windows, where the task waits for the way back
+
+
+# It changes in place a window that was read at these indices.
+Synthesize = Callable[[Window, np.ndarray, np.random.Generator], None]
 
 
 class Dynamics(NamedTuple):
@@ -177,13 +183,16 @@ class Synthesizer:
     def _alike(
         self, steps: list[np.ndarray], episodes: list[tuple[np.ndarray, np.ndarray]]
     ) -> Iterator[tuple[int, list[int]]]:
-        """For each episode, the others that have its instruction and its route, the next first."""
+        """For each episode, the others that have its instruction, objects and route, next first."""
         gap = math.inf if self._settings.route_gap is None else self._settings.route_gap
         tasks, scenes = defaultdict(list), []
         for number, window in enumerate(self._whole_episodes()):
             scenes.append([values[:1, -1].ravel() for values in window["obs"].values()])
             if len(steps[number]):
-                tasks[self._windows.records[number].instruction].append(number)
+                shown = tuple(
+                    v.any(axis=(0, 1)).tobytes() for v in window.get("visible", {}).values()
+                )
+                tasks[self._windows.records[number].instruction, shown].append(number)
         for own in tasks.values():
             paths = []
             for number in own:  # at the moments of the first episode
@@ -244,21 +253,3 @@ def same_routes(paths: np.ndarray, scenes: list[np.ndarray], gap: float) -> Iter
             size + 1e-9
         )
         yield is_near if can_fit else is_near | ((left * own).sum(axis=(1, 2)) > 0)
-
-
-def align(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each row of `first` (T, D), the row of `second` that dynamic time warping gives it."""
-    from scipy.spatial.distance import cdist
-
-    costs = cdist(first, second)
-    totals = np.full((len(first) + 1, len(second) + 1), np.inf)
-    totals[0, 0] = 0
-    for row, cost in enumerate(costs):
-        entered, along = cost + np.minimum(totals[row, 1:], totals[row, :-1]), np.cumsum(cost)
-        totals[row + 1, 1:] = np.minimum.accumulate(entered - along) + along
-    (row, column), matched = costs.shape, np.zeros(len(first), int)
-    while row:
-        matched[row - 1] = column - 1
-        ways = ((row - 1, column - 1), (row - 1, column), (row, column - 1))
-        row, column = min(ways, key=lambda way: totals[way])
-    return matched

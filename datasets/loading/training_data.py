@@ -24,6 +24,7 @@ from trackpolicy.datasets.loading.statistics import (
     require_finite,
 )
 from trackpolicy.datasets.loading.survey import Survey
+from trackpolicy.datasets.loading.synthesis import Synthesize
 from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
 from trackpolicy.datasets.spec.fields import ACTION, Fields
@@ -64,6 +65,7 @@ class TrainingData:
     ) -> None:
         """`resumed` fixes the episodes and statistics, whatever the stores have gained since."""
         self.mix, self.settings, self._excluded = mix, settings, excluded
+        self.synthesizer: Synthesize | None = None  # in place of those of `settings.synthesis`
         self.left_out: dict[str, str] = {}  # reasons by key, where the inputs are the default ones
         for item in mix:
             if not len(item.store):
@@ -223,7 +225,9 @@ class TrainingData:
                 points[key] = ImagePoints(**given, track_set=key if key in sets else None)
         for key, found in self.settings.found_points.items():
             extent = listed.get(key, {}).get("extent")
-            points[key] = replace(found, extent=extent, centred=key not in listed)
+            points[key] = replace(
+                found, extent=extent, centred=key not in listed, flagged=key not in listed
+            )
         return points
 
     def _point_shapes(self, points: dict[str, ImagePoints]) -> dict[str, tuple[int, ...]]:

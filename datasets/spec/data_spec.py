@@ -55,6 +55,7 @@ class DataSpec:
     image_points: dict[str, ImagePoints]
     track_horizon: int  # 0 without track targets
     uses_language: bool = False  # whether each episode's instruction is an input too
+    has_progress: bool = False  # whether training batches tell how far the task has got
 
     @classmethod
     def from_json(cls, spec: dict[str, Any]) -> "DataSpec":

@@ -29,6 +29,7 @@ class Window(TypedDict, total=False):
     action_mask: np.ndarray  # bool (B, horizon): False in padding, and without actions
     action_dims: np.ndarray  # bool (B, A): False for dimensions that the episode lacks
     previous_action: np.ndarray  # float32 (B, A): the step before `action`
+    progress: np.ndarray  # float32 (B, 1), or with labels (B, 1 + horizon): see Batch
     tracks: dict[str, dict[str, np.ndarray]]  # by camera: see FutureTracks
 
 

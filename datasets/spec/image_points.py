@@ -18,6 +18,8 @@ class ImagePoints:
     track_set: str | None = None  # that holds them; by default the array of their key does
     names: list[str] = field(default_factory=list)  # only where a finder gives them, live too
     centred: bool = False  # a network measures each from its own usual place
+    flagged: bool = False  # a network is told which of them are seen
+    registered: bool = False  # it gets them as the camera's usual viewpoint would show them
     follows_frames: bool = True  # in augmentation, and for a track predictor to be asked about
 
     def to_pixels(self, size: Size, stored: Size) -> Affine:

@@ -1,11 +1,12 @@
 """What a run records of its config: in its checkpoints, and in a log that others can see."""
 
+from importlib.resources import files
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.pipeline.config.compose import default_config
+from trackpolicy.pipeline.config.compose import CONFIGS, default_config
 from trackpolicy.pipeline.config.sections import is_overridden, network_config, plain
 from trackpolicy.pipeline.privacy import HIDDEN, PATH_KEYS, LogConfig, without_paths
 from trackpolicy.policy.deploy.limits import ACTING_KEYS
@@ -19,8 +20,13 @@ _FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches", 
 def keep_defaults(cfg: DictConfig, kept: dict[str, Any]) -> None:
     """A run goes on with the defaults that it began with, where the user has set nothing else."""
     today = OmegaConf.create(default_config())
+    recipe = OmegaConf.create(files(CONFIGS).joinpath("recipe/points.yaml").read_text("utf-8"))
     for key, value in kept.items():
-        is_default = OmegaConf.select(cfg, key) == OmegaConf.select(today, key)
+        usual = OmegaConf.select(today, key)
+        is_default = OmegaConf.select(cfg, key) in (
+            usual,
+            OmegaConf.select(recipe, key, default=usual),
+        )
         is_group = isinstance(value, dict)  # whose default the schema does not have
         if (is_default or is_group) and not is_overridden(cfg, key):
             OmegaConf.update(cfg, key, value, merge=False)

@@ -1,7 +1,7 @@
 """An exported policy or track predictor: `config.json` and `model.safetensors`, nothing pickled.
 
-Its text encoder goes in `language/`, its track predictor in `predictor/` and the looks of its
-points in `points.npz`, so that loading it needs nothing else.
+Its text encoder goes in `language/`, its track predictor in `predictor/`, the looks of its
+points in `points.npz` and its cameras' landmarks in `cameras.npz`, so that it needs nothing else.
 """
 
 import json
@@ -22,13 +22,14 @@ from trackpolicy.common.hashing import file_sha256, stable_hash
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.migrations import POLICY_VERSION, upgrade_policy
+from trackpolicy.points.cameras import Viewpoint, load_viewpoints, save_viewpoints
 from trackpolicy.points.model import OWN_FINDERS, PointModel, load_models, save_models
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.deploy.limits import ACTING_KEYS
 from trackpolicy.policy.features.language import ModelEncoder, TextEncoder, WordEncoder
 from trackpolicy.policy.networks import Network
 
-_VERDICT = "verdict.json"
+_VERDICT, _CAMERAS = "verdict.json", "cameras.npz"
 _OWN_MODULES = (
     OWN_FINDERS,
     *(f"trackpolicy.policy.{n}." for n in ("encoders", "heads", "networks")),
@@ -42,8 +43,9 @@ class Export(NamedTuple):
     text: TextEncoder | None = None
     predictor: "Export | None" = None
     points: dict[str, PointModel] | None = None  # by camera
-    envelopes: Sequence[Envelope | None] = ()  # these two have an entry for each embodiment
+    envelopes: Sequence[Envelope | None] = ()  # these three have an entry for each embodiment
     usual: Sequence[dict[str, int]] = ()  # see `ObservationChecks`
+    viewpoints: Sequence[dict[str, Viewpoint]] = ()  # of the cameras that are fixed
 
 
 def build_network(
@@ -86,6 +88,9 @@ def write_export(folder: Path, export: Export) -> None:
         "data": asdict(replace(spec, track_horizon=0) if spec.has_actions else spec),
     }
     parts = [folder / "model.safetensors", *([folder / "points.npz"] if export.points else [])]
+    if any(export.viewpoints):
+        parts.append(folder / _CAMERAS)
+        save_viewpoints(parts[-1], export.viewpoints)
     parts += sorted(folder.glob("language/*")) if isinstance(export.text, ModelEncoder) else []
     config["files"] = {part.relative_to(folder).as_posix(): file_sha256(part) for part in parts}
     write_json(folder / "config.json", config | {"digest": stable_hash(config)})
@@ -117,7 +122,10 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from error
     points = load_models(folder / "points.npz", allowed) if network.spec.found_points else None
-    return Export(network, options, acting, text, predictor, points, envelopes, usual)
+    viewpoints: list[dict[str, Viewpoint]] = [{} for _ in network.spec.embodiments]
+    if _CAMERAS in config["files"]:
+        viewpoints = load_viewpoints(folder / _CAMERAS, len(viewpoints))
+    return Export(network, options, acting, text, predictor, points, envelopes, usual, viewpoints)
 
 
 def write_verdict(folder: Path, verdict: dict[str, Any]) -> None:

@@ -15,9 +15,13 @@ from trackpolicy.datasets.images import Size, resize
 from trackpolicy.datasets.spec.arrays import like
 from trackpolicy.datasets.spec.batch import make_batch
 from trackpolicy.datasets.spec.fields import INSTRUCTION
+from trackpolicy.points.finders.detector.following import Memory
+from trackpolicy.points.finders.detector.graph import DetectorGraph
 from trackpolicy.policy.deploy.policy import Policy
 
-NOISE, PREVIOUS = "noise", "previous_action"
+NOISE, PREVIOUS, MEMORY = "noise", "previous_action", "memory"
+
+Stages = list[tuple[Tensor, Tensor]]  # for the rows and the columns of a frame
 
 
 class Noise(TorchFunctionMode):
@@ -42,17 +46,27 @@ class PolicyGraph:
     def __init__(self, policy: Policy, history: dict[str, np.ndarray]) -> None:
         self._policy, self._spec = policy, policy.network.spec
         self._template = make_batch(self._spec, policy.robot, policy.window(history))
+        for key, points in self._spec.found_points.items():
+            self._template.present[key][:] = points.camera in policy.point_models
         self._cameras = self._spec.embodiments[policy.robot].schema.cameras
         self.keys = [key for key in policy.inputs if key != INSTRUCTION]
-        self._stages = {key: self._resamplings(key) for key in self.keys if key in self._cameras}
+        self._stages = {
+            k: self._resamplings(k) for k in self.keys if k in self._spec.fields.cameras
+        }
+        self._finders = {
+            c: DetectorGraph(model.learned) for c, model in policy.point_models.items()
+        }
+        self._shrinkings = {c: self._resizings(c, each.size) for c, each in self._finders.items()}
+        self.memory_size = sum(each.fresh.packed().numel() for each in self._finders.values())
+        self.memory_size += self._spec.has_progress  # which comes last
 
-    def __call__(self, inputs: dict[str, Tensor]) -> Tensor:
-        """From each input (1, n_obs_steps, ...), the actions (1, T, A)."""
+    def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """From each input (1, n_obs_steps, ...), the actions (1, T, A) and what else it gives."""
         spec, obs, visible = self._spec, dict(self._template.obs), dict(self._template.visible)
         for key in self.keys:
-            if key in self._cameras:
-                obs[key] = self._frames(key, inputs[key])
-            else:
+            if key in self._stages:
+                obs[key] = self._frames(key, inputs[key], self._stages[key])
+            elif key not in self._cameras:
                 values = _padded(inputs[key].reshape(1, spec.n_obs_steps, -1), obs[key][0, 0])
                 obs[key] = values.reshape(obs[key].shape)
         robot = spec.embodiments[self._policy.robot]
@@ -60,32 +74,68 @@ class PolicyGraph:
         now = {key: values[:, -1] for key, values in obs.items()}
         for key in (key for key in self.keys if key in spec.image_points):
             obs[key], visible[key] = self._points(key, obs[key])
+        found, outputs = self._found(inputs)
+        for key, wanted in spec.found_points.items():
+            if (points := found.get(wanted.camera)) is not None:
+                size = self._cameras[wanted.camera].size
+                scale, offset = (like(points, each) for each in wanted.to_pixels(size, size))
+                obs[key], in_view = self._points(key, (points[..., :2] - offset) / scale)
+                visible[key] = in_view & (points[..., 3] > 0)
         with Noise(inputs.get(NOISE)):
             batch = replace(self._template, obs=robot.without_parked(obs), visible=visible)
+            if spec.has_progress:
+                batch.progress = inputs[MEMORY][None, -1:]
             encoded = self._policy.network.sample(batch, torch.Generator().manual_seed(0))
+        if (ahead := self._policy.network.progress_ahead(batch)) is not None:
+            then = ahead[:, self._policy.n_action_steps - 1].clamp(0, 1)
+            outputs[f"next_{MEMORY}"] = torch.cat([outputs[f"next_{MEMORY}"], then])
         previous, limits = inputs.get(PREVIOUS), self._policy.limits
         widest = torch.empty(spec.recorded.action_size)
         before = None if previous is None else _padded(previous, widest)
         encoded = encoded[:, spec.n_obs_steps - 1 :]
         chunk = spec.actions.decode(encoded, before, spec.actions.state_of(now))
-        return limits.apply(chunk[..., : len(limits.low)], previous, now)[0]
+        return {"actions": limits.apply(chunk[..., : len(limits.low)], previous, now)[0]} | outputs
 
-    def _resamplings(self, camera: str) -> list[tuple[Tensor, Tensor]]:
-        """Ingest's, training's and the centre crop, as matrices for the rows and the columns."""
-        schema, loaded = self._cameras[camera], self._spec.fields.cameras[camera]
-        ingest, stages = replace(schema.transform, swap_channels=False), []
-        if ingest.changes(schema.source_size):
-            stages.append(_matrices(ingest, schema.source_size))
-        if loaded != schema.size:
-            stages.append(_matrices(partial(resize, size=loaded), schema.size))
+    def _found(self, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """By camera, packed points (1, n_obs_steps, N, 4) in stored pixels; and the outputs."""
+        found, memories, rest = {}, [], inputs.get(MEMORY, torch.zeros(0))
+        for camera, finder in self._finders.items():
+            # A memory counts from a fresh one, so that zeros begin an episode.
+            fresh, steps = finder.fresh.packed(), []
+            own, rest = rest[: fresh.numel()], rest[fresh.numel() :]
+            memory = Memory.unpacked(fresh + own.view_as(fresh))
+            scale = like(fresh, np.divide(self._cameras[camera].size, finder.size)[::-1].copy())
+            for frame in self._frames(camera, inputs[camera], self._shrinkings[camera])[0].float():
+                confidence, seen, memory = finder(frame, memory)
+                xy = (memory.xy + 0.5) * scale - 0.5
+                steps.append(torch.cat([xy, confidence[:, None], seen[:, None].float()], 1))
+            found[camera] = torch.stack(steps)[None]
+            memories.append((memory.packed() - fresh).flatten())
+        if not found:
+            return {}, {}
+        points = torch.cat([each[:, -1] for each in found.values()], 1)
+        return found, {"points": points, f"next_{MEMORY}": torch.cat(memories)}
+
+    def _resamplings(self, camera: str) -> Stages:
+        """Ingest's, training's and the centre crop, as matrices."""
+        stages = self._resizings(camera, loaded := self._spec.fields.cameras[camera])
         if self._spec.augmentation.crop_area < 1:
             crop = self._spec.augmentation.positions(1, loaded, None)[0]
             stages.append(_matrices(lambda f: cv2.warpAffine(f, crop, loaded[::-1]), loaded))
         return stages
 
-    def _frames(self, camera: str, frames: Tensor) -> Tensor:
+    def _resizings(self, camera: str, size: Size) -> Stages:
+        schema = self._cameras[camera]
+        ingest, stages = replace(schema.transform, swap_channels=False), []
+        if ingest.changes(schema.source_size):
+            stages.append(_matrices(ingest, schema.source_size))
+        if size != schema.size:
+            stages.append(_matrices(partial(resize, size=size), schema.size))
+        return stages
+
+    def _frames(self, camera: str, frames: Tensor, stages: Stages) -> Tensor:
         planes = frames.float().movedim(-1, -3)
-        for rows, columns in self._stages[camera]:
+        for rows, columns in stages:
             is_halved = rows.shape[1] == 2 * len(rows) and columns.shape[1] == 2 * len(columns)
             planes = rows @ planes @ columns.T
             planes = (planes + 0.5).floor() if is_halved else planes.round()  # as OpenCV rounds

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.common.files import atomic_file
 from trackpolicy.datasets.spec.fields import INSTRUCTION
-from trackpolicy.policy.deploy.graph import NOISE, PREVIOUS, Noise, PolicyGraph
+from trackpolicy.points.finders.detector import DetectorFinder
+from trackpolicy.points.learning import finder_name
+from trackpolicy.policy.deploy.graph import MEMORY, NOISE, PREVIOUS, Noise, PolicyGraph
 from trackpolicy.policy.deploy.policy import Policy
 
 _TOLERANCE = 0.01  # of the largest action; a faithful graph is far closer
@@ -31,11 +34,13 @@ def write_onnx(
     (history, traced, _), (_, fed, expected) = (
         example_call(policy, seed, instruction, previous_action) for seed in (0, 1)
     )
-    graph, names = PolicyGraph(policy, history), list(traced)
-    values = tuple(map(torch.from_numpy, traced.values()))
+    graph = PolicyGraph(policy, history)
+    for inputs in (traced, fed) if policy.follows_points else ():
+        inputs[MEMORY] = np.zeros(graph.memory_size, np.float32)
+    names, values = list(traced), tuple(map(torch.from_numpy, traced.values()))
 
-    def run(*inputs: Tensor) -> Tensor:
-        return graph(dict(zip(names, inputs, strict=True)))
+    def run(*inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(graph(dict(zip(names, inputs, strict=True))).values())
 
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -53,7 +58,7 @@ def write_onnx(
                 flat.eval(),
                 values,
                 input_names=names,
-                output_names=["actions"],
+                output_names=["actions", *(["points", f"next_{MEMORY}"] * policy.follows_points)],
                 dynamo=True,
                 verbose=False,
             )
@@ -63,7 +68,14 @@ def write_onnx(
             f"The network uses something that ONNX cannot hold ({cause}). Use `trackpolicy serve`."
         ) from error
     assert program is not None
-    about = {"fps": policy.fps, "n_action_steps": policy.n_action_steps, "columns": policy.columns}
+    about: dict[str, Any] = {
+        "fps": policy.fps,
+        "n_action_steps": policy.n_action_steps,
+        "columns": policy.columns,
+    }
+    about["points"] = [
+        [c, name] for c, model in policy.point_models.items() for name in model.names
+    ]
     program.model.metadata_props["trackpolicy"] = json.dumps(about)
     with atomic_file(file) as draft:
         draft.write_bytes(program.model_proto.SerializeToString())
@@ -88,15 +100,17 @@ def example_call(
     if previous_action:
         inputs[PREVIOUS] = policy.predict(history)[:, 0]
     with Noise() as noise:
-        chunk = policy.predict(history, previous_action=inputs.get(PREVIOUS), seed=seed)
+        chunk = policy.clone().plan(history, inputs.get(PREVIOUS))  # as with a memory of zeros
     return history, inputs | ({NOISE: np.stack(noise.drawn)} if noise.drawn else {}), chunk
 
 
 def _require_exportable(policy: Policy, instruction: str | None) -> None:
-    if policy.follows_points:
+    for finder in {m.finder for m in policy.point_models.values()} - {
+        finder_name(DetectorFinder())
+    }:
         raise InputError(
-            "This policy finds points in its frames, by a search with a memory that ONNX cannot "
-            "hold. Use `trackpolicy serve`."
+            f"This policy finds its points with {finder}, which ONNX cannot hold. Train it with "
+            "finder=detector, or use `trackpolicy serve`."
         )
     if policy.network.spec.augmentation.jpeg_quality:
         raise InputError(

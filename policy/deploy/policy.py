@@ -19,6 +19,7 @@ from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION, Window
 from trackpolicy.datasets.spec.image_points import pack_points, unpack_points
 from trackpolicy.points import Points
 from trackpolicy.points.live import LivePoints
+from trackpolicy.policy.deploy.camera_checks import CameraChecks
 from trackpolicy.policy.deploy.export import Export, read_export, read_verdict
 from trackpolicy.policy.deploy.input_checks import checked_array, checked_frames, checked_text
 from trackpolicy.policy.deploy.limits import Limited, Limits, LimitSettings, ObservationWarning
@@ -72,9 +73,9 @@ class Policy:
         shapes: dict[str, tuple[int, ...]]
         shapes = {name: (*camera.source_size, 3) for name, camera in schema.cameras.items()}
         shapes |= {key: array.shape for key, array in schema.arrays.items()}
-        self._point_models = {c: m for c, m in (export.points or {}).items() if c in schema.cameras}
-        self.follows_points = bool(self._point_models)
-        keys = [*self._point_models, *self._spec.inputs]
+        self.point_models = {c: m for c, m in (export.points or {}).items() if c in schema.cameras}
+        self.follows_points = bool(self.point_models)
+        keys = [*self.point_models, *self._spec.inputs]
         self.inputs = {key: shapes[key] for key in keys if key in shapes}
         self.inputs |= {INSTRUCTION: ()} if self._spec.uses_language else {}
         self.columns = {
@@ -92,6 +93,7 @@ class Policy:
         self.limits = Limits.of(settings, envelope, self._action_size, self.n_action_steps)
         self.rotations = envelope.rotations if envelope else self._spec.actions.rotations
         self._usual = export.usual[robot]
+        self._camera_checks = CameraChecks(export.viewpoints[robot] if export.viewpoints else {})
         self.verdict: dict[str, Any] | None = None
         self.reset()
 
@@ -139,8 +141,11 @@ class Policy:
         self._until_plan = 0
         self._chunks: list[np.ndarray] = []  # what is left of those to average, oldest first
         self._last_action: np.ndarray | None = None
+        self._progress = np.zeros((1, 1), np.float32)  # (B, steps): now, and as last foreseen
         self._generator = torch.Generator().manual_seed(seed)
-        self.live_points = LivePoints(self._point_models, str(self._device))
+        registered = {each.camera for each in self._spec.found_points.values() if each.registered}
+        viewpoints = {c: v for c, v in self._camera_checks.viewpoints.items() if c in registered}
+        self.live_points = LivePoints(self.point_models, str(self._device), viewpoints)
         self._checks = ObservationChecks(self._spec.embodiments[self.robot], self.fps, self._usual)
         self._faults, self._warned = dict[str, Fault](), set[str]()
         self.limited = Limited(*np.zeros((2, 0, self._action_size), bool))
@@ -157,6 +162,11 @@ class Policy:
     def points(self) -> dict[str, Points]:
         """By camera and name, where the last `act` found each point, in a stored frame's pixels."""
         return dict(self.live_points.found)
+
+    @property
+    def progress(self) -> np.ndarray | None:
+        """(B,): how far it takes the task to have got, from 0 to 1. None if it keeps no track."""
+        return self._progress[:, 0].copy() if self._spec.has_progress else None
 
     def act(self, observation: Mapping[str, Any]) -> np.ndarray:
         """From one step (B, ...) of each input, the next action (B, A)."""
@@ -176,7 +186,7 @@ class Policy:
 
     def plan(self, steps: Mapping[str, Any], previous_action: Any = None) -> np.ndarray:
         """As `predict`, from any number of steps (B, T, ...) that follow those of earlier calls."""
-        return self._plan(self._checked(steps, ("batch", "steps")), previous_action, seed=0)
+        return self._plan(self._checked(steps, ("batch", "steps")), previous_action)
 
     def predict(
         self, history: Mapping[str, Any], *, previous_action: Any = None, seed: int = 0
@@ -189,12 +199,14 @@ class Policy:
         """
         steps = self._checked(history, ("batch", self.n_obs_steps))
         fresh = self.clone()
+        fresh._generator.manual_seed(seed)
+        fresh._progress[:] = -1  # the network must tell from what it sees
         try:
-            return fresh._plan(steps, previous_action, seed)
+            return fresh._plan(steps, previous_action)
         finally:
             self.limited, self._faults = fresh.limited, fresh._faults
 
-    def _plan(self, steps: dict[str, np.ndarray], previous: Any, seed: int) -> np.ndarray:
+    def _plan(self, steps: dict[str, np.ndarray], previous: Any) -> np.ndarray:
         if previous is not None:
             shape = (_batch_size(steps), self._action_size)
             previous = checked_array("previous_action", previous, shape)
@@ -205,7 +217,7 @@ class Policy:
         if len(counts) > 1 or 0 in counts:
             raise InputError(f"The inputs have {sorted(counts)} steps. Give each the same number.")
         self._observe([{k: v[:, t] for k, v in steps.items()} for t in range(counts.pop())])
-        chunk = self._chunk(self._recent(), previous, torch.Generator().manual_seed(seed))
+        chunk = self._chunk(self._recent(), previous, self._generator)
         return self._limit(chunk, previous, self._history[-1])
 
     def _observe(self, steps: list[dict[str, np.ndarray]]) -> None:
@@ -218,19 +230,32 @@ class Policy:
                 )
             found = self._found(step)
             if self.limits.observations != "ignore":
-                self._faults |= self._checks(step)
+                self._faults |= self._checks(step) | self._camera_faults(step)
                 if found:
                     visible = np.hstack([points.visible for points in self.points.values()])
-                    self._faults |= self._checks.points(visible, self._point_models)
+                    self._faults |= self._checks.points(visible, self.point_models)
             if self._faults and self.limits.observations == "error":
                 self._planned, self._chunks, self._until_plan = [], [], 0  # they will be stale
                 raise InputError(" ".join(self.faults.values()))
             step = step | found
+            if self._history and self._progress.shape[1] > 1:
+                self._progress = self._progress[:, 1:]
             # An episode's first step also stands for those before it, as it does in training.
             self._history.extend([step] * (1 if self._history else self.n_obs_steps))
         for key in self.faults.keys() - self._warned:
             warnings.warn(self.faults[key], ObservationWarning, stacklevel=3)
             self._warned.add(key)
+
+    def _camera_faults(self, step: dict[str, np.ndarray]) -> dict[str, Fault]:
+        faults = {}
+        for camera in self._camera_checks.viewpoints:
+            frames = map(self._schema.cameras[camera].transform, step[camera])
+            found = [self._camera_checks(camera, frame) for frame in frames]
+            if message := next(filter(None, found), None):
+                faults[camera] = Fault(
+                    f"Camera {camera!r} {message}", np.array([*map(bool, found)])
+                )
+        return faults
 
     def _recent(self) -> dict[str, np.ndarray]:
         return {key: np.stack([s[key] for s in self._history], axis=1) for key in self._history[0]}
@@ -245,12 +270,12 @@ class Policy:
         """The inputs that a finder gives, packed as (B, N, 4)."""
         cameras, found = self._schema.cameras, {}
         self.live_points.update(
-            {name: [*map(cameras[name].transform, step[name])] for name in self._point_models}
+            {name: [*map(cameras[name].transform, step[name])] for name in self.point_models}
         )
         for key, wanted in self._spec.found_points.items():
             if points := self.points.get(wanted.camera):
                 size = cameras[wanted.camera].size
-                xy = wanted.to_pixels(size, size).invert(points.xy)
+                xy = wanted.to_pixels(size, size).invert(self.live_points.registered[wanted.camera])
                 found[key] = pack_points(xy, points.confidence, points.visible)
         return found
 
@@ -272,9 +297,13 @@ class Policy:
         state = self._spec.actions.state_of({k: v[:, -1] for k, v in window["obs"].items()})
         if previous is not None:
             previous = _padded(previous, self._spec.recorded.action_size)
+        window["progress"] = now = np.resize(self._progress[:, 0], (_batch_size(history), 1))
         with torch.inference_mode():
             batch = make_batch(self._spec, self.robot, window).to(self._device)
             encoded = self.network.sample(batch, generator).cpu().numpy()
+            ahead = self.network.progress_ahead(batch)
+        if ahead is not None:
+            self._progress = np.hstack([now, ahead.clamp(0, 1).cpu().numpy()])
         if not np.isfinite(encoded).all():
             raise InputError(
                 "The policy's action is NaN or infinite, and was not given out. Either an input is "

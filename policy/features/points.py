@@ -16,6 +16,8 @@ from trackpolicy.policy.features.base import EpisodeArrays, History
 from trackpolicy.policy.normalizer import Normalizer, to_first_store
 
 _NOISE_PX = 0.25  # about the error of a found point
+_HIDDEN_SHARE = 0.2  # of the points of a training batch, that are said not to be seen
+_HIDDEN_GAIN = 0.5
 _OFFSET_GAIN = 4.0  # what a robot handles lies close to it
 
 
@@ -50,7 +52,9 @@ class PointFeatures(History):
         numbers = 4 if self.origin else 2
         self.tokens = build_module(tokens, numbers, count) if tokens else None
         self.hideable = [key] if tokens and key in spec.inputs else []  # a detector hides none
-        self.width = (self.tokens.width if self.tokens else numbers * count) * spec.n_obs_steps + 1
+        self._flagged = spec.image_points[key].flagged and not tokens  # which leave out the unseen
+        step = self.tokens.width if self.tokens else (numbers + self._flagged) * count
+        self.width = step * spec.n_obs_steps + 1
 
     def fit(self, episodes: EpisodeArrays) -> None:
         """One scale for all, lest a point that hardly moves have its noise blown up."""
@@ -70,6 +74,11 @@ class PointFeatures(History):
             origin = self.normalizer(batch.obs[self.origin][:, :, None], batch.embodiment)
             offsets = (features - origin) * _OFFSET_GAIN
             features = torch.cat([features, offsets], dim=3 if self.tokens else 2)
+        if self._flagged:
+            hidden = ~points.visible
+            if self.training:  # few demonstrations show every way in which a point gets covered
+                hidden = hidden | (torch.rand_like(points.confidence[:, :1]) < _HIDDEN_SHARE)
+            return torch.cat([features.flatten(2), _HIDDEN_GAIN * hidden], dim=2)
         if not self.tokens:
             return features.flatten(2)
         return self.tokens(features, points.visible if self.hideable else None)

@@ -29,6 +29,10 @@ class Network(nn.Module):
         """Actions (B, horizon, A) in the form of `batch.action`. `generator` is on the CPU."""
         raise NotImplementedError
 
+    def progress_ahead(self, batch: Batch) -> Tensor | None:
+        """(B, horizon): the task's progress after each of the next steps, if it keeps track."""
+        return None
+
     def fit(self, episodes: EpisodeArrays) -> None:
         """Measure whatever it needs of the training episodes, once, before the first step."""
 

@@ -11,6 +11,7 @@ from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.features.base import EpisodeArrays, Feature
 from trackpolicy.policy.features.compose import build_features
+from trackpolicy.policy.features.progress import Progress
 from trackpolicy.policy.heads.tracks import TrackHead
 from trackpolicy.policy.layers import mlp_trunk
 from trackpolicy.policy.networks.base import Network
@@ -25,6 +26,7 @@ class MlpNetwork(Network):
         super().__init__(spec)
         for name, module in build_features(spec, **features).items():
             self.add_module(name, module)
+        self.progress = Progress(width, spec.horizon) if spec.has_progress else None
         self._features = [module for module in self.modules() if isinstance(module, Feature)]
         self.hideable = [key for feature in self._features for key in feature.hideable]
         self.trunk = mlp_trunk(sum(feature.width for feature in self._features), width)
@@ -45,6 +47,8 @@ class MlpNetwork(Network):
         context = self._context(batch)
         actions = self.action_normalizer(batch.action, batch.embodiment)
         losses["action"] = self.head.loss(context, actions, batch.action_mask)
+        if self.progress:
+            losses["progress"] = self.progress.loss(context, batch)
         if self.track_heads:
             per_camera = [
                 head.loss(context, tracks.xy, tracks.visible)  # type: ignore[operator]
@@ -60,6 +64,9 @@ class MlpNetwork(Network):
         for feature in reversed(self._features):
             actions = feature.restore(actions, batch)
         return actions
+
+    def progress_ahead(self, batch: Batch) -> Tensor | None:
+        return self.progress.ahead(self._context(batch), batch) if self.progress else None
 
     def predict_tracks(self, batch: Batch) -> dict[str, Tensor]:
         if not self.track_heads:

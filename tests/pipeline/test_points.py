@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 from support.commands import run
-from support.spots import COLOURS, carrying, clicked, scene
+from support.spots import COLOURS, RING, carrying, clicked, drawn, handling, scene
 from support.stores import camera, contents, ingest
 from trackpolicy.datasets.loading.batches import Batches
 from trackpolicy.datasets.store import EpisodeStore
@@ -19,6 +20,7 @@ from trackpolicy.pipeline import points as pipeline_points
 from trackpolicy.pipeline.assembly import ModelConfig, assemble
 from trackpolicy.pipeline.config.sections import network_config, read
 from trackpolicy.policy import load_policy
+from trackpolicy.policy.deploy.onnx import write_onnx
 from trackpolicy.policy.features.points import PointFeatures
 from trackpolicy.tools.check import check
 from trackpolicy.tools.report import report
@@ -46,7 +48,8 @@ def fitted(tmp_path_factory):
     x, y = carrying(0)[1][0, 1]
     file = clicked(folder / "points.json", {}, {"camera": "wrist", "points": {"rim": [x, 63 - y]}})
     words = [*QUICK, f"store={store.path}", f"points={file}", f"run_dir={folder}/run"]
-    words += ["trainer.max_steps=400", "data.batch_size=64", "data.horizon=4"]
+    words += ["trainer.max_steps=400", "data.batch_size=64", "data.horizon=4", "seed=2"]
+    words += ["data.synthesis.warp=false"]  # these actions do not move the cup as velocities would
     return EpisodeStore(store.path), train(configure(*words)), words
 
 
@@ -76,7 +79,7 @@ def test_clicks_are_found_in_every_frame_and_shown(store, tmp_path):
     assert '"cup"' in (tmp_path / "report/index.html").read_text().replace("\\", "")
 
 
-def test_the_default_finder_learns_from_training_episodes_and_shows_its_work(
+def test_the_default_finder_learns_from_training_episodes_shows_its_work_and_exports(
     store, tmp_path, monkeypatch, caplog
 ):
     learned_from, learn = [], pipeline_points.learn_models
@@ -84,18 +87,57 @@ def test_the_default_finder_learns_from_training_episodes_and_shows_its_work(
         pipeline_points, "learn_models", lambda *a: learned_from.extend(a[2]) or learn(*a)
     )
     caplog.set_level("INFO", "trackpolicy")
-    words = [f"store={store}", f"points={clicked(tmp_path / 'points.json')}", "finder.steps=120"]
+    held_out = {"episode": 1, "points": dict(zip(COLOURS, carrying(1)[1][0].tolist(), strict=True))}
+    file = clicked(tmp_path / "points.json", {}, held_out)
+    words = [f"store={store}", f"points={file}", "finder.steps=120", "inputs=[top,state]"]
+    words += ["policy.n_action_steps=1"]  # the graph is called at every step
 
-    result = train(configure(*QUICK[:-1], *words, "trainer.max_steps=1", f"run_dir={tmp_path}/run"))
+    result = train(configure(*QUICK[:-1], *words, "trainer.max_steps=9", f"run_dir={tmp_path}/run"))
 
     assert result.metrics["held_out"] == ["e1", "e6"]
     assert [each.id for each in learned_from] == ["e0", "e2", "e3", "e4", "e5", "e7"]
     assert "Frames of top that show each point: cup 100%, bowl 100%" in caplog.text
     assert cv2.imread(result.run_dir / "points.png").shape == (2 * 256, 6 * 256, 3)
     policy, episode = load_policy(result.policy_path), EpisodeStore(store)[6]
-    _, points = acted(policy, episode.frames("top"), episode.array("state"))
+    frames, states = episode.frames("top"), episode.array("state")
+    _, points = acted(policy, frames, states)
     assert np.array_equal(points, episode.tracks("top").xy)
     assert np.abs(points - carrying(6)[1]).max() < 0.3
+
+    write_onnx(policy, tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    memory = np.zeros(session.get_inputs()[-1].shape, np.float32)
+    frames[3] = scene(bowl=carrying(6)[1][0, 1])
+    policy.reset()
+    for frame, state, hidden in zip(frames, states, np.arange(8) == 3, strict=True):
+        step = {"top": frame[None, None], "state": state[None, None]}
+        actions, points, memory = session.run(None, step | {"memory": memory})
+        expected = policy.plan(step)
+        assert points[..., :2] == pytest.approx(policy.points["top"].xy, abs=1e-3)
+        assert points[0, :, 3].tolist() == [not hidden, True]
+        assert actions == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_policy_is_told_of_an_absent_object_and_acts_on_that(tmp_path, caplog):
+    episodes = [carrying(seed)[0] for seed in range(EPISODES)]
+    for episode, places in (carrying(seed) for seed in range(20, 24)):
+        episode.cameras["top"] = camera([scene(cup=xy) for xy in places[:, 0]])
+        episode.arrays["action"] = np.full((8, 2), -20, np.float32)
+        episodes.append(episode)
+    store = ingest(episodes, tmp_path / "store").path
+    words = [*QUICK, f"store={store}", f"points={clicked(tmp_path / 'points.json')}"]
+    words += ["trainer.max_steps=400", "data.batch_size=64", "data.horizon=4", "inputs=[top,state]"]
+
+    policy = load_policy(train(configure(*words, f"run_dir={tmp_path}/run")).policy_path)
+
+    assert "'bowl' is never seen by top in e8, e9, e10" in caplog.text
+    cup, bowl = np.array([14.0, 32]), carrying(0)[1][0, 1]  # a lost point lies at its click
+    with_bowl, without = (
+        acted(policy, [scene(cup=cup, **rest)], [cup / 64])[0][0] for rest in ({"bowl": bowl}, {})
+    )
+    assert with_bowl == pytest.approx(bowl - cup, abs=3) and without == pytest.approx(-20, abs=6)
+    with pytest.raises(InputError, match="Every point is lost"):
+        acted(policy, [drawn([((0, 160, 0), 30 + 30j + 3 * RING)])], [cup / 64])
 
 
 def test_two_ranks_find_what_one_does(store, tmp_path):
@@ -119,12 +161,12 @@ def test_new_episodes_get_the_same_points_and_check_names_a_lost_one(store, tmp_
     assert finding.episode == "e8" and "'cup'" in finding.message
 
 
-def test_auto_chooses_what_differs_between_episodes(store):
-    data = found(store, "auto", "inputs=[top,state]")
+def test_auto_chooses_what_is_carried_and_where_it_is_put(tmp_path):
+    store = ingest([handling(seed)[0] for seed in range(4)], tmp_path / "store").path
 
-    for seed, episode in enumerate(data):
-        xy, true = episode.tracks("top").xy[0], carrying(seed)[1][0]
-        assert np.linalg.norm(xy[:, None] - true, axis=2).min(axis=0).max() < 4
+    for seed, episode in enumerate(found(store, "auto", "finder=detector", "finder.steps=100")):
+        (xy,) = episode.tracks("top").xy[:1]
+        assert xy[xy[:, 1].argsort()] == pytest.approx(handling(seed)[1], abs=2)
 
 
 def test_auto_says_when_it_finds_nothing(tmp_path):
@@ -142,7 +184,8 @@ def test_auto_says_when_it_finds_nothing(tmp_path):
         ({"step": 8}, "the step is 8"),
         ({"points": {"cup": [64, 3]}}, "off the frame"),
         ({"points": {"cup": [1, "2"]}}, "Give .x, y."),
-        ({"points": {"table": [33, 60]}}, "'table'.*found in only 0 of 6.*not in e0, e2, e3"),
+        ({"points": {"table": [33, 60]}}, "'table'.*found in none of e0, e2, e3"),
+        ({"points": {"cup": None}}, "'cup'.*not showing, and is clicked nowhere"),
         ({"points": {f"p{n}": [1, 1] for n in range(65)}}, "65 points on 'top'. Keep at most 64"),
         ({"size": [128, 128]}, "made on a frame of size"),
         ({"frame": 1}, "exactly the keys"),
@@ -209,7 +252,7 @@ def test_an_extent_gives_the_points_other_units(store, tmp_path):
 def training_data(*words):
     cfg = configure(*QUICK, *words, "run_dir=unused", "data.split.val_ratio=0")
     prepare(cfg)
-    return assemble(read(ModelConfig, cfg, network=network_config(cfg)), None)
+    return assemble(read(ModelConfig, cfg, network=network_config(cfg)), None)[:2]
 
 
 @pytest.mark.parametrize("encoder", ["cnn", "none"])
@@ -267,7 +310,7 @@ def test_points_are_found_in_each_store_of_a_mix_and_mean_the_same_there(tmp_pat
 def test_a_store_of_a_mix_that_does_not_show_the_points_is_refused(store, tmp_path):
     empty = replace(carrying(20)[0], cameras={"top": camera([scene(bowl=(9, 9))] * 8)})
     other = ingest([empty], tmp_path / "other").path
-    with pytest.raises(InputError, match=f"'cup'.* 0 of 1 episodes of {other}"):
+    with pytest.raises(InputError, match=f"'cup'.* none of e0 of {other}"):
         found(store, clicked(tmp_path / "points.json"), f"data.mix=[{{store:'{other}'}}]")
     assert not EpisodeStore(other).track_sets
 

@@ -1,12 +1,13 @@
+import cv2
 import numpy as np
 import pytest
 import torch
 
-from support.spots import carrying, scene
+from support.spots import COLOURS, RING, carrying, drawn, scene
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.points import Points
 from trackpolicy.points.finders.detector import DetectorFinder
-from trackpolicy.points.finders.detector.following import PeakFollower
+from trackpolicy.points.finders.detector.following import Memory, follow_peaks
 from trackpolicy.points.finders.detector.network import HeatmapNetwork, Peaks
 from trackpolicy.points.learning import finder_name
 from trackpolicy.points.model import PointModel, load_models, save_models
@@ -92,15 +93,54 @@ def test_folding_the_batch_normalization_changes_no_heatmap():
 
 def test_a_point_never_jumps_to_a_twin_that_was_seen_beside_it():
     def step(*places):
-        peaks = Peaks(np.reshape(places, (-1, 2)), np.linspace(0.99, 0.95, len(places)))
-        return follower(peaks)[1], follower.xy.tolist()
+        nonlocal memory
+        xy, heights = torch.zeros(1, 2, 2), torch.zeros(1, 2)
+        xy[0, : len(places)], heights[0, : len(places)] = torch.tensor(places), 0.99
+        _, seen, memory = follow_peaks(Peaks(xy, heights), Memory.unpacked(memory.packed()))
+        return seen.item(), memory.xy[0].tolist()
 
-    follower, twin = PeakFollower(np.array([10.0, 10])), (90, 10)
+    memory, twin = Memory.fresh(torch.tensor([[10.0, 10]]), 2), (90, 10)
 
     assert step(twin, (12, 10)) == (True, [12, 10])
     assert step(twin, (30, 10)) == (True, [30, 10])
     assert step(twin) == (False, [30, 10])
     assert step(twin, (60, 60)) == (True, [60, 60])
+
+
+def test_a_point_at_the_edge_is_found(model):
+    found = follow(model, [scene(cup=(1, 30), bowl=(40, 62))])
+    assert found.visible.all() and np.abs(found.xy - [(1, 30), (40, 62)]).max() < 2
+
+
+def test_twins_keep_their_names_and_a_thing_marked_as_no_point_is_not_taken_for_one():
+    red, darker = COLOURS["cup"], (150, 40, 40)
+
+    def discs(*things):
+        return drawn([(colour, place + RING) for colour, place in things])
+
+    both = discs((red, 15 + 20j), (red, 45 + 40j))
+    clicks = [(both, Points.clicked({"left": (15, 20), "right": (45, 40)}))]
+    clicks += [(discs((darker, 30 + 30j)), Points.clicked({"left": None, "right": None}))]
+    finder = DetectorFinder(steps=150)
+
+    learned = finder.learn(["left", "right"], clicks, [])
+
+    def find(*things):
+        return finder.follow(["left", "right"], learned, None)(discs(*things))
+
+    found = find((red, 20 + 12j), (red, 50 + 33j))
+    assert found.visible.all() and np.abs(found.xy - [(20, 12), (50, 33)]).max() < 0.3
+    assert not find((darker, 18 + 22j)).visible.any()
+
+
+@pytest.mark.parametrize(("radius", "size"), [(6, (454, 806)), (32, (186, 330))])
+def test_a_large_frame_is_shrunk_only_as_far_as_its_smallest_point_allows(radius, size):
+    frame = cv2.circle(np.full((720, 1280, 3), 180, np.uint8), (900, 300), radius, (200, 0, 0), -1)
+    clicks = [(frame, Points.clicked({"dot": (900, 300)}))]
+
+    _, learned = next(DetectorFinder(steps=10).drafts(["dot"], clicks, []))
+
+    assert tuple(learned["size"]) == size
 
 
 def test_a_wrong_option_is_named():

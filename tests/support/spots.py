@@ -10,6 +10,7 @@ from trackpolicy.datasets.sources.base import SourceEpisode
 
 SIDE, FINE = 64, 8
 COLOURS = {"cup": (220, 40, 40), "bowl": (30, 60, 220)}
+RING = 3 * np.exp(2j * np.pi * np.arange(24) / 24)
 ELL = np.array([-9 - 7j, 9 - 7j, 9 - 1j, -3 - 1j, -3 + 11j, -9 + 11j])
 
 
@@ -23,8 +24,7 @@ def drawn(shapes):
 
 
 def scene(**places):
-    ring = 3 * np.exp(2j * np.pi * np.arange(24) / 24)
-    return drawn([(COLOURS[name], complex(*xy) + ring) for name, xy in places.items()])
+    return drawn([(COLOURS[name], complex(*xy) + RING) for name, xy in places.items()])
 
 
 def carrying(seed, length=8):
@@ -37,6 +37,42 @@ def carrying(seed, length=8):
     arrays = {"state": np.float32(cups / 64), "action": np.float32(bowl - cups)}
     places = np.stack([cups, np.broadcast_to(bowl, cups.shape)], axis=1)
     return SourceEpisode(length, cameras, arrays, fps=10), places
+
+
+def wallpaper(seed=0, side=2 * SIDE):
+    """A background with landmarks all over it."""
+    noise = np.random.default_rng(seed).normal(0, 1, (side, side, 3)).astype(np.float32)
+    return np.uint8((150 + 140 * cv2.GaussianBlur(noise, (0, 0), 2)).clip(0, 255))
+
+
+def tabletop(hand, cup, bowl, ball=(25, 100)):
+    """A black hand, which holds things 8 pixels below its middle."""
+    frame = wallpaper()
+    frame[30:118, 10:112] = (200, 190, 160)
+    things = (bowl, 9, COLOURS["bowl"]), (ball, 4, (40, 170, 60)), (cup, 4, COLOURS["cup"])
+    for xy, radius, colour in (*things, (np.subtract(hand, (0, 8)), 6, (20, 20, 20))):
+        centre = np.rint(np.multiply(16, xy)).astype(int)
+        cv2.circle(frame, centre, 16 * radius, colour, -1, cv2.LINE_AA, 4)
+    return frame
+
+
+def handling(seed, shift=0, length=16):
+    """The hand carries the cup to the bowl, past a ball. Also where those two start (2, 2).
+
+    The top camera is moved by `shift` pixels, and the wrist camera sees what is about the hand.
+    """
+    rng, times = np.random.default_rng(seed), np.linspace(0, 15, length)
+    cup, bowl, ball = (rng.uniform(-5, 5, 2) + xy for xy in ((45, 55), (85, 85), (25, 100)))
+    stops = np.array([(64, 16), cup, bowl, (90, 45)])
+    hands, cups = (
+        np.column_stack([np.interp(at, [0, 6, 12, 15], each) for each in stops.T])
+        for at in (times, times.clip(6, 12))
+    )
+    frames = [tabletop(hand, held, bowl, ball) for hand, held in zip(hands, cups, strict=True)]
+    wrist = [cv2.getRectSubPix(f, (48, 48), [*xy]) for f, xy in zip(frames, hands, strict=True)]
+    cameras = {"top": camera(np.roll(frames, shift, axis=2)), "wrist": camera(wrist)}
+    arrays = {"state": np.float32(hands), "action": np.float32([*hands[1:], hands[-1]])}
+    return SourceEpisode(length, cameras, arrays, fps=10), np.add([cup, bowl], (shift, 0))
 
 
 def clicked(file, *changes):

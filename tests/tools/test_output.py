@@ -86,12 +86,12 @@ def test_onnx_replaces_only_its_own_graph(tmp_path, capsys):
 def test_saving_clicks_loses_nothing_that_the_user_wrote(store, tmp_path):
     clicks = {"frames": [{"episode": 0, "step": 0, "camera": "image", "points": {"cup": [1, 2]}}]}
     (out := tmp_path / "points.json").write_text(json.dumps(clicks | {"note": "mine"}))
-    annotation = Annotation(Recordings(store), out, PatchFinder())
-    annotation.save(clicks)
-    annotation.save(clicks)
+    annotation = Annotation(lambda: Recordings(store), out, PatchFinder())
+    frames = annotation.state()["frames"]
+    assert annotation.save([], [frames])["saved"] and annotation.save(frames, [[]])["saved"]
     assert json.loads(out.read_text())["note"] == "mine"
 
     out.write_text('{"edited": true}')
-    with pytest.raises(InputError, match="meanwhile"):
-        annotation.save(clicks)
+    with pytest.raises(InputError, match="no points file"):
+        annotation.save(frames, [frames])
     assert out.read_text() == '{"edited": true}'

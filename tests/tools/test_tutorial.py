@@ -30,11 +30,12 @@ def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkey
     try:
         page = browser.new_page()
         page.goto(re.search(r"http://\S+", server.stdout.readline())[0])
-        page.wait_for_selector("#camera option", state="attached")
+        page.wait_for_function("document.querySelector('#frame img').naturalWidth")
         side = page.locator("#frame").bounding_box()["width"]
         page.click("#frame", position={"x": 13.5 / 96 * side, "y": 11.5 / 96 * side})
-        page.click("#save")
-        page.wait_for_selector("#status:has-text('found in every episode')")
+        page.click("#find")
+        page.wait_for_selector("#found .card >> nth=9")
+        page.wait_for_selector("#saved:has-text('Saved in points.json')")
     finally:
         server.send_signal(signal.SIGINT)
         finish(server)

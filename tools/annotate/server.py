@@ -7,6 +7,7 @@ links are relative, so an SSH tunnel may use any port.
 import json
 import secrets
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from typing import Any
@@ -15,10 +16,11 @@ from urllib.parse import parse_qsl, urlsplit
 from trackpolicy.common.errors import InputError
 from trackpolicy.tools.annotate.session import Annotation
 
-_MAX_BODY = 2**20
+_MAX_BODY = 2**23
 _ASSETS = {
     "": ("annotate.html", "text/html; charset=utf-8"),
     "annotate.js": ("annotate.js", "text/javascript; charset=utf-8"),
+    "annotate-file.js": ("annotate-file.js", "text/javascript; charset=utf-8"),
     "annotate.css": ("annotate.css", "text/css"),
     "report.css": ("report.css", "text/css"),
 }
@@ -42,16 +44,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         annotation = self.server.annotation
-        self._answer(
-            {"state": annotation.state, "episode": annotation.episode, "frame": annotation.frame}
-        )
+        self._answer({n: getattr(annotation, n) for n in ("state", "episode", "frame", "search")})
 
     def do_POST(self) -> None:
         annotation = self.server.annotation
         self._answer(
             {
-                "save": lambda: annotation.save(self._body()),
-                "find": lambda: annotation.find(self._body()),
+                "save": lambda: annotation.save(**self._body()),
+                "find": lambda: annotation.find(**self._body()),
             }
         )
 
@@ -59,10 +59,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, routes: dict[str, Any]) -> None:
         address = urlsplit(self.path)
-        secret, _, name = address.path[1:].partition("/")
+        secret, slash, name = address.path[1:].partition("/")
         is_known = name in routes or (name in _ASSETS and self.command == "GET")
         if not (is_known and secrets.compare_digest(secret.encode(), self.server.secret.encode())):
             return self._send(404, b"Open the whole address that the command printed.")
+        if not slash:  # the page's links would leave the secret behind
+            return self._send(301, b"", Location=f"{secret}/")
         if name in _ASSETS:
             file, kind = _ASSETS[name]
             return self._send(
@@ -82,9 +84,12 @@ class _Handler(BaseHTTPRequestHandler):
             raise InputError("There are too many points. Remove some.")
         return json.loads(self.rfile.read(size))
 
-    def _send(self, status: int, body: bytes, kind: str = "text/plain; charset=utf-8") -> None:
+    def _send(
+        self, status: int, body: bytes, kind: str = "text/plain; charset=utf-8", **headers: str
+    ) -> None:
         self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        for key, value in (headers | {"Content-Type": kind, "Content-Length": len(body)}).items():
+            self.send_header(key, str(value))
+        with suppress(ConnectionError):  # the page has been closed or reloaded
+            self.end_headers()
+            self.wfile.write(body)

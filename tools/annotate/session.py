@@ -1,6 +1,8 @@
 """What the page asks for, as JSON values and pictures."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,17 @@ from trackpolicy.datasets.guards import read_json
 from trackpolicy.datasets.images import encode_png
 from trackpolicy.points import Finder
 from trackpolicy.points.clicks import Clicks, parse_clicks
-from trackpolicy.points.learning import learn_models, sample
+from trackpolicy.tools.annotate.search import Search
 from trackpolicy.tools.recordings import Recordings
 
-_SHOWN = 24  # episodes in which the points are looked for
+Frames = list[dict[str, Any]]  # as in the points file
 
 
 class Annotation:
-    """The points file `out` for `data`. One that exists is carried on."""
+    """The points file `out`, for the data that `open_data` gives. One that exists is carried on."""
 
-    def __init__(self, data: Recordings, out: Path, finder: Finder) -> None:
+    def __init__(self, open_data: Callable[[], Recordings], out: Path, finder: Finder) -> None:
+        data = open_data()
         if not data.ids:
             raise InputError(f"{data.path} has no episodes to click on.")
         if out.is_dir() or (data.store is None and out.is_relative_to(data.path.resolve())):
@@ -27,16 +30,18 @@ class Annotation:
                 f"--out {out} is a folder, or lies in the source. Name a file beside it."
             )
         self._data, self._out, self._load = data, out, lru_cache(4)(data.load)
-        self._finder = finder
-        self._saved = self._read()
-        self._clicks = self._parsed(self._saved, str(out)) if out.exists() else []
+        self.problems: dict[str, str] = {}  # by episode, why its clicks cannot be used
+        self._search = Search(open_data, finder)
+        self._read()
 
     def state(self) -> dict[str, Any]:
-        frames = [each._asdict() for each in self._clicks]
-        return {"file": self._out.name, "episodes": self._data.ids, "frames": frames}
+        about = {"file": self._out.name, "episodes": self._data.ids, "problems": self.problems}
+        return about | {"frames": self._read()[1]}
 
     def episode(self, id: str) -> dict[str, Any]:
         episode = self._load(id)
+        if not episode.cameras:
+            raise InputError(f"Episode {id} has no camera.")
         sizes = {camera: episode.frame_size(camera) for camera in episode.cameras}
         return {"steps": len(episode), "cameras": sizes, "instruction": episode.instruction}
 
@@ -46,50 +51,52 @@ class Annotation:
             raise InputError(f"Episode {id} has no step {step}.")
         return encode_png(episode.frames(camera, [int(step)])[0])
 
-    def save(self, content: Any) -> dict[str, Any]:
-        """Each frame's size goes along, so that a store with other frames refuses the file."""
-        clicks = self._parsed(content)
-        if self._out.exists() and self._read() != self._saved:
-            raise InputError(
-                f"Something else has written {self._out.name} meanwhile. Move it away, and save "
-                "again."
-            )
-        frames = [
-            each._asdict() | {"size": self._load(each.episode).frame_size(each.camera)}
-            for each in clicks
-        ]
-        write_json(self._out, self._saved | {"frames": frames})  # other keys are the user's
-        self._clicks, self._saved = clicks, self._read()
-        return self.state()
+    def save(self, frames: Frames, expected: list[Frames]) -> dict[str, Any]:
+        """Only if the file holds one of `expected`, which are what the page knows of."""
+        new, (content, old) = self._parsed(frames, "the points")[0], self._read()
+        if is_saved := old in expected or not self._out.exists():
+            write_json(self._out, content | {"frames": new})  # other keys are the user's
+        return {"saved": is_saved}
 
-    def find(self, content: Any) -> list[dict[str, Any]]:
-        """Each camera of some episodes, with its points at every step. The least sure first."""
-        clicks, ids = self._parsed(content), self._data.ids
-        examples = [self._data.load(each) for each in sample(ids, clicks)]
-        models = learn_models(self._finder, clicks, examples)
-        results = []
-        for episode in map(self._data.load, sample(ids, clicks, _SHOWN)):
-            for camera in models.keys() & {*episode.cameras}:
-                points = models[camera].find(episode, camera)
-                confidence = points.confidence
-                results.append(
-                    {
-                        "episode": episode.id,
-                        "camera": camera,
-                        "names": points.names,
-                        "xy": points.xy.astype(float).round(2).tolist(),
-                        "visible": points.visible.tolist(),
-                        # A policy leans most on the start, when nothing has been seen before.
-                        "confidence": float(
-                            min(confidence[0].min(), confidence.mean(axis=0).min())
-                        ),
-                        "worst_step": int(confidence.min(axis=1).argmin()),
-                    }
-                )
-        return sorted(results, key=lambda result: result["confidence"])
+    def find(self, frames: Frames) -> None:
+        if not (clicks := self._parsed(frames, "the points")[1]):
+            raise InputError("No click can be used. Click a point first.")
+        self._search.start(frames, clicks)
 
-    def _read(self) -> Any:
-        return read_json(self._out) if self._out.exists() else {}
+    def search(self, since: str) -> dict[str, Any]:
+        return self._search.news(since)
 
-    def _parsed(self, content: Any, where: str = "the points") -> list[Clicks]:
-        return parse_clicks(content, self._data.ids, self._load, where)
+    def close(self) -> None:
+        self._search.stop()
+
+    def _read(self) -> tuple[dict[str, Any], Frames]:
+        is_empty = not (self._out.exists() and self._out.read_bytes().strip())
+        content = {"frames": []} if is_empty else read_json(self._out)
+        frames = content.get("frames") if isinstance(content, dict) else None
+        return content, self._parsed(frames, str(self._out))[0]
+
+    def _parsed(self, frames: Any, where: str) -> tuple[Frames, list[Clicks]]:
+        """All frames as they are saved, and those that can be used.
+
+        Each frame's size goes along, so that a store with other frames refuses the file.
+        """
+        if not isinstance(frames, list):
+            raise InputError(f"{where} is no points file, since it lacks a list of `frames`.")
+        is_usable = [not self._has_problem(frame) for frame in frames]
+        content = {"frames": [*compress(frames, is_usable)]}
+        clicks = (
+            parse_clicks(content, self._data.ids, self._load, where, True) if any(is_usable) else []
+        )
+        saved = (
+            c._asdict() | {"size": [*self._load(c.episode).frame_size(c.camera)]} for c in clicks
+        )
+        return [next(saved) if ok else f for f, ok in zip(frames, is_usable, strict=True)], clicks
+
+    def _has_problem(self, frame: Any) -> bool:
+        episode = frame.get("episode") if isinstance(frame, dict) else None
+        if episode in self._data.listed and episode not in self.problems:
+            try:
+                self._load(episode)
+            except InputError as error:
+                self.problems[episode] = str(error)
+        return isinstance(episode, str) and episode in self.problems

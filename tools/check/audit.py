@@ -14,6 +14,7 @@ from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.store import is_store
 from trackpolicy.datasets.store.format import require_store
 from trackpolicy.tools.check.actions import ActionFaults
+from trackpolicy.tools.check.cameras import MovedCameras
 from trackpolicy.tools.check.contents import MissingContents
 from trackpolicy.tools.check.duplicates import Duplicates
 from trackpolicy.tools.check.findings import KINDS, Finding, known_kinds
@@ -67,6 +68,7 @@ def _audit(data: Recordings, spool: Spool, video: bool) -> Iterator[Finding]:
         MissingContents(),
         Duplicates(),
         SemanticFaults(),
+        MovedCameras(),
     )
     for episode in with_progress(data, len(data), "Checking"):
         if isinstance(episode, Recording):

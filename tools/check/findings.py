@@ -31,6 +31,7 @@ KINDS = (
     "future_input",
     "quaternion_sign",
     "stale_frame",
+    "moved_camera",
     "constant_column",
     "action_outlier",
     "action_jump",

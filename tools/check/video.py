@@ -28,15 +28,20 @@ class VideoSummary:
     repeats: np.ndarray  # bool (T,): equal to the frame before
     still: np.ndarray  # bool (T,): no different from those before, but for what a codec does
     digest: bytes
-    thumbnails: np.ndarray  # uint8 (3, 8, 8, 3): the first, middle and last frame
+    samples: list[np.ndarray]  # the first, middle and last frame
     opening: float  # mean levels by which the second frame differs from the first
     usual: float  # the most by which any of the next few differs from the one before
+
+    @property
+    def thumbnails(self) -> np.ndarray:
+        """uint8 (3, 8, 8, 3), of the samples."""
+        return np.array([resize(each, (8, 8)) for each in self.samples])
 
 
 def summarize_video(episode: Recording, camera: str) -> VideoSummary:
     steps = len(episode)
     black, repeats, still, faint = np.zeros((4, steps), bool)
-    digest, thumbnails = hashlib.blake2b(digest_size=16), []
+    digest, samples = hashlib.blake2b(digest_size=16), []
     previous, changes = None, []
     for step, frame in enumerate(episode.stream(camera)):
         factor = math.ceil(max(frame.shape) / _WORKING_SIDE)
@@ -55,12 +60,10 @@ def summarize_video(episode: Recording, camera: str) -> VideoSummary:
             anchor, origin = anchor if still[step] else small, origin if faint[step] else small
         previous = small
         digest.update(small.data)
-        thumbnails += [resize(small, (8, 8)) for at in (0, steps // 2, steps - 1) if at == step]
+        samples += [np.array(frame) for at in (0, steps // 2, steps - 1) if at == step]
     still[1:-1] |= faint[1:-1] & still[:-2] & still[2:]  # a keyframe is no movement
     opening, usual = max(changes[:1], default=0.0), max(changes[1:], default=np.inf)
-    return VideoSummary(
-        black, repeats, still, digest.digest(), np.array(thumbnails), opening, usual
-    )
+    return VideoSummary(black, repeats, still, digest.digest(), samples, opening, usual)
 
 
 def video_faults(

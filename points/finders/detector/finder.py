@@ -1,30 +1,36 @@
 """The detector as a finder. Its own pixels are those of a frame shrunk to a working size."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 
 from trackpolicy.common.checks import check_fields
 from trackpolicy.datasets.images import resize, resize_points, shrunk, size_of
+from trackpolicy.points.blobs import blob_radius
 from trackpolicy.points.finder import Clicked, Finder, Follow, Learned
-from trackpolicy.points.finders.matching import RADIUS, Templates, WorkingFrame
 from trackpolicy.points.points import Points
 
-_FRAMES = 30  # of each episode, that it learns from
-_REFINED_PX, _ALIKE = 2, 0.9  # a clicked patch that is this near and this similar gives the place
+_USUAL_PIXELS, _MOST_PIXELS = 320 * 192, 1280 * 720  # of a working frame
+_SMALLEST_PX = 4.0  # the radius that a clicked thing keeps in it
+_LARGEST_PX = 16.0  # the network sees little beyond this radius
+_FRAMES = 32  # of each episode, that it learns from at the usual size
+_POINTS = 6  # that `steps` are enough for. More take longer, in proportion
+_PATCHES = 4  # clicks of one point that refine its place
 
 
 @dataclass
 class DetectorFinder(Finder):
-    """A lost point stays where it was last seen, or else where it usually starts."""
+    """A lost point stays where it was last seen, or else where it was first clicked."""
 
     steps: int = 800
-    pixels: int = 320 * 192  # a frame with more is shrunk
+    pixels: int | None = None  # a frame with more is shrunk; by default, as far as the clicks allow
     seed: int = 0
+
+    learns_absence = True
 
     def __post_init__(self) -> None:
         check_fields(self, "finder.", steps=10, pixels=48 * 48)
@@ -35,67 +41,73 @@ class DetectorFinder(Finder):
     def learn(
         self, names: list[str], clicks: Sequence[Clicked], episodes: Sequence[Iterable[np.ndarray]]
     ) -> Learned:
-        from trackpolicy.points.finders.detector.crops import Label
+        return deque(self.drafts(names, clicks, episodes), maxlen=1)[0][1]
+
+    def drafts(
+        self, names: list[str], clicks: Sequence[Clicked], episodes: Sequence[Iterable[np.ndarray]]
+    ) -> Iterator[tuple[float, Learned]]:
+        from trackpolicy.points.finders.detector.labels import Label
+        from trackpolicy.points.finders.detector.refining import patch_at
         from trackpolicy.points.finders.detector.training import train_detector
 
-        size = shrunk(size_of(clicks[0][0]), self.pixels)
-        labels = []
+        stored = size_of(clicks[0][0])
+        radii = np.array([_radius(name, clicks) for name in names])
+        needed = int(math.prod(stored) * (_SMALLEST_PX / radii.min()) ** 2)
+        size = shrunk(stored, self.pixels or min(max(needed, _USUAL_PIXELS), _MOST_PIXELS))
+        radii, labels = (radii * size[0] / stored[0]).clip(2, _LARGEST_PX), []
         for frame, points in clicks:
             xy = np.array([points[n].xy if n in points else (np.nan, np.nan) for n in names])
-            labels.append(Label(resize(frame, size), resize_points(xy, size_of(frame), size)))
-        clips = []
-        for frames in episodes:
-            clip = [resize(frame, size) for frame in frames]
-            clips.append(clip[:: math.ceil(len(clip) / _FRAMES)])
-        network = train_detector(labels, clips, self.steps, self.seed)
-        learned = {f"weights.{key}": value.numpy() for key, value in network.state_dict().items()}
-        usual = []
-        for number in range(len(names)):
-            own = [(each.frame, each.xy[number]) for each in labels if each.xy[number, 0] >= -1]
-            learned[f"patches.{number}"] = np.stack([_patch(*each) for each in own])
-            usual.append(own[0][1])
-        return learned | {"size": np.array(size), "usual": np.array(usual)}
+            places = resize_points(xy, size_of(frame), size) @ [1, 1j]
+            labels.append(Label(resize(frame, size), places, np.isin(names, points.names), radii))
+        usual, patches = [], []
+        for point in range(len(names)):
+            own = [label for label in labels if label.shows(point)]
+            places = [(label.places[point].real, label.places[point].imag) for label in own]
+            looks = [patch_at(x.frame, xy) for x, xy in zip(own, places[:_PATCHES], strict=False)]
+            usual.append(places[0])
+            patches.append(looks)
+        count = max(map(len, patches))
+        patches = [(own * count)[:count] for own in patches]
+        fixed = {"size": np.array(size), "usual": np.array(usual, np.float32)}
+        fixed["patches"] = np.array(patches)
+        most = max(8, min(_FRAMES, _FRAMES * _USUAL_PIXELS // math.prod(size)))
+        clips = (_spread((resize(frame, size) for frame in each), most) for each in episodes)
+        steps = round(self.steps * max(1, len(names) / _POINTS))
+        for share, network in train_detector(labels, clips, steps, self.seed):
+            weights = {f"weights.{k}": v.numpy() for k, v in network.state_dict().items()}
+            yield share, fixed | weights
 
     @staticmethod
     def follow(names: list[str], learned: Learned, device: str | None) -> Follow:
         import torch
 
-        from trackpolicy.points.finders.detector.following import PeakFollower
-        from trackpolicy.points.finders.detector.network import HeatmapNetwork
+        from trackpolicy.points.finders.detector.graph import DetectorGraph
 
-        with torch.random.fork_rng(devices=[]):
-            network = HeatmapNetwork(len(names), batch_norm=False)
-        weights = {key: torch.tensor(learned[f"weights.{key}"]) for key in network.state_dict()}
-        network.load_state_dict(weights)
-        network.to(memory_format=torch.channels_last)
-        size, followers = tuple(learned["size"].tolist()), [*map(PeakFollower, learned["usual"])]
-        patches = [Templates(learned[f"patches.{number}"]) for number in range(len(names))]
+        graph = DetectorGraph(learned)
+        memory = graph.fresh
 
         def find(frame: np.ndarray) -> Points:
-            small = resize(frame, size)
-            seen = [follow(p) for follow, p in zip(followers, network.peaks(small), strict=True)]
-            for follower, own, (_, is_seen) in zip(followers, patches, seen, strict=True):
-                if is_seen:
-                    follower.xy = _refined(small, follower.xy, own)
-            xy = resize_points(np.array([each.xy for each in followers]), size, size_of(frame))
-            return Points(names, xy, *map(np.array, zip(*seen, strict=True)))
+            nonlocal memory
+            with torch.inference_mode():
+                small = torch.from_numpy(resize(frame, graph.size).astype(np.float32))
+                confidence, seen, memory = graph(small, memory)
+            xy = resize_points(memory.xy.numpy(), graph.size, size_of(frame))
+            return Points(names, xy, confidence.numpy(), seen.numpy())
 
         return find
 
 
-def _around(frame: np.ndarray, xy: np.ndarray) -> tuple[WorkingFrame, np.ndarray]:
-    """Just enough of the frame to match a patch near `xy`, and the place of its corner."""
-    reach, centre = RADIUS + _REFINED_PX + 4, xy.round()
-    crop = cv2.getRectSubPix(frame, (2 * reach + 1,) * 2, centre.tolist())
-    return WorkingFrame(crop), centre - reach
+def _radius(name: str, clicks: Sequence[Clicked]) -> float:
+    shown = ((frame, points[name]) for frame, points in clicks if name in points)
+    return next(blob_radius(frame, point.xy) for frame, point in shown if point.visible)
 
 
-def _patch(frame: np.ndarray, xy: np.ndarray) -> np.ndarray:
-    crop, corner = _around(frame, xy)
-    return crop.view(xy - corner)
-
-
-def _refined(frame: np.ndarray, xy: np.ndarray, patches: Templates) -> np.ndarray:
-    crop, corner = _around(frame, xy)
-    match = crop.within(patches, xy - corner, _REFINED_PX)
-    return match.xy + corner if match.similarity >= _ALIKE else xy
+def _spread(frames: Iterable[np.ndarray], most: int) -> list[np.ndarray]:
+    """Up to `most` of them, evenly spaced, without ever holding more."""
+    kept, stride = [], 1
+    for number, frame in enumerate(frames):
+        if number % stride == 0:
+            kept.append(np.array(frame))  # a reader may reuse its buffer
+        if len(kept) > most:
+            kept, stride = kept[::2], 2 * stride
+    return kept

@@ -1,37 +1,71 @@
 """Which of a point's peaks is the point, given where it has been."""
 
-import numpy as np
+from typing import NamedTuple
 
-from trackpolicy.points.finders.detector.network import Peaks
+import torch
+from torch import Tensor
+
+from trackpolicy.points.finders.detector.network import Peaks, distances
 
 _NEAR_PX = 24.0  # how far a point may move from one frame to the next without a jump
-_NEAR, _FAR = 0.5, 0.8  # the probabilities from which a peak counts there, and elsewhere
+_NEAR, _FAR = 0.5, 0.9  # the probabilities from which a peak counts there, and elsewhere
 _SAME_PX = 6.0
 _DISTANCE_COST = 0.3  # probability, for `_NEAR_PX`
+_NOWHERE = -1e4
 
 
-class PeakFollower:
-    """One point through one episode. It never jumps to what it has seen beside the point."""
+class Memory(NamedTuple):
+    """Of N points in one episode."""
 
-    def __init__(self, usual: np.ndarray) -> None:
-        """Of two alike at the start, it takes the one that is nearer to `usual` (2,)."""
-        self.xy, self._has_seen = usual, False
-        self._twins = np.zeros((0, 2))
+    xy: Tensor  # (N, 2): where each was last seen, or else where it usually starts
+    has_seen: Tensor  # bool (N,)
+    has_looked: Tensor  # bool (N,)
+    twins: Tensor  # (N, K, 2): the other peaks of the frame in which each was last seen
 
-    def __call__(self, peaks: Peaks) -> tuple[float, bool]:
-        """The confidence, and whether the point is seen. If so, `xy` is its place."""
-        distances = np.linalg.norm(peaks.xy - self.xy, axis=1)
-        from_twins = np.linalg.norm(peaks.xy[:, None] - self._twins, axis=2).min(1, initial=np.inf)
-        is_near = distances < _NEAR_PX if self._has_seen else distances >= 0
-        allowed = peaks.probability >= np.where(is_near, _NEAR, _FAR)
-        allowed &= (from_twins > _SAME_PX) | (distances < from_twins)
-        if not allowed.any():
-            return min(float(peaks.probability.max(initial=0)), _NEAR), False
-        costs = (
-            np.minimum(distances / _NEAR_PX, 1) if self._has_seen else distances / (20 * _NEAR_PX)
+    @classmethod
+    def fresh(cls, usual: Tensor, peaks: int) -> "Memory":
+        twins = torch.full((len(usual), peaks, 2), _NOWHERE)
+        never = torch.zeros(len(usual), dtype=torch.bool)
+        return cls(usual, never, never, twins)
+
+    def packed(self) -> Tensor:
+        """float32 (N, D)"""
+        flags = torch.stack([self.has_seen, self.has_looked], 1).float()
+        return torch.cat([self.xy, flags, self.twins.flatten(1)], 1)
+
+    @classmethod
+    def unpacked(cls, packed: Tensor) -> "Memory":
+        return cls(
+            packed[:, :2], packed[:, 2] > 0, packed[:, 3] > 0, packed[:, 4:].unflatten(1, (-1, 2))
         )
-        best = np.where(allowed, peaks.probability - _DISTANCE_COST * costs, -np.inf).argmax()
-        self.xy, self._has_seen = peaks.xy[best], True
-        others = (peaks.probability >= _NEAR) & (np.arange(len(distances)) != best)
-        self._twins = peaks.xy[others]
-        return float(peaks.probability[best]), True
+
+
+def follow_peaks(peaks: Peaks, memory: Memory) -> tuple[Tensor, Tensor, Memory]:
+    """The confidence (N,), whether each point is seen (N,), and the memory with its place.
+
+    A point never jumps to what was seen beside it. Of two alike at the start, it takes the one that
+    is nearer to its usual place.
+    """
+    away, has_seen = distances(peaks.xy, memory.xy[:, None])[..., 0], memory.has_seen[:, None]
+    from_twins = distances(peaks.xy, memory.twins).amin(2)
+    is_expected = ((away < _NEAR_PX) & has_seen) | ~memory.has_looked[:, None]
+    allowed = peaks.probability >= torch.where(is_expected, _NEAR, _FAR)
+    allowed = allowed & ((from_twins > _SAME_PX) | (away < from_twins))
+    costs = torch.where(has_seen, (away / _NEAR_PX).clamp(max=1), away / (20 * _NEAR_PX))
+    best = torch.where(allowed, peaks.probability - _DISTANCE_COST * costs, -9.0).argmax(1)
+    chosen, seen = torch.arange(away.shape[1]) == best[:, None], allowed.sum(1) > 0
+    faint = peaks.probability.amax(1).clamp(max=_NEAR)
+    confidence = torch.where(seen, (peaks.probability * chosen).sum(1), faint)
+    # Beside a doubtful peak, a clear one may be the point itself.
+    is_twin = (peaks.probability >= _NEAR) & ~chosen & (confidence[:, None] >= _FAR)
+    twins = torch.where(is_twin[..., None], peaks.xy, _NOWHERE)
+    return (
+        confidence,
+        seen,
+        Memory(
+            torch.where(seen[:, None], (peaks.xy * chosen[..., None]).sum(1), memory.xy),
+            memory.has_seen | seen,
+            torch.ones_like(seen),
+            torch.where(seen[:, None, None], twins, memory.twins),
+        ),
+    )

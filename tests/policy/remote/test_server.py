@@ -39,6 +39,12 @@ def chunk(policy, *history):
     return policy.predict({key: values[None] for key, values in stacked(history).items()})[0]
 
 
+def second_chunk(policy, first, then):
+    """With the noise that follows the first chunk's, and the history of both steps."""
+    policy = policy.clone()
+    return [policy.plan({k: v[None] for k, v in stacked([s]).items()})[0] for s in (first, then)][1]
+
+
 def test_openpis_own_client_gets_the_chunk_of_predict(policy, steps, monkeypatch):
     if not (ROOT / ".cache/openpi").exists():
         pytest.skip("needs openpi's client: run `make setup`")
@@ -47,9 +53,10 @@ def test_openpis_own_client_gets_the_chunk_of_predict(policy, steps, monkeypatch
 
     with serving(policy, {"images/top": "front"}, api_key="k") as url:
         client = module.WebsocketClientPolicy(url, api_key="k")
-        for before, now in ((steps[0], steps[0]), (steps[0], steps[1])):
+        chunks = chunk(policy, steps[0], steps[0]), second_chunk(policy, *steps[:2])
+        for now, expected in zip(steps, chunks, strict=False):
             reply = client.infer({"images": {"top": now["front"]}, "state": now["state"]})
-            np.testing.assert_array_equal(reply["actions"], chunk(policy, before, now))
+            np.testing.assert_array_equal(reply["actions"], expected)
         assert client.get_server_metadata()["fps"] == 10 and reply["server_timing"]["infer_ms"] > 0
         with pytest.raises(RuntimeError, match="lacks"):
             client.infer(steps[0])
@@ -60,7 +67,9 @@ def test_each_connection_has_its_own_history(policy, steps):
         first.infer(steps[0])
         several = second.infer(stacked(steps[5:9]))["actions"]
         np.testing.assert_array_equal(several, chunk(policy, *steps[7:9]))
-        np.testing.assert_array_equal(first.infer(steps[1])["actions"], chunk(policy, *steps[:2]))
+        np.testing.assert_array_equal(
+            first.infer(steps[1])["actions"], second_chunk(policy, *steps[:2])
+        )
 
         first.reset()
         anew = chunk(policy, steps[3], steps[3])

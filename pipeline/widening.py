@@ -1,0 +1,74 @@
+"""Statistics and limits that allow warped motion, where the demonstrations' own would not."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from trackpolicy.common.statistics import Summary
+from trackpolicy.common.terminal import some
+from trackpolicy.datasets.loading.statistics import figures
+from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
+from trackpolicy.datasets.spec.envelope import GRIPPER_NAME, Envelope
+from trackpolicy.datasets.spec.fields import ACTION
+from trackpolicy.datasets.spec.rotations import Rotations
+from trackpolicy.datasets.spec.states import StateSpace
+from trackpolicy.pipeline.teacher import Teacher
+
+log = logging.getLogger(__name__)
+
+_POSE_WIDTH = 10  # a position, a rotation and a gripper. A wider state holds joints too
+
+
+def widened_spec(spec: DataSpec, teacher: Teacher) -> DataSpec:
+    (robot,), control, sample = spec.embodiments, teacher.control, teacher.sample
+    keys = spec.fields.arrays.keys() - spec.image_points.keys()
+    hand = {control.key: range(control.hand.start, control.hand.stop)}
+    states = {key: _state_space(robot, key, hand.get(key, range(0))) for key in sorted(keys)}
+    robot = replace(robot, states=states, statistics=dict(robot.statistics))
+    obs = robot.unwrap(sample["obs"])
+    state = spec.actions.state_of({key: values[:, -1] for key, values in obs.items()})
+    obs[ACTION] = spec.actions.encode(sample["action"], sample["previous_action"], state)
+    for key, own in ((control.key, control.hand), (ACTION, control.action)):
+        summary = Summary(width := obs[key].shape[-1])
+        summary.add(obs[key].reshape(-1, width).astype(float))
+        old, new = robot.statistics[key], figures(summary)
+        robot.statistics[key] = {
+            name: [*old[name][: own.start], *new[name][own], *old[name][own.stop :]] for name in old
+        }
+    found = {key: replace(points, registered=True) for key, points in spec.found_points.items()}
+    return replace(
+        spec, embodiments=[robot], image_points=spec.image_points | found, has_progress=True
+    )
+
+
+def _state_space(robot: Embodiment, key: str, hand: range) -> StateSpace:
+    """The hand is read even where it never moved. Joints are not, as they would contradict it."""
+    centre, names = robot.statistics[key]["mean"], robot.schema.arrays[key].columns or ()
+    space, unread = robot.states.get(key, StateSpace(centre, Rotations(), [])), []
+    if len(centre) > (_POSE_WIDTH if hand else 2) and not GRIPPER_NAME.search(key):
+        grippers = [number for number, name in enumerate(names) if GRIPPER_NAME.search(name)]
+        unread = sorted({*range(len(centre))} - {*hand, *grippers})
+        log.info(f"Not read, since they cannot be warped: columns {some(unread)} of {key}")
+    return replace(space, parked=sorted({*space.parked, *unread} - {*hand}))
+
+
+def widened_envelope(envelope: Envelope, teacher: Teacher, margin: float) -> Envelope:
+    """The hand's axes share their limits. With their `margin`, targets fill the workspace."""
+    control, top, own = teacher.control, teacher.top_speed, teacher.control.action
+    limits = {key: np.array(getattr(envelope, key)) for key in ("low", "high", "max_step", "lead")}
+    low, high, step, lead = limits.values()
+    axes = {*range(own.start, own.stop)}
+    if control.gain:
+        low[own], high[own], step[own] = -top, top, max(step[own].max(), top / 2)
+    else:
+        box = teacher.paths.workspace[:, : control.axes] * control.centimetre
+        box = box.mean(axis=0) + (box - box.mean(axis=0)) / (1 + 2 * margin)
+        low[own], high[own] = np.minimum(low[own], box[0]), np.maximum(high[own], box[1])
+        step[own], lead[own] = step[own].max(), lead[own].max()
+    return replace(
+        envelope,
+        velocities=sorted({*envelope.velocities, *(axes if control.gain else ())}),
+        switches=sorted({*envelope.switches} - axes),
+        **{key: values.tolist() for key, values in limits.items()},
+    )

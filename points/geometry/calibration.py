@@ -1,0 +1,187 @@
+"""Fitting a fixed camera to the robot's own motion, with no board and no click on the hand.
+
+The objects that the hand meets say where it is in the picture. Tracks near that place, and the
+objects while they are held, say how it moves there. The arm's other parts move differently.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.spatial.transform import Rotation
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.images import Size
+from trackpolicy.points.geometry.contacts import Contact, Demonstration
+from trackpolicy.points.geometry.hand_tracks import Moves
+from trackpolicy.points.geometry.pinhole import Pinhole
+
+_GUESSES, _STARTS = 3000, 3
+_GUESSED_TRACKS = 500
+_TRACK_ERROR_CM, _OBJECT_ERROR_CM = 0.5, 0.7
+_NEAR_CM = 8.0  # from the hand's place in the picture, where its tracks are
+_GRASP_CM = 5.0  # from that place to a point of the object
+_FEWEST_LEGS, _EXPLAINED = 3, 0.4
+_AGREEING = 0.3  # of the tracks near the hand
+_SPREAD = 0.08  # of the motion along its main direction, that it needs across it
+
+
+class Calibration(NamedTuple):
+    """The camera takes the hand's position to where it holds things, such as its fingertips."""
+
+    camera: Pinhole  # in centimetres
+    residual: float  # pixels: the median error of what moves with the hand
+    cost: float
+
+
+def met_places(
+    demos: Sequence[Demonstration],
+    contacts: Sequence[Contact],
+    point: int,
+    at_the_end: bool = False,
+) -> Moves:
+    """A point from where the hand meets it, to itself and to a few places that it is taken to."""
+    legs = []
+    for demo, contact in zip(demos, contacts, strict=True):
+        if (at_the_end or point in contact.object) and np.isfinite(demo.rest[point, 0]):
+            steps = np.arange(contact.step, contact.release + 1)[: 0 if at_the_end else None]
+            steps = steps[demo.visible[steps, point]]
+            steps = steps[:: -(len(steps) // 6 + 1)]
+            xy = np.vstack([demo.rest[point], demo.xy[steps, point]])
+            hand = demo.hand[[contact.release if at_the_end else contact.step, *steps]]
+            pairs = np.column_stack([np.zeros(len(xy), int), np.arange(len(xy))])
+            legs.append(Moves(xy[pairs], hand[pairs], np.zeros(len(xy), int)))
+    return Moves.joined(legs)
+
+
+def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
+    """`tracks` are of all that moves, and `met` has the `met_places` of one point or more.
+
+    Raises InputError, with the reason, if the motion does not determine the camera.
+    """
+    if (legs := len(np.unique(tracks.leg))) < _FEWEST_LEGS:
+        raise InputError("too little moves in its picture while the hand does")
+    guesses = _guesses(tracks, Moves.joined(met))
+    fit = _Fit(tracks, met, size, guesses[0][1])
+    x, cost = min((fit.solve(*guess) for guess in guesses), key=lambda pair: pair[1])
+    camera, _ = fit.unpacked(x)
+    near = Moves(*(each[fit.nearness(camera) > 0.3] for each in tracks))
+    moves = Moves.joined([near, *met])
+    errors, steps = (
+        np.linalg.norm(_errors(camera, moves), axis=1),
+        np.diff(moves.hand, axis=1)[:, 0],
+    )
+    lengths = np.linalg.norm(steps, axis=1)
+    fits = (errors < fit.scale * (_TRACK_ERROR_CM + 0.1 * lengths)) & (lengths > 2)
+    explained = len(np.unique(near.leg[fits[: len(near.leg)]])) / legs
+    if explained < _EXPLAINED:
+        raise InputError(f"what it shows follows the hand along only {explained:.0%} of its path")
+    if fits[: len(near.leg)].mean() < _AGREEING:
+        raise InputError("most of what moves near the hand does not follow it")
+    places = Moves.joined(met).hand[:, 0]
+    directions = np.vstack([steps[fits], places - places.mean(axis=0)])
+    if (spread := np.linalg.svd(directions, compute_uv=False))[1] < _SPREAD * spread[0]:
+        raise InputError("the hand moves along one line only")
+    return Calibration(camera, float(np.median(errors[fits])), cost)
+
+
+def _guesses(tracks: Moves, met: Moves) -> list[tuple[np.ndarray, float]]:
+    """The best few cameras without perspective, as a rotation and the pixels to a centimetre."""
+    tracks = Moves(*(each[:: len(each) // _GUESSED_TRACKS + 1] for each in tracks))
+    met = Moves(*(each[:: len(each) // 50 + 1] for each in met))
+    rotations = Rotation.random(_GUESSES, random_state=0).as_matrix().astype("f4")
+    shifts, moves = (np.diff(each, axis=1)[:, 0].astype("f4") for each in tracks[:2])
+    middle, pixel = met.hand[:, 1].mean(axis=0), met.xy[:, 1].mean(axis=0)
+
+    def seen(places: np.ndarray) -> np.ndarray:
+        return places.astype("f4") @ rotations[:, :2].mT
+
+    def closeness(pixels: np.ndarray, predicted: np.ndarray, within: np.ndarray) -> np.ndarray:
+        x, y = np.moveaxis(pixels.astype("f4") - predicted, -1, 0)
+        return 1 / (1 + np.square((x * x + y * y) / np.square(within, dtype="f4")))
+
+    lengths, reach = (np.linalg.norm(each, axis=1) for each in (moves, met.hand[:, 1] - middle))
+    in_leg = (tracks.leg[:, None] == np.unique(tracks.leg)).astype("f4")
+    scales = np.median(np.linalg.norm(shifts, axis=1) / lengths) * np.geomspace(0.7, 2.4, 7)
+    predicted = seen(moves), seen(tracks.hand[:, 0] - middle), seen(met.hand[:, 1] - middle)
+    votes = np.zeros((len(scales), _GUESSES))
+    for row, scale in zip(votes, scales, strict=True):
+        fits = closeness(shifts / scale, predicted[0], 0.25 * lengths)
+        fits *= closeness((tracks.xy[:, 0] - pixel) / scale, predicted[1], np.array(1.5 * _NEAR_CM))
+        row += np.tanh(fits @ in_leg).mean(axis=1)  # a leg has one vote, however many its tracks
+        row += closeness((met.xy[:, 1] - pixel) / scale, predicted[2], 1 + 0.25 * reach).mean(
+            axis=1
+        )
+    is_planar = not tracks.hand[..., 2].any()
+    votes *= np.where(is_planar | (rotations[:, 2, 2] < 0.2), 1, 0.85)  # most cameras look down
+    guesses = []
+    for _ in range(_STARTS):
+        level, best = np.unravel_index(votes.argmax(), votes.shape)
+        guesses.append((rotations[best], float(scales[level])))
+        votes[:, np.einsum("nij,ij->n", rotations, rotations[best]) > 2.7] = 0
+    return guesses
+
+
+def _errors(camera: Pinhole, moves: Moves) -> np.ndarray:
+    """(M, 2) pixels, if each thing were as far away as the hand and went as it did."""
+    before = camera.lift(moves.xy[:, 0], moves.hand[:, 0])
+    return camera.project(before + moves.hand[:, 1] - moves.hand[:, 0]) - moves.xy[:, 1]
+
+
+def _robust(errors: np.ndarray) -> np.ndarray:
+    """Their squares add up to Cauchy's loss."""
+    squares = np.square(errors).sum(axis=1, keepdims=True) + 1e-12
+    return errors * np.sqrt(np.log1p(squares) / squares)
+
+
+class _Fit:
+    """The unknowns are a rotation, the pixel and the scale of the hand's mean place, the focal
+    length, the pixels' aspect, and the offset from the hand to each point that it meets."""
+
+    def __init__(self, tracks: Moves, met: Sequence[Moves], size: Size, scale: float) -> None:
+        """`scale` is about the pixels to a centimetre."""
+        self._tracks, self._met, self._width, self.scale = tracks, met, size[1], scale
+        self._centre, every = (np.array(size[::-1]) - 1) / 2, Moves.joined(met)
+        self._middle, self._pixel = every.hand[:, 1].mean(axis=0), every.xy[:, 1].mean(axis=0)
+
+    def solve(self, rotation: np.ndarray, scale: float) -> tuple[np.ndarray, float]:
+        turn, rest = Rotation.from_matrix(rotation).as_rotvec(), np.zeros(2 + 3 * len(self._met))
+        x = np.hstack([turn, self._pixel - self._centre, np.log(scale), rest])
+        # A guess has the view's direction, from which the camera's own axis is turned.
+        ray = np.append((self._pixel - self._centre) / self._width, 1)
+        x[:3] = (
+            Rotation.align_vectors([ray], [[0, 0, 1]])[0] * Rotation.from_rotvec(turn)
+        ).as_rotvec()
+        for _ in range(3):
+            weights = self.nearness(self.unpacked(x)[0])
+            near = Moves(*(each[weights > 0.1] for each in self._tracks))
+            known = (near, np.sqrt(weights[weights > 0.1, None]) / 2)
+            x = least_squares(self._residuals, x, args=known, max_nfev=12, x_scale="jac").x
+        camera = self.unpacked(x)[0]
+        misses = np.square(_errors(camera, self._tracks) / self.scale / _TRACK_ERROR_CM).sum(axis=1)
+        support = (self.nearness(camera) / (1 + misses)).sum() / 4
+        nothing = Moves.joined([]), np.zeros((0, 1))
+        return x, float(np.square(self._residuals(x, *nothing)).sum() - 2 * support)
+
+    def nearness(self, camera: Pinhole) -> np.ndarray:
+        gaps = camera.project(self._tracks.hand[:, 0]) - self._tracks.xy[:, 0]
+        return 1 / (1 + (np.linalg.norm(gaps, axis=1) / self.scale / _NEAR_CM) ** 6)
+
+    def unpacked(self, x: np.ndarray) -> tuple[Pinhole, np.ndarray]:
+        rotation, scale = Rotation.from_rotvec(x[:3]).as_matrix(), np.exp(x[5].clip(-9, 9))
+        focal = self._width * np.exp((x[6] + np.array([x[7], -x[7]])).clip(-3, 5))
+        local = np.append(x[3:5] / focal, 1) * focal.mean() / scale
+        camera = Pinhole(rotation, self._middle - local @ rotation, focal, self._centre)
+        return camera, x[8:].reshape(-1, 3)
+
+    def _residuals(self, x: np.ndarray, tracks: Moves, weights: np.ndarray) -> np.ndarray:
+        camera, grasps = self.unpacked(x)
+        parts = [weights * _robust(_errors(camera, tracks) / self.scale / _TRACK_ERROR_CM)]
+        for met, offset in zip(self._met, grasps, strict=True):
+            is_first = (met.hand[:, 0] == met.hand[:, 1]).all(axis=1, keepdims=True)
+            gaps = camera.project(met.hand[:, 1] + offset) - met.xy[:, 1]
+            errors = np.where(is_first, gaps, _errors(camera, met._replace(hand=met.hand + offset)))
+            parts.append(np.where(is_first, 2, 1) * _robust(errors / self.scale / _OBJECT_ERROR_CM))
+        priors = x[6] / 0.15, x[7] / 0.03, grasps / _GRASP_CM, grasps.mean(axis=0)
+        return np.hstack([*map(np.ravel, (*parts, *priors))])

@@ -1,0 +1,114 @@
+"""When the hand meets the object of a demonstration, as its points show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+_SETTLED_CM = 2.0  # of the hand's path. A thing that was dropped into place lies still by then
+_MOVED, _RESTS = 0.025, 0.008  # shares of the frame's width
+_TOGETHER_CM = 5.0  # of the hand's path, within which the points of one object begin to move
+_FOLLOWS = 0.85  # the share of a point's motion that the hand's explains, if it is on the robot
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """T steps, with the N points of all cameras. Lengths are in centimetres."""
+
+    hand: np.ndarray  # (T, 3)
+    xy: np.ndarray  # (T, N, 2), in the pixels of each camera's usual viewpoint
+    visible: np.ndarray  # bool (T, N)
+    widths: np.ndarray  # (N,): of each point's frames
+    instruction: str
+
+    @cached_property
+    def travel(self) -> np.ndarray:
+        """(T,): the length of the hand's path so far."""
+        return np.cumsum(np.linalg.norm(np.diff(self.hand, axis=0, prepend=self.hand[:1]), axis=1))
+
+    @cached_property
+    def rest(self) -> np.ndarray:
+        """(N, 2): where each point lies until it is touched. NaN if it is never seen."""
+        rest = np.full(self.xy.shape[1:], np.nan)
+        for point in np.flatnonzero(self.visible.any(axis=0)):
+            steps = np.flatnonzero(self.visible[:, point])
+            first = min(int(np.searchsorted(self.travel[steps], _SETTLED_CM)), len(steps) - 1)
+            rest[point] = np.median(self.xy[steps[max(first - 1, 0) : first + 2], point], axis=0)
+        return rest
+
+    def is_on_robot(self, point: int) -> bool:
+        """Whether it moves with the hand from first to last."""
+        steps = np.flatnonzero(self.visible[:, point])
+        early = steps[self.travel[steps] < 0.25 * self.travel[-1]]
+        if len(early) < 3 or np.ptp(self.xy[early, point], axis=0).max() < 1.5 * self._moved(point):
+            return False
+        hand, xy = (each - each.mean(axis=0) for each in (self.hand[steps], self.xy[steps, point]))
+        left = xy - hand @ np.linalg.lstsq(hand, xy)[0]
+        return bool(np.square(left).sum() < (1 - _FOLLOWS) ** 2 * np.square(xy).sum())
+
+    def departure(self, point: int) -> int | None:
+        """Its last step at rest, if it then leaves its place or is hidden for good."""
+        if not len(steps := np.flatnonzero(self.visible[:, point])):
+            return None
+        away = np.linalg.norm(self.xy[steps, point] - self.rest[point], axis=1)
+        if np.median(away[-3:]) > self._moved(point):
+            resting = np.flatnonzero(away <= max(away.min(), _RESTS * self.widths[point]))
+            gone = resting[-1] + 1
+            # While it is hidden, it is more likely to be gripped than on its way.
+            return int(steps[min(gone, len(steps) - 1)] + steps[gone - 1]) // 2
+        return int(steps[-1]) if self.travel[steps[-1]] < 0.7 * self.travel[-1] else None
+
+    def arrival(self, point: int) -> int:
+        """The step from which a point that has moved stays where it ends."""
+        away = np.linalg.norm(self.xy[:, point] - self.xy[-1, point], axis=1)
+        return int(np.flatnonzero(away > _RESTS * self.widths[point]).max(initial=-1)) + 1
+
+    def _moved(self, point: int) -> float:
+        return float(_MOVED * self.widths[point])
+
+
+@dataclass(frozen=True)
+class Contact:
+    step: int  # at which the hand has reached the object; the last step if nothing moves
+    release: int  # from which the object stays where it is
+    object: list[int]  # its points
+    robot: list[int]
+
+
+def find_contacts(demos: Sequence[Demonstration]) -> list[Contact]:
+    """The object is what moves first, in most of the demonstrations that share an instruction."""
+    points = range(demos[0].xy.shape[1])
+    robot = [p for p in points if np.mean([each.is_on_robot(p) for each in demos]) > 0.5]
+    moves = [{p: s for p in points if (s := each.departure(p)) is not None} for each in demos]
+    movers = [p for p in points if p not in robot and any(p in own for own in moves)]
+    # What always starts in one place is no anchor, if something else is.
+    movers = [p for p in movers if _varies(demos, p)] or movers
+    departures = []
+    for demo, own in zip(demos, moves, strict=True):
+        steps = {p: step for p, step in own.items() if p in movers}
+        first = min(demo.travel[[*steps.values()]], default=0)
+        departures.append({p: s for p, s in steps.items() if demo.travel[s] < first + _TOGETHER_CM})
+    contacts = []
+    for demo in demos:
+        alike = [n for n, other in enumerate(demos) if other.instruction == demo.instruction]
+        usual = [p for p in points if np.mean([p in departures[n] for n in alike]) >= 0.5]
+        own = {p: s for p in usual if (s := demo.departure(p)) is not None}
+        last = len(demo.hand) - 1
+        if own:
+            step = int(np.median([*own.values()]))
+        else:  # it is met as far along the path as in the others
+            known = ((demos[n].travel, departures[n].get(p)) for n in alike for p in usual)
+            shares = [travel[step] / travel[-1] for travel, step in known if step is not None]
+            step = int(np.searchsorted(demo.travel, np.median(shares or [2]) * demo.travel[-1]))
+        seen = [demo.arrival(p) for p in own if demo.visible[-1, p]]
+        step = min(step, last)
+        contacts.append(
+            Contact(step, min(max([step, *seen]) if seen else last, last), usual, robot)
+        )
+    return contacts
+
+
+def _varies(demos: Sequence[Demonstration], point: int) -> bool:
+    rests = np.ma.masked_invalid([each.rest[point] for each in demos])
+    return bool(rests.std(axis=0).max() > _RESTS * demos[0].widths[point])

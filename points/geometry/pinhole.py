@@ -1,0 +1,33 @@
+"""A pinhole camera in the robot's frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Pinhole(NamedTuple):
+    """Places are in the units of the hand's position, and pixels are the stored frame's."""
+
+    rotation: np.ndarray  # (3, 3): its rows are the camera's right, down and ahead
+    position: np.ndarray  # (3,)
+    focal: np.ndarray  # (2,) pixels, across and down
+    centre: np.ndarray  # (2,) pixels
+
+    def project(self, places: np.ndarray) -> np.ndarray:
+        """From (..., 3) to pixels (..., 2)."""
+        local = (places - self.position) @ self.rotation.T
+        return local[..., :2] / np.maximum(local[..., 2:], 1e-6) * self.focal + self.centre
+
+    def rays(self, xy: np.ndarray) -> np.ndarray:
+        """Unit vectors (..., 3) through the pixels (..., 2)."""
+        rays = (xy - self.centre) / self.focal @ self.rotation[:2] + self.rotation[2]
+        return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+
+    def lift(self, xy: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """Of all places that show at `xy` (..., 2), the nearest to `near` (..., 3)."""
+        rays = self.rays(xy)
+        return self.position + rays * ((near - self.position) * rays).sum(axis=-1, keepdims=True)
+
+    def scale(self, places: np.ndarray) -> np.ndarray:
+        """(...): pixels to a unit of length at `places` (..., 3)."""
+        return self.focal.mean() / np.abs((places - self.position) @ self.rotation[2])

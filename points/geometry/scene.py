@@ -1,0 +1,86 @@
+"""From recorded episodes to demonstrations, their contacts and their fitted cameras."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.recording import Recording
+from trackpolicy.points.cameras import find_viewpoint, moved
+from trackpolicy.points.geometry.calibration import Calibration, calibrate, met_places
+from trackpolicy.points.geometry.contacts import Contact, Demonstration, find_contacts
+from trackpolicy.points.geometry.hand_tracks import Moves, moving_steps, track_moves
+from trackpolicy.points.points import Points
+
+_TRACKED = 12  # episodes, at most
+
+
+class Scene(NamedTuple):
+    demos: list[Demonstration]
+    contacts: list[Contact]
+    points: dict[str, range]  # by camera, the numbers of its points among those of all cameras
+    cameras: dict[str, Calibration]
+
+
+class _Footage(NamedTuple):
+    """Of one camera, as its usual viewpoint would show it."""
+
+    xy: list[np.ndarray]  # (T, N, 2) for each episode
+    visible: list[np.ndarray]
+    tracks: Moves
+
+
+def fit_scene(
+    episodes: Sequence[Recording],
+    hands: Sequence[np.ndarray],
+    tasks: Sequence[str],
+    track_sets: dict[str, str],
+) -> Scene:
+    """Each episode has its hand's path (T, 3) in centimetres, and each camera its points' set.
+
+    Raises InputError if a camera cannot be fitted.
+    """
+    footage = {c: _footage(episodes, hands, c, name) for c, name in track_sets.items()}
+    sizes, points, widths = {c: episodes[0].frame_size(c) for c in footage}, {}, list[int]()
+    for camera, own in footage.items():
+        points[camera] = range(len(widths), len(widths) + own.xy[0].shape[1])
+        widths += [sizes[camera][1]] * len(points[camera])
+    demos = []
+    for number, (hand, task) in enumerate(zip(hands, tasks, strict=True)):
+        xy = np.hstack([own.xy[number] for own in footage.values()], dtype=float)
+        visible = np.hstack([own.visible[number] for own in footage.values()])
+        demos.append(Demonstration(hand, xy, visible, np.array(widths), task))
+    contacts, cameras = find_contacts(demos), {}
+    for camera, own in footage.items():
+        met = [met_places(demos, contacts, point) for point in points[camera]]
+        ends = [met_places(demos, contacts, point, at_the_end=True) for point in points[camera]]
+        # Where nothing is moved, the point that the hand's last places fit best is taken for it.
+        met, ends = ([each for each in some if len(each.leg)] for some in (met, ends))
+        fits, reason = [], "none of its points is seen"
+        for places in [met] if met else [[each] for each in ends]:
+            try:
+                fits.append(calibrate(own.tracks, places, sizes[camera]))
+            except InputError as error:
+                reason = str(error)
+        if not fits:
+            raise InputError(f"the camera {camera!r} cannot be fitted to the hand: {reason}")
+        cameras[camera] = min(fits, key=lambda fit: fit.cost)
+    return Scene(demos, contacts, points, cameras)
+
+
+def _footage(
+    episodes: Sequence[Recording], hands: Sequence[np.ndarray], camera: str, track_set: str
+) -> _Footage:
+    viewpoint, xy, visible, tracks = find_viewpoint(episodes, camera), [], [], []
+    for number, (episode, hand) in enumerate(zip(episodes, hands, strict=True)):
+        motion = viewpoint.correction(episode.frames(camera, [0])[0]) if viewpoint else None
+        motion = np.eye(3) if motion is None else motion
+        points = Points.of(episode.segments(camera, track_set)[0])
+        xy.append(moved(points.xy, motion))
+        visible.append(points.visible)
+        if number % (len(episodes) // _TRACKED + 1) == 0:
+            steps = moving_steps(hand)
+            moves = track_moves(episode.stream(camera, steps), hand[steps])
+            tracks.append(moves._replace(xy=moved(moves.xy, motion)))
+    return _Footage(xy, visible, Moves.joined(tracks))
