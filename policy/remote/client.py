@@ -1,7 +1,9 @@
 """The other end of `trackpolicy serve`."""
 
+import socket
+import threading
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from websockets.exceptions import WebSocketException
@@ -20,8 +22,9 @@ class RemotePolicy:
     def __init__(
         self, url: str = "ws://127.0.0.1:8000", api_key: str | None = None, timeout: float = 10.0
     ) -> None:
-        """`timeout` is the seconds to wait for any one reply."""
+        """`timeout` is the seconds that any one call may take, sending included."""
         self._url, self._timeout, self._exits = url, timeout, ExitStack()
+        self._busy = threading.Lock()
         try:
             self._connection = self._exits.enter_context(
                 connect(
@@ -48,6 +51,8 @@ class RemotePolicy:
         self._exchange(pack({"endpoint": "reset"}))
 
     def close(self) -> None:
+        if self._busy.locked():  # a polite close would wait for that call
+            self._cut()
         self._exits.close()
 
     def __enter__(self) -> Self:
@@ -56,14 +61,25 @@ class RemotePolicy:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _cut(self) -> None:
+        """It also ends a send that a stalled server has blocked."""
+        with suppress(OSError):
+            self._connection.socket.shutdown(socket.SHUT_RDWR)
+
     def _exchange(self, request: bytes | None) -> bytes | str:
-        try:
-            if request is not None:
-                self._connection.send(request)
-            reply = self._connection.recv(self._timeout)
-        except (OSError, WebSocketException) as error:
-            self.close()  # a late reply would be taken for the next request's
-            raise PolicyError(f"No reply from {self._url} ({error}).") from error
+        with self._busy:
+            (watchdog := threading.Timer(self._timeout, self._cut)).start()
+            try:
+                if request is not None:
+                    self._connection.send(request)
+                reply = self._connection.recv()
+            except BaseException as error:
+                self.close()  # a late reply would be taken for the next request's
+                if not isinstance(error, OSError | WebSocketException):
+                    raise
+                raise PolicyError(f"No reply from {self._url} ({error}).") from error
+            finally:
+                watchdog.cancel()
         if isinstance(reply, str) and reply != RESET_DONE:
             self.close()
             raise PolicyError(f"{self._url} says: {reply}")

@@ -1,6 +1,7 @@
 """A robot's control loop, which does not stop for the policy to think."""
 
 import itertools
+import math
 import threading
 import time
 import warnings
@@ -14,6 +15,8 @@ import numpy as np
 from trackpolicy.common.errors import InputError, describe
 from trackpolicy.policy.deploy.limits import Limited, Limits, ObservationWarning
 from trackpolicy.policy.remote.client import PolicyError
+
+_PAUSE_SECONDS, _PAUSE_STEPS = 0.5, 3  # after a longer gap between steps, the robot may be anywhere
 
 
 class _Request(NamedTuple):
@@ -57,12 +60,21 @@ class ControlLoop:
         self._last: np.ndarray | None = None
         self._request, self._tick, self._asked, self._delay, self.stalls = None, 0, 0, 0, 0
         self.reply: dict[str, Any] = {}
+        self._stepped = math.inf  # when the last step ended
+
+    def drop_plan(self) -> None:
+        """Go on with the episode, but from the robot's pose and a new plan."""
+        if self._request:
+            self._receive(self._request)
+        self._planned, self._last, self._request = [], None, None
 
     def step(self, observation: Mapping[str, Any]) -> np.ndarray:
         """From each input without a batch axis, the action (A,) for now. It keeps no time."""
         inputs = self._about["inputs"]
         if missing := [key for key in inputs if key not in observation]:
             raise InputError(f"The observation lacks {missing}. The policy reads {inputs}.")
+        if time.monotonic() - self._stepped > max(_PAUSE_SECONDS, _PAUSE_STEPS / (self.fps or 1)):
+            self.drop_plan()
         self._unsent.append({key: np.array(observation[key]) for key in inputs})
         if (sent := self._request) and (sent.reply.done() or time.monotonic() > sent.deadline):
             self._take(sent)
@@ -77,7 +89,7 @@ class ControlLoop:
         self.limits.check()
         chunk, limited = self.limits.apply(action[None, None], before[None], {})
         self._last, self.limited = chunk[0, 0], Limited(*(where[0, 0] for where in limited))
-        self._tick += 1
+        self._tick, self._stepped = self._tick + 1, time.monotonic()
         return chunk[0, 0].copy()
 
     def run(

@@ -35,7 +35,7 @@ class TrackpolicyPolicy(PreTrainedPolicy):
         self._loop.reset()
 
     def drop_queued_actions(self) -> None:
-        self._loop.reset()
+        self._loop.drop_plan()
 
     def select_action(self, batch: dict[str, Any], **_: Any) -> Tensor:
         batch = batch | {"instruction": batch["task"]}

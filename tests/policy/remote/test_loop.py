@@ -1,13 +1,17 @@
 import threading
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from websockets.sync.server import serve
 
 from support.arms import arm_run, arm_store, observations, serving, stacked
 from trackpolicy.policy import load_policy
 from trackpolicy.policy.deploy.limits import Limits, LimitSettings
 from trackpolicy.policy.remote import ControlLoop, PolicyError, RemotePolicy
+from trackpolicy.policy.remote.messages import pack
+from trackpolicy.policy.remote.session import Session
 
 __all__ = ["arm_run", "arm_store"]
 
@@ -106,3 +110,60 @@ def test_a_local_and_a_served_policy_run_alike_and_within_their_limits(arm_run, 
             actions = np.array([loop.step(step) for step in steps])
             np.testing.assert_allclose(actions[:4], first[:4], atol=1e-5)
             assert np.abs(np.diff(actions[:, 0])).max() <= 0.2
+
+
+def test_after_a_pause_the_loop_goes_on_from_where_the_arm_has_been_put(arm_run, arm_store):
+    loop, steps = ControlLoop(policy := load_policy(arm_run / "policy")), observations(arm_store[0])
+    elsewhere = max(steps, key=lambda step: abs(step["state"][2] - steps[0]["state"][2]))
+    loop.step(steps[0])
+    assert abs(loop.step(steps[0])[0] - elsewhere["state"][2]) > 0.5
+
+    time.sleep(0.6)
+    lift = loop.step(elsewhere)[0]
+
+    reach = policy.limits.max_step[0] + policy.limits.envelope.lead[0]
+    assert abs(lift - elsewhere["state"][2]) < reach + 1e-5 < 0.5
+
+
+@pytest.mark.parametrize("size", [1, 2**25])
+def test_a_server_that_stalls_cannot_hold_the_client_even_while_it_sends(size):
+    def stall(connection):
+        connection.recv_flow_control.acquire()  # it then reads no more
+        connection.send(pack({}))
+        over.wait()
+        connection.recv_flow_control.release()
+
+    over = threading.Event()
+    with serve(stall, "127.0.0.1", 0, max_size=None, close_timeout=0.1) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            with RemotePolicy(
+                f"ws://127.0.0.1:{server.socket.getsockname()[1]}", timeout=1
+            ) as remote:
+                for _ in range(2):
+                    with pytest.raises(PolicyError, match="No reply"):
+                        remote.infer({"frame": np.zeros(size, np.uint8)})
+        finally:
+            over.set()
+
+
+def test_an_interrupted_call_never_leaves_its_reply_to_the_next(arm_run, arm_store, monkeypatch):
+    step = observations(arm_store[0])[0]
+    with serving(load_policy(arm_run / "policy")) as url, RemotePolicy(url) as remote:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(remote._connection, "recv", Mock(side_effect=KeyboardInterrupt))
+            remote.infer(step)
+        with pytest.raises(PolicyError, match="No reply"):
+            remote.infer(step)
+
+
+def test_a_served_policy_draws_the_noise_of_act(trained):
+    policy = load_policy(trained("policy=flow", "data.n_obs_steps=1") / "policy")
+    policy.limits = Limits.of(LimitSettings(enabled=False), None, 2, 2)
+    step, session = {key: v[:, 0] for key, v in policy.example().items()}, Session(policy)
+
+    served = [session.infer({k: v[0] for k, v in step.items()})["actions"][:2] for _ in range(3)]
+
+    np.testing.assert_array_equal(
+        np.vstack(served), np.vstack([policy.act(step) for _ in range(6)])
+    )
