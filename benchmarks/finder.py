@@ -216,12 +216,11 @@ def speed(options):
                 start = time.perf_counter()
                 follow(frame)
                 steps.append(1000 * (time.perf_counter() - start))
-        rows.append(
-            [f"`{how}`", f"{seconds:.0f}", *map("{:.1f}".format, np.percentile(steps, [50, 99]))]
-        )
-    header = ["Finder", "CPU-seconds to learn", "Median step, ms", "99th percentile"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return table(header, rows, f"The process needed {peak:.1f} GB at most.")
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # the smaller runs first
+        figures = map("{:.1f}".format, (peak, *np.percentile(steps, [50, 99])))
+        rows.append([f"`{how}`", f"{seconds:.0f}", *figures])
+    header = ["Finder", "CPU-seconds to learn", "Peak memory, GB", "Median step, ms"]
+    return table([*header, "99th percentile"], rows)
 
 
 if __name__ == "__main__":

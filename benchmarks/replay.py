@@ -76,4 +76,4 @@ if __name__ == "__main__":
     out = parser.parse_args().out
     rates = {task: success_rate(task, out / task, range(100_000, 100_050)) for task in TASKS}
     for name, rate in (rates | {"Mean": np.nanmean([*rates.values()])}).items():
-        print(f"| {name} | {rate:.1%} |")
+        print(f"| {name} | {'not warped' if np.isnan(rate) else f'{rate:.1%}'} |")

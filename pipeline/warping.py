@@ -23,6 +23,7 @@ from trackpolicy.points.geometry.warping import Paths
 log = logging.getLogger(__name__)
 
 _MOST_EPISODES = 200
+_ENOUGH_TO_BLEND = 6  # demonstrations, whose goals then show the likeliest height at each pixel
 _MARGINS_CM = np.array([[-20.0, -20, 0], [20, 20, 5]])  # about the demonstrations
 
 
@@ -44,6 +45,13 @@ def build_teacher(data: TrainingData) -> Teacher | None:
     tasks = {demo.instruction: number for number, demo in enumerate(scene.demos)}
     if not all(any(map(len, paths.points_of(number))) for number in tasks.values()):
         _say_why_not("the hand neither moves a point nor goes to one", bool(settings.blend))
+        return None
+    if (
+        paths.goal_is_in_the_air
+        and len(scene.cameras) == 1
+        and len(scene.demos) >= _ENOUGH_TO_BLEND
+    ):
+        _say_why_not("one camera cannot see how high their goal is", bool(settings.blend))
         return None
 
     for camera, fit in scene.cameras.items():

@@ -127,9 +127,13 @@ def _choose(scenes: Sequence[Scene]) -> Iterator[tuple[int, Spot]]:
             return
         _, number, chosen = max(ranked, key=lambda each: each[0])
         yield number, chosen
-        if chosen.role == Role.CARRIED:  # a faint reason then needs a spot that is easy to tell
+        if chosen.role == Role.CARRIED:  # others then need a spot with a colour, or with few rivals
             for own in left:
-                own[:] = [s for s in own if s.role > Role.GONE or rivals[id(s)] <= _RIVALS]
+                own[:] = [
+                    s
+                    for s in own
+                    if s.role > Role.GONE or np.ptp(s.colour) > CHANGED or rivals[id(s)] <= _RIVALS
+                ]
         for scene, own in zip(scenes, left, strict=True):
             for same in scene.counterparts(chosen, scenes[number].frame):
                 # What is carried away from beside another thing is no part of that.

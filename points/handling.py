@@ -15,7 +15,7 @@ CHANGED = 22  # levels by which a pixel differs when it shows something else
 _LARGEST, _MARGIN, _NEAR = 0.09, 0.03, 0.035  # shares of the frame's width
 _BLOBS, _CARRIED = 300, 4  # the most striking ones, of all and of those that are gone
 _UNDER_WAY = 0.35  # of the largest area that changes: by then all of the robot has moved
-_ALIKE = 0.1  # the share of a robot's spots that may vary, if it always starts alike
+_ALIKE = 0.35  # the share of a robot's spots that may vary, if it always starts alike
 _RING = np.exp(2j * np.pi * np.arange(16) / 16)
 
 

@@ -81,8 +81,8 @@ class Paths:
         heights = self.keys[..., 2].std(axis=0)
         self._spreads = np.full((2, 3), 3 + 6 / np.bincount(self._tasks).mean() ** 0.7)
         self._spreads[:, 2] = np.where(heights > _IN_THE_AIR_CM, 0.4 * heights, 0)
-        self._in_the_air = heights > _IN_THE_AIR_CM
-        self._spreads[self._in_the_air, :2] *= 0.5
+        self._spreads[heights > _IN_THE_AIR_CM, :2] *= 0.5
+        self.goal_is_in_the_air = bool(heights[1] > _IN_THE_AIR_CM)  # at heights that vary
 
     def points_of(self, demo: int) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of the object's points, and of the goal's."""
@@ -108,27 +108,10 @@ class Paths:
         is_nearest = gaps.argmin(axis=2) == demos[:, None]
         is_nearest[:, -1] = True
         chosen = moves[np.arange(size), is_nearest.argmax(axis=1)]
-        if self._in_the_air[1]:
-            chosen[:, 1] += self._to_likeliest(demos, self.keys[demos, 1] + chosen[:, 1])
-            chosen[:, 0] = np.where(self.has_object[demos, None], chosen[:, 0], chosen[:, 1])
         others = rng.normal(size=(size, self._kinds.shape[1], 3)) * self._spreads[0] * (2, 2, 0)
         return Warps(
             demos, rng.normal(size=(size, 3)) * self._starts, chosen[:, 0], chosen[:, 1], others
         )
-
-    def _to_likeliest(self, demos: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        """(B, 3): along each goal's ray, to where the demonstrations' goals make it likeliest.
-
-        One camera cannot tell height from distance, so every goal on a ray gets that one label.
-        """
-        marks = np.flatnonzero((self._kinds[np.unique(demos)] == _GOAL).any(axis=0))
-        cameras = {id(self.cameras[point]): self.cameras[point] for point in marks}
-        if len(cameras) != 1:
-            return 0 * goals
-        known, rays = self.keys[:, 1], goals - next(iter(cameras.values())).position
-        pulls = rays @ np.linalg.inv(np.cov(known.T) + np.eye(3))
-        along = (pulls * (known.mean(axis=0) - goals)).sum(axis=1) / (pulls * rays).sum(axis=1)
-        return rays * along[:, None]
 
     def offsets(self, warps: Warps, steps: np.ndarray) -> np.ndarray:
         """(B, S, 3): from the recorded hand to the warped one, at `steps` (B, S)."""

@@ -159,3 +159,9 @@ def test_the_hand_and_its_commands_are_found_in_any_column(unit, centimetre):
         find_control({"joint_positions": [hand]}, {}, [hand])
     with pytest.raises(InputError, match="no part of the action"):
         find_control(states, names, [np.hstack([other, other])])
+
+
+def test_goals_at_heights_that_vary_are_known_to_be_in_the_air():
+    low, high = ([demonstration(n, goal=(12, 8, step * n))[0] for n in range(5)] for step in (0, 4))
+
+    assert paths_of(high).goal_is_in_the_air and not paths_of(low).goal_is_in_the_air

@@ -59,7 +59,7 @@ class HeatmapNetwork(nn.Module):
     def peaks(self, frame: Tensor) -> Peaks:
         """Of RGB (H, W, 3). Each place is the weighted vote of the 3x3 cells around a peak."""
         maps = self(_with_border(frame)[None])[0, ..., _BORDER:-_BORDER, _BORDER:-_BORDER]
-        maps = functional.pad(maps, (1, 1, 1, 1), value=-30.0)
+        maps = functional.pad(maps.contiguous(), (1, 1, 1, 1), value=-30.0)
         logits, width = maps[:, 0].contiguous(), maps.shape[3]
         rows = torch.maximum(torch.maximum(logits[:, :-2], logits[:, 2:]), logits[:, 1:-1])
         highest = torch.maximum(torch.maximum(rows[..., :-2], rows[..., 2:]), rows[..., 1:-1])
@@ -77,8 +77,10 @@ class HeatmapNetwork(nn.Module):
 
 def _with_border(frame: Tensor) -> Tensor:
     """Its edges are repeated, as they are in training crops."""
-    planes = functional.pad(frame[None].permute(0, 3, 1, 2), (_BORDER * STRIDE,) * 4, "replicate")
-    return planes.permute(0, 2, 3, 1)[0]
+    wide = _BORDER * STRIDE
+    frame = torch.cat([frame[:1].expand(wide, -1, -1), frame, frame[-1:].expand(wide, -1, -1)])
+    left, right = (edge.expand(-1, wide, -1) for edge in (frame[:, :1], frame[:, -1:]))
+    return torch.cat([left, frame, right], 1)
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
