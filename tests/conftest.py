@@ -1,5 +1,4 @@
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -7,11 +6,6 @@ import pytest
 from hypothesis import settings
 
 from trackpolicy.common.process import collect_garbage_rarely
-
-# A store flushes every file, which on a disk takes a twentieth of the suite's time.
-_MEMORY = Path("/dev/shm")
-if os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 8 * 2**30:
-    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(_MEMORY))
 
 # Set before anything imports these libraries. Subprocesses inherit them.
 _SCRATCH = tempfile.TemporaryDirectory(prefix="trackpolicy-tests-")
