@@ -18,6 +18,7 @@ import numpy as np
 
 from trackpolicy.evaluation.metrics import wilson_interval
 from trackpolicy.pipeline import InputError, configure, evaluate, prepare, train
+from trackpolicy.policy.deploy.export import read_export, write_export
 
 TASKS = ("basketball", "hammer", "assembly", "pick-place", "shelf-place", "disassemble")
 # By difficulty, as DP3 groups them.
@@ -35,9 +36,14 @@ GROUPS = {
 GROUPS = {name: tasks.split() for name, tasks in GROUPS.items()}
 CLICKS = Path(__file__).with_name("clicks")
 TRACKS = ["tracker=klt", "queries=reseed", "queries.strategy.parts.grid.count=1"]
+CLICKED = ["recipe=points", "points={clicks}"]
 ROWS = {
-    "clicks": ["recipe=points", "points={clicks}"],
+    "clicks": CLICKED,
     "auto": ["recipe=points", "points=auto"],
+    "network": [*CLICKED, "network=mlp"],
+    "blended": [*CLICKED, "network=mlp", "data.synthesis.warp=false"],
+    "unwarped": CLICKED,
+    "patches": [*CLICKED, "finder=patches"],
     "pixels": ["recipe=pixels", "policy.tracks=none", "policy.limits.enabled=false"],
     "tracks": [
         *("recipe=pixels", *TRACKS, "policy.tracks=auxiliary", "data.batch_size=48"),
@@ -52,6 +58,13 @@ def timed(work, *words):
     start = time.process_time()
     work(configure(*words))
     return (time.process_time() - start) / 60
+
+
+def leave_unwarped(folder):
+    """The policy still picks the nearest demonstration, and then follows it as it was recorded."""
+    export = read_export(folder, ())
+    export.network.shares.zero_()
+    write_export(folder, export)
 
 
 def run_task(task, options):
@@ -83,6 +96,8 @@ def run_task(task, options):
         run = [*words, f"seed={seed}", f"run_dir={folder}/seed_{seed}"]
         if (own := f"seed {seed}") not in saved:
             saved[own] = timed(train, *run, "eval.episodes=0")
+            if options.row == "unwarped":
+                leave_unwarped(folder / f"seed_{seed}" / "policy")
         if (scored := " ".join([own, *starts])) not in saved:
             saved[scored] = evaluate(configure(*run, *starts)).metrics["successes"]
         file.write_text(json.dumps(saved))

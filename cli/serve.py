@@ -2,12 +2,19 @@
 
 import argparse
 import os
+import pkgutil
 import threading
+import time
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from trackpolicy.cli.policy_arguments import open_policy, policy_parser
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.ranks import usable_gpus
+
+if TYPE_CHECKING:
+    from trackpolicy.policy import Policy
 
 _DESCRIPTION = """Offer a policy over a websocket, in openpi's protocol. If TRACKPOLICY_API_KEY is
     set, clients must give that key."""
@@ -24,25 +31,51 @@ def main(argv: list[str]) -> int:
     from trackpolicy.policy.remote.server import KEY_VARIABLE, open_server
     from trackpolicy.policy.remote.session import Session
 
-    policy, key = open_policy(args, args.device), os.environ.get(KEY_VARIABLE)
+    policy, key = open_policy(args, args.device or "cpu"), os.environ.get(KEY_VARIABLE)
+    if not args.device and _wants_gpu(policy):
+        policy = open_policy(args, "cuda")
     policy.limits.observations = args.observations or policy.limits.observations
-    new_session = partial(Session, policy, dict(pair.split("=", 1) for pair in args.rename))
+    new_session = partial(
+        Session, policy, dict(pair.split("=", 1) for pair in args.rename), args.client
+    )
     inputs = new_session().metadata["inputs"]
-    unchecked = policy.clone()
-    unchecked.limits.observations = "ignore"
-    unchecked.predict(policy.example())  # the first call is the slowest, and no robot should wait
+    rate = _steps_a_second(policy)
     options = (args.host, args.port, key, args.max_megabytes, args.max_connections)
     with open_server(new_session, *options) as server, suppress(KeyboardInterrupt):
         # Closing a server that has not begun would wait for ever, as after an early Ctrl-C.
         (serving := threading.Thread(target=server.serve_forever, daemon=True)).start()
         host, port = server.socket.getsockname()[:2]
         print(*verdict_lines(policy.verdict), sep="\n")
+        if policy.fps and rate < policy.fps:
+            print(
+                f"Too slow: it takes {rate:.2g} steps a second here, and needs {policy.fps:g}. The "
+                "robot would stall. Serve it from a quicker machine, or with --device cuda."
+            )
         if policy.n_obs_steps > 1 or policy.follows_points:
-            print("This policy has a memory, so clients should send the steps between two plans.")
+            print(
+                "This policy has a memory. To use it, a client gives a session_id for each episode "
+                "and sends the steps between two plans, as ControlLoop does."
+            )
         print("Inputs:", ", ".join(f"{key} {tuple(shape)}" for key, shape in inputs.items()))
         print(f"Serving on ws://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
         serving.join()
     return 0
+
+
+def _wants_gpu(policy: "Policy") -> bool:
+    finders = (pkgutil.resolve_name(model.finder) for model in policy.point_models.values())
+    return any(finder.uses_gpu for finder in finders) and bool(usable_gpus())
+
+
+def _steps_a_second(policy: "Policy") -> float:
+    """It also warms the policy up, since the first call is the slowest."""
+    policy, steps = policy.clone(), policy.steps_between_plans
+    policy.limits.observations = "ignore"
+    policy.act(step := {key: values[:, 0] for key, values in policy.example().items()})
+    start = time.perf_counter()
+    for _ in range(steps):
+        policy.act(step)
+    return steps / (time.perf_counter() - start)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,7 +83,8 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="any but this machine's loopback needs the key")
     add("--port", type=int, default=8000, metavar="N", help="by default 8000; 0 takes a free one")
-    add("--device", default="cpu", help="such as cuda")
+    add("--device", help="by default the CPU, or a GPU for a finder that needs one")
+    add("--client", choices=("aloha", "droid", "libero", "none"), help="one of openpi's examples")
     add(
         "--rename",
         nargs="+",

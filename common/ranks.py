@@ -1,9 +1,14 @@
 """This process's place among the ranks that torchrun or SLURM's srun started."""
 
+import logging
 import os
 import threading
 import time
 from typing import NamedTuple
+
+from trackpolicy.common.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 class Ranks(NamedTuple):
@@ -35,6 +40,41 @@ def current_ranks() -> Ranks:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_gpus() -> int:
+    """How many GPUs this process can use. It hides any on which CUDA does not start."""
+    import torch
+
+    if not (gpus := torch.cuda.device_count()):
+        return 0
+    try:
+        torch.cuda.init()  # the count, and `is_available` under Lightning, ignore the driver's age
+    except RuntimeError as error:
+        log.warning(
+            f"The GPU is not used, since CUDA does not start: {str(error).split('. ')[0]}. Update "
+            "the NVIDIA driver, or install a PyTorch that is built for its version of CUDA."
+        )
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Lightning would start it, even to train on a CPU
+        return 0
+    return gpus
+
+
+def rank_device(asked: str | None, setting: str) -> str:
+    """The device that `setting` asks for. "cuda" is this rank's GPU, as is None if it has one."""
+    if asked == "cpu":
+        return asked
+    import torch
+
+    gpus = usable_gpus()
+    if asked in (None, "cuda") and gpus:
+        # A scheduler may show each rank only its own GPU, and ranks may share one.
+        return f"cuda:{current_ranks().local_rank % gpus}"
+    known = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
+    known += ["mps"] if torch.backends.mps.is_available() else []
+    if asked not in (None, *known):
+        raise InputError(f"{setting}={asked} is not available. Use: {', '.join(known)}.")
+    return asked or "cpu"
 
 
 def end_with_torchrun(code: int) -> None:

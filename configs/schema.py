@@ -67,6 +67,7 @@ class PolicyConfig:
     limits: LimitSettings = field(default_factory=LimitSettings)
     tracks: str = "auto"  # none, auxiliary, guided, or auto: auxiliary if the store has tracks
     track_weight: float = 1.0
+    replay: bool = False  # replay warped demonstrations where there are any, and train no network
     predictor: str | None = None  # the exported track predictor that tracks=guided reads
     language: str | None = "auto"  # words, a text model, or auto: words if instructions differ
     detect: list[str] = field(default_factory=list)  # image points that are only training labels
@@ -117,6 +118,7 @@ class EvalConfig:
 @dataclass
 class Config:
     source: str | None = None  # the demonstrations; only ever read
+    corrections: str | None = None  # rollouts in which a person took over from a policy
     store: str | None = None  # by default under outputs/stores/, named after source and settings
     run_dir: str | None = None  # by default under outputs/runs/, named after the overrides
     seed: int = 0

@@ -17,21 +17,31 @@ class Demonstration(NamedTuple):
     success: bool
 
 
+class Expert:
+    """For one episode: head for the block, wait for the magnet, and head for the pad."""
+
+    def __init__(self) -> None:
+        self._held_for = 0
+
+    def __call__(self, layout: Layout) -> np.ndarray:
+        self._held_for += layout.holding
+        goal = PAD if self._held_for > _LINGER else layout.block
+        return (layout.gripper + limit(goal - layout.gripper, SPEED)).astype(np.float32)
+
+
 def demonstrate(
     start_seed: int, rng: np.random.Generator, two_goals: bool = False
 ) -> Demonstration:
-    """Head for the block, wait for the magnet, and head for the pad, with an unsteady hand.
+    """The expert's, with an unsteady hand.
 
     The actions recorded are the intended ones, so they show how to recover from drifting.
     """
-    scene, held_for = DemoScene(two_goals), 0
+    scene, expert = DemoScene(two_goals), Expert()
     scene.reset(seed=start_seed)
     layouts, actions = [], []
     while True:
         layouts.append(layout := scene.layout)
-        held_for += layout.holding
-        goal = PAD if held_for > _LINGER else layout.block
-        actions.append((layout.gripper + limit(goal - layout.gripper, SPEED)).astype(np.float32))
+        actions.append(expert(layout))
         wobble = rng.normal(size=2) * _WOBBLE * np.linalg.norm(actions[-1] - layout.gripper)
         _, _, terminated, truncated, info = scene.step(actions[-1] + wobble)
         if terminated or truncated:

@@ -18,6 +18,7 @@ from trackpolicy.evaluation.kinds import GRIPPER, Kind, kinds_of
 from trackpolicy.evaluation.plots import plot_actions
 from trackpolicy.evaluation.probes import Probes
 from trackpolicy.evaluation.recorded import ResampledEpisode
+from trackpolicy.evaluation.waypoints import waypoint_errors
 from trackpolicy.policy import Policy
 from trackpolicy.policy.deploy.limits import ObservationWarning
 
@@ -82,7 +83,7 @@ def evaluate_open_loop(
         shown_steps = jumps([each.actions for each in (*episodes, *demonstrations)])
         result["largest_jump"] = _largest_jump(steps["policy"], shown_steps, kinds, names)
         probes = Probes(policy, kinds, demonstrations or episodes)
-        result |= probes(episodes[:_PROBED], acted[:_PROBED])
+        result |= probes(episodes[:_PROBED], acted[:_PROBED]) | waypoint_errors(policy, episodes)
     pairs = list(zip(episodes, followed, strict=True))
     return result | {
         "by_kind": _by_kind(followed, kinds),

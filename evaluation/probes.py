@@ -27,7 +27,11 @@ class Probes:
         self._others, self._main = others, next(iter(kinds.values()))
         self._places = np.array([waypoints(each, kinds, self._envelope) for each in others])
         self._cameras = [key for key in policy.inputs if others[0].is_camera(key)]
-        self._arrays = [key for key in policy.inputs if key not in (*self._cameras, INSTRUCTION)]
+        self._arrays = [
+            key
+            for key in policy.inputs
+            if key not in (*self._cameras, *policy.depth_maps, INSTRUCTION)
+        ]
         self._grippers = self._gripper_columns()
 
     def __call__(

@@ -16,6 +16,7 @@ _TURNED = {"rad": 0.1, "degrees": 5.7}  # a smaller error in rotation is no matt
 _VARIES = 0.12  # of the hand's travel: from here on, demonstrations depend on something
 _NOTICES = 1.15  # the factor by which swapping an input that matters raises the error
 _EXACT = 0.2  # of a baseline's error: a policy that is so close has all that it needs
+_MISSES_CM = {"contact": 3.0, "release": 6.0}  # people are less exact in putting things down
 _JUMP = 2.0  # times the demonstrations' largest step
 
 
@@ -38,8 +39,12 @@ def open_loop_reasons(figures: Json) -> Iterator[str]:
     if not figures["by_kind"]:
         yield "Its export has no baselines to compare it with. Evaluate it with checkpoint=last."
         return
-    yield from _baselines(figures["by_kind"])
-    yield from _attention(figures)
+    for name, errors in figures.get("waypoints", {}).items():
+        if median(errors) > _MISSES_CM[name]:
+            yield f"It plans its {name} {median(errors):.1f} cm from where the held-out hands went."
+    if "waypoints" not in figures:
+        yield from _baselines(figures["by_kind"])
+        yield from _attention(figures)
     if (gripper := figures.get("gripper")) and not gripper["worked"]:
         yield f"It never works the gripper, as {gripper['recorded']} held-out episodes do."
     if (jump := figures["largest_jump"])["ratio"] > _JUMP:
@@ -65,6 +70,9 @@ def open_loop_lines(figures: Json) -> Iterator[str]:
                 f"{kind} {e['action_error']:.3g}" for kind, e in own["by_kind"].items()
             )
             yield f"  {text!r:.60}: {errors}"
+    if waypoints := figures.get("waypoints"):
+        misses = (f"the {name} {median(errors):.1f} cm" for name, errors in waypoints.items())
+        yield f"Planned from the first frames, {' and '.join(misses)} from the recorded path"
     if jump := figures.get("largest_jump"):
         yield "Largest jump in {dimension}: {policy:.3g}; recorded, {recorded:.3g}".format(**jump)
     for text in dict.fromkeys(each["instruction"] for each in figures.get("reach", ())):

@@ -40,7 +40,7 @@ _CONFIG = {
     "ingest": {"large": "jpeg"},
     "tracks": {"compact": False},
     "data": {"horizon_seconds": None},
-    "policy": {"action_seconds": None, "limits": _LIMITS},
+    "policy": {"replay": False, "action_seconds": None, "limits": _LIMITS},
     "eval": {"checkpoint": None, "stop_at_success": False, "workers": 0, "suite": None},
 }
 # The options that a config could leave to the classes under trackpolicy.policy.
@@ -59,6 +59,7 @@ _OPTIONS: dict[str, Json] = {
     "heads.regression.RegressionHead": {"width": 128, "depth": 1},
     "heads.motion.MotionHead": {"width": 64, "depth": 2},
 }
+_IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 _NEVER = 10**9  # steps; lost points were no fault
 
 
@@ -76,14 +77,19 @@ def checkpoint(record: Json, run_config: Json | None) -> Json:
         "data.split.rule": "diffusion_policy",
         "data.synthesis.route_gap": None,
         "data.synthesis.warp": False,
+        "policy.replay": False,
         "policy.language": settings["policy"]["language"],
         "policy.limits.enabled": limits["enabled"],
         "policy.limits.observations": limits["observations"],
     }
+    if encoder := _imagenet_encoder(settings["policy"], settings["normalize"]):
+        settings["policy"] |= encoder
+        kept["policy.encoder.mean_std"] = _IMAGENET
     if record["spec"].get("found_points"):  # recipe=points had these otherwise
         policy, config = settings["policy"], run_config or {}
         recipe = {
             "data.horizon": settings["data"]["horizon"],
+            "policy.limits.blend": limits["blend"],
             "policy.width": policy["width"],
             "policy.head.width": policy["head"].get("width"),
             "policy.n_action_steps": config.get("policy", {}).get("n_action_steps"),
@@ -95,7 +101,9 @@ def checkpoint(record: Json, run_config: Json | None) -> Json:
 
 
 def config(file: Json) -> Json:
-    return with_defaults(with_defaults(file, _SETTINGS), _CONFIG)
+    file = with_defaults(with_defaults(file, _SETTINGS), _CONFIG)
+    encoder = _imagenet_encoder(file["policy"], file.get("normalize"))
+    return file | {"policy": file["policy"] | encoder}
 
 
 def policy(file: Json) -> Json:
@@ -108,7 +116,9 @@ def policy(file: Json) -> Json:
     return file | {
         "data": spec,
         "network": _with_options(
-            ({"subtract_background": False} if takes_features else {}) | file["network"]
+            ({"subtract_background": False} if takes_features else {})
+            | file["network"]
+            | _imagenet_encoder(file["network"], spec["normalization"])
         ),
         "language": "model" if file.get("language") else None,
         "ensembling": file.get("ensembling"),
@@ -133,6 +143,8 @@ def point_set_name(choice: Any, finder: str, settings: Json) -> str | None:
         return None
     weights = []
     if finder == _TAPNEXT:
+        if settings.keys() & {"resolution", "precision"}:  # it always ran at 256 pixels, in fp32
+            return None
         weights = [settings["checkpoint_sha256"], json.dumps(settings["options"], sort_keys=True)]
     return f"points-{stable_hash(1, choice, finder == _RIGID, *weights)[:8]}"
 
@@ -144,6 +156,15 @@ def _with_options(tree: Any, but: tuple[str, ...] = ()) -> Any:
     options = _OPTIONS.get(str(tree.get("_target_")).removeprefix("trackpolicy.policy."), {})
     filled = {key: value for key, value in options.items() if key not in but} | tree
     return {key: _with_options(value, but) for key, value in filled.items()}
+
+
+def _imagenet_encoder(section: Json, normalize: Json | None) -> Json:
+    """The change to `section`, if any. "imagenet" meant ImageNet's values for every timm model."""
+    encoder = section.get("encoder") or {}
+    is_timm = encoder.get("_target_") == "trackpolicy.policy.encoders.backbone.TimmEncoder"
+    if not (is_timm and '"imagenet"' in json.dumps(normalize)):  # for all cameras, or for one
+        return {}
+    return {"encoder": encoder | {"mean_std": _IMAGENET}}
 
 
 def _spec(spec: Json) -> Json:

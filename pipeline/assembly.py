@@ -2,7 +2,8 @@
 
 import inspect
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
 
@@ -10,15 +11,17 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import as_path
 from trackpolicy.configs.schema import PolicyConfig
 from trackpolicy.datasets.loading.training_data import TrainingData
+from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.pipeline.data import Needs, TrainingDataConfig, instructions, training_data
+from trackpolicy.pipeline.depth import read_depth
 from trackpolicy.pipeline.points import PointsConfig, learned_name, point_models, point_set
 from trackpolicy.pipeline.run_record import RunRecord
 from trackpolicy.pipeline.source import DataSource
 from trackpolicy.pipeline.targets import Target
 from trackpolicy.pipeline.teacher import Teacher
-from trackpolicy.pipeline.warping import build_teacher
-from trackpolicy.pipeline.widening import widened_spec
+from trackpolicy.pipeline.warping import Warping, fit_warping
+from trackpolicy.pipeline.widening import taught_spec, widened_spec
 from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import (
     Export,
@@ -30,6 +33,7 @@ from trackpolicy.policy.deploy.export import (
 from trackpolicy.policy.deploy.limits import ACTING_KEYS
 from trackpolicy.policy.features.language import ModelEncoder, TextEncoder, WordEncoder
 from trackpolicy.policy.finetune import freeze, load_matching
+from trackpolicy.policy.networks.replay import ReplayNetwork
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +54,7 @@ class ModelConfig:
 
 def assemble(
     config: ModelConfig, run: RunRecord | None
-) -> tuple[TrainingData, Export, Teacher | None]:
+) -> tuple[TrainingData, Export, Warping | None]:
     """`run` is the checkpoint's record, when the run resumes."""
     policy, target, source = config.policy, config.network["_target_"], config.finding.data_source
     acts, predictor, language = policy.predicts == "actions", None, policy.language
@@ -75,9 +79,17 @@ def assemble(
         point_sets=[name and point_set(config.finding, name, each)[0] for each in source.stores],
     )
     data = training_data(config.training_data, run, needs)
-    data.synthesizer = teacher = build_teacher(data)
-    if teacher and not run:
-        data.spec = widened_spec(data.spec, teacher)
+    acting = {key: value for key, value in asdict(policy).items() if acts and key in ACTING_KEYS}
+    warping, teacher = fit_warping(data), None
+    if warping and not run:
+        data.spec = widened_spec(data.spec, warping)
+    if warping and policy.replay:
+        data.spec, landmarks = read_depth(data, warping, config.finding.inputs)
+        replay = _replay(data.spec, replace(warping, landmarks=landmarks), acting)
+        return data, replay._replace(points=points), warping
+    if warping:
+        data.synthesizer = teacher = Teacher(data.train[0], warping, [*data.spec.found_points])
+        data.spec = data.spec if run else taught_spec(data.spec, warping.control, teacher.sample)
     text: TextEncoder | None = None
     if language:
         text = WordEncoder() if language == WordEncoder.kind else ModelEncoder(language)
@@ -91,8 +103,20 @@ def assemble(
             load_matching(network, read_export(as_path(policy.init), config.targets).network)
     if policy.freeze:
         freeze(network, policy.freeze)
-    acting = {key: value for key, value in asdict(policy).items() if acts and key in ACTING_KEYS}
-    return data, Export(network, config.network, acting, text, predictor, points), teacher
+    return data, Export(network, config.network, acting, text, predictor, points), warping
+
+
+def _replay(spec: DataSpec, warping: Warping, acting: dict[str, Any]) -> Export:
+    config = {
+        "_target_": f"{ReplayNetwork.__module__}.{ReplayNetwork.__name__}",
+        "control": warping.control.to_json(),
+        "grips": warping.grips,
+        "instructions": warping.instructions,
+    }
+    network = build_network(spec, config, None, None)
+    network.load_state_dict(warping.routes._asdict() | warping.landmarks._asdict())
+    log.info("The policy replays the warped demonstrations, so no network is trained")
+    return Export(network, config, acting)
 
 
 def _has_instructions(source: DataSource, network: str) -> bool:

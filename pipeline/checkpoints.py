@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file
 from trackpolicy.common.process import STOPS, signals
-from trackpolicy.migrations import CHECKPOINT_VERSION
 from trackpolicy.pipeline.run_record import RunRecord, read_checkpoint
 
 _STEPS_BETWEEN_VOTES = 10  # ranks must agree on when to stop, and asking stalls a GPU
@@ -76,7 +74,7 @@ class Checkpoints(Callback):
                 f"The weights are NaN or infinite at step {trainer.global_step}, and were not "
                 "saved. Lower optimizer.lr, or set trainer.gradient_clip_val, in a new run_dir."
             )
-        state["trackpolicy"] = {"format_version": CHECKPOINT_VERSION, **_plain(asdict(self._run))}
+        state["trackpolicy"] = self._run.to_plain()
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_loss": self._best_loss}
@@ -86,12 +84,3 @@ class Checkpoints(Callback):
 
     def _note_signal(self, *_: Any) -> None:
         self._signalled = True
-
-
-def _plain(tree: Any) -> Any:
-    """With tuples for named ones, whose classes a checkpoint may not name."""
-    if isinstance(tree, dict):
-        return {key: _plain(value) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
-    return tree

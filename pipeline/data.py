@@ -92,14 +92,19 @@ def training_data(config: TrainingDataConfig, run: RunRecord | None, needs: Need
     return result
 
 
+def plain_instruction(text: str | None) -> str:
+    """Whatever its case and its final stop."""
+    return (text or "").casefold().strip(" .")
+
+
 def instructions(source: DataSource) -> set[str]:
-    """Of the episodes with actions, whatever their case and their final stop."""
+    """Of the episodes with actions."""
     texts, excluded = set(), source.excluded()
     for entry in source.stores:
         store, action = EpisodeStore(entry.store), entry.aliases.get(ACTION, ACTION)
         unused = {*excluded, *departed(store.path)}
         texts |= {
-            (record.instruction or "").casefold().strip(" .")
+            plain_instruction(record.instruction)
             for record in store.records
             if record.id not in unused and action in store.part(record.part).schema.arrays
         }
@@ -155,6 +160,9 @@ def _describe(data: TrainingData, read_only: bool) -> None:
             f"Episodes: {len(split.train):,} for training{video}, {len(split.val):,} for "
             f"validation; {len(windows):,} windows"
         )
+        if windows.marks:
+            steps = sum(int(marks.sum()) for marks in windows.marks.values())
+            log.info(f"Corrections: {steps:,} steps of a person in {len(windows.marks):,} rollouts")
     if held := data.splits[0].val:
         log.info(f"Held out: {some(held, 6)}")
     sizes = {name: f" {h}x{w}" for name, (h, w) in data.spec.fields.cameras.items()}

@@ -2,10 +2,8 @@
 
 from typing import TypedDict
 
-import torch
-
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.ranks import current_ranks
+from trackpolicy.common.ranks import current_ranks, usable_gpus
 
 _ACCELERATORS = ("auto", "cpu", "cuda", "gpu")
 
@@ -24,16 +22,28 @@ def on_gpu(config: TrainerConfig) -> bool:
     accelerator = config["accelerator"]
     if accelerator not in _ACCELERATORS:
         raise InputError(f"trainer.accelerator={accelerator}: use {', '.join(_ACCELERATORS)}.")
-    if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
-        raise InputError("There is no CUDA device. Use trainer.accelerator=cpu.")
-    return accelerator != "cpu" and torch.cuda.is_available()
+    gpus = usable_gpus()
+    if accelerator in ("cuda", "gpu") and not gpus:
+        raise InputError("There is no CUDA device that works. Use trainer.accelerator=cpu.")
+    return accelerator != "cpu" and gpus > 0
 
 
 def local_ranks(config: TrainerConfig) -> int:
     """How many ranks train on this machine."""
+    gpus = usable_gpus() if on_gpu(config) else 0
     if (ranks := current_ranks()).launcher:
+        # NCCL refuses ranks that share a GPU, and can fail if they cannot see each other's.
+        if 0 < gpus < ranks.local_size:
+            fix = (
+                f"Give srun --gpus-per-node={ranks.local_size} in place of --gpus-per-task."
+                if ranks.launcher == "slurm"
+                else f"Give torchrun --nproc-per-node={gpus}."
+            )
+            raise InputError(
+                f"{ranks.local_size} ranks train on this machine, and each must see a GPU for "
+                f"every one of them, but rank {ranks.rank} sees {gpus}. {fix}"
+            )
         return ranks.local_size
-    gpus = torch.cuda.device_count() if on_gpu(config) else 0
     devices = config["devices"]
     if devices == "auto":
         return max(1, gpus)

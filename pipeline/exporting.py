@@ -1,6 +1,7 @@
 """Writing a run's policy, with what its limits and checks must know of the demonstrations."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +10,21 @@ from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
 from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.evaluation.recorded import ResampledEpisode
-from trackpolicy.pipeline.teacher import Teacher
+from trackpolicy.pipeline.warping import Warping
 from trackpolicy.pipeline.widening import widened_envelope
-from trackpolicy.points.cameras import Viewpoint, find_viewpoint
+from trackpolicy.points.cameras import Viewpoint, find_viewpoint, registered_frames
+from trackpolicy.points.geometry.hand_views import HandViews, hand_patches
 from trackpolicy.policy.deploy.export import Export, write_export
 from trackpolicy.policy.deploy.observation_checks import ObservationChecks
 
 _CHECKED_EPISODES, _CHECKED_STEPS = 16, 300  # whose frames are decoded
 _EPISODES_WITH_POINTS = 200
+_VIEWED_CM = 3.0  # of the hand's path, between two views of it
 _COMMON = 0.8  # a quantile of the episodes, so that one with a dead camera excuses no other
 
 
 def export_policy(
-    folder: Path, export: Export, data: TrainingData, teacher: Teacher | None
+    folder: Path, export: Export, data: TrainingData, warping: Warping | None
 ) -> None:
     spec, rotations = data.spec, data.spec.actions.rotations
     if spec.has_actions:
@@ -31,18 +34,43 @@ def export_policy(
                 for each, robot in zip(data.surveys, spec.embodiments, strict=True)
             ],
             usual=[_usual(spec, *pair) for pair in zip(spec.embodiments, data.train, strict=True)],
-            viewpoints=[_viewpoints(spec, windows) for windows in data.train],
+            viewpoints=[_viewpoints(spec, windows, warping) for windows in data.train],
         )
-    if teacher and (envelope := export.envelopes[0]):
+    if warping and (envelope := export.envelopes[0]):
         margin = export.acting["limits"]["margin"] or 0
-        export = export._replace(envelopes=[widened_envelope(envelope, teacher, margin)])
-    write_export(folder, export)
+        export = export._replace(envelopes=[widened_envelope(envelope, warping, margin)])
+    write_export(
+        folder, export._replace(hand_views=_hand_views(data, warping) if warping else None)
+    )
 
 
-def _viewpoints(spec: DataSpec, windows: WindowDataset) -> dict[str, Viewpoint]:
+def _hand_views(data: TrainingData, warping: Warping) -> dict[str, HandViews]:
+    """On the way to the object, while the hand is empty."""
+    windows, scene, views = data.train[0], warping.scene, {}
+    every = list(zip(windows.records, scene.demos, warping.routes.contact.tolist(), strict=True))
+    every = [each for number, each in enumerate(every) if number not in windows.marks]
+    for points in data.spec.found_points.values() if every else ():
+        camera, hands, patches = windows.stored_name(points.camera), [], []
+        pinhole = scene.cameras[camera].camera
+        for record, demo, contact in every[:: math.ceil(len(every) / _CHECKED_EPISODES)]:
+            steps = np.unique(demo.travel[: contact + 1] // _VIEWED_CM, return_index=True)[1]
+            frames = windows.store.episode(record).frames(camera, steps)
+            frames = registered_frames(frames, scene.viewpoints[camera])
+            hands.append(demo.hand[steps])
+            patches.append(hand_patches(pinhole, hands[-1], frames))
+        views[points.camera] = HandViews(
+            warping.control, pinhole, np.concatenate(hands), np.concatenate(patches)
+        )
+    return views
+
+
+def _viewpoints(
+    spec: DataSpec, windows: WindowDataset, warping: Warping | None
+) -> dict[str, Viewpoint]:
     episodes = [*map(windows.store.episode, windows.records[:: len(windows.records) // 200 + 1])]
     cameras = {*spec.fields.cameras, *(each.camera for each in spec.found_points.values())}
-    found = {each: find_viewpoint(episodes, windows.stored_name(each)) for each in sorted(cameras)}
+    find = warping.scene.viewpoints.get if warping else partial(find_viewpoint, episodes)
+    found = {each: find(windows.stored_name(each)) for each in sorted(cameras)}
     return {camera: viewpoint for camera, viewpoint in found.items() if viewpoint}
 
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import as_path
 from trackpolicy.common.process import let_every_rank_warn
-from trackpolicy.common.ranks import current_ranks
+from trackpolicy.common.ranks import current_ranks, usable_gpus
 from trackpolicy.configs.schema import PreprocessConfig
 from trackpolicy.datasets.exclusions import exclusion_file
 from trackpolicy.datasets.images import same_aspect
@@ -202,5 +201,5 @@ def _ranks_to_start(devices: int | None, uses_gpu: bool) -> int:
     """Zero to work in this process. One GPU still gets a rank, which then frees its memory."""
     if devices is not None and devices > 1:
         return devices
-    gpus = import_module("torch").cuda.device_count() if uses_gpu else 0
+    gpus = usable_gpus() if uses_gpu else 0
     return min(gpus, devices or gpus)

@@ -1,13 +1,14 @@
-"""Reading a checkpoint, and what it records of its run."""
+"""A checkpoint's file, and what it records of its run."""
 
 import zipfile
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.common.files import atomic_file
 from trackpolicy.common.formats import check_version
 from trackpolicy.datasets.loading.splits import Split
 from trackpolicy.datasets.spec.data_spec import DataSpec
@@ -33,6 +34,16 @@ class RunRecord:
         run = {each.name: checkpoint["trackpolicy"][each.name] for each in fields(cls)}
         spec, splits = DataSpec.from_json(run["spec"]), [Split(**each) for each in run["splits"]]
         return replace(cls(**run), spec=spec, splits=splits)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"format_version": CHECKPOINT_VERSION, **_plain(asdict(self))}
+
+
+def write_untrained(path: Path, network: torch.nn.Module, run: RunRecord) -> None:
+    """The checkpoint of a network that needs no training, so that its run is like any other."""
+    weights = network.state_dict(prefix="ema.")
+    with atomic_file(path) as draft, draft.open("wb") as file:
+        torch.save({"global_step": 0, "state_dict": weights, "trackpolicy": run.to_plain()}, file)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -65,6 +76,15 @@ def load_average(network: torch.nn.Module, checkpoint: dict[str, Any], path: Pat
         network.load_state_dict({n[4:]: w for n, w in weights if n.startswith("ema.")})
     except RuntimeError as error:
         raise InputError(f"{path} is not of this run. Give its own run_dir.") from error
+
+
+def _plain(tree: Any) -> Any:
+    """With tuples for named ones, whose classes a checkpoint may not name."""
+    if isinstance(tree, dict):
+        return {key: _plain(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
+    return tree
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from trackpolicy.datasets.exclusions import (
     unpinned_ids,
 )
 from trackpolicy.datasets.loading.settings import DataConfig
-from trackpolicy.datasets.sources import apply_mapping
+from trackpolicy.datasets.sources import apply_mapping, open_source
+from trackpolicy.datasets.sources.corrected import CorrectedSource
 from trackpolicy.datasets.sources.listing import listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.encoding import FrameEncoder
@@ -37,6 +38,7 @@ class MixEntry:
 @dataclass(frozen=True)
 class DataSource:
     source: str | None
+    corrections: str | None
     store: str
     task: TaskConfig
     reader: Target
@@ -70,7 +72,10 @@ class DataSource:
         reader = {k: v for k, v in self.reader.items() if k != "path" or not self.task.embedded}
         mapping = {key: value for key, value in self.mapping.items() if value is not None}
         location = str(as_path(self.source)) if self.source else self.task.name
-        return Ingester(apply_mapping(build(reader), **mapping), self.ingest, location)
+        source = apply_mapping(build(reader), **mapping)
+        if self.corrections:
+            source = CorrectedSource(source, open_source(self.corrections), self.data.aliases)
+        return Ingester(source, self.ingest, location)
 
     def excluded(self) -> set[str]:
         """Today's ids of the episodes that `exclude=` lists, once every such list is checked."""

@@ -22,6 +22,7 @@ from trackpolicy.pipeline.config.chunks import settle_chunks
 from trackpolicy.pipeline.config.compose import explained
 from trackpolicy.pipeline.config.locations import run_folder, settle_data, settle_run
 from trackpolicy.pipeline.config.records import fixed_settings, log_config
+from trackpolicy.pipeline.config.replay import settle_replay
 from trackpolicy.pipeline.config.sections import (
     environments,
     network_config,
@@ -64,6 +65,7 @@ def train(cfg: DictConfig, *, all_ranks_wait: bool = True) -> Run:
     log.info("Task: %s", " ".join([cfg.task.name, *swept]))
     check_training_config(cfg)
     folder = settle_run(cfg)
+    settle_replay(cfg)
     ingester = settle_data(cfg, adds_tracks=False)
     check_run_folder(folder, cfg.source)
     with _holding(entry.store for entry in read(DataSource, cfg).stores), ExitStack() as held:

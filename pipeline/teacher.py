@@ -1,62 +1,58 @@
 """Training windows on warped demonstrations, with the hand put off its path and led back."""
 
-from collections.abc import Mapping
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
+import torch
 
-from trackpolicy.datasets.spec.fields import ACTION, Window
+from trackpolicy.datasets.spec.fields import Window
 from trackpolicy.datasets.windows import WindowDataset
-from trackpolicy.points.geometry.control import Control
+from trackpolicy.pipeline.warping import Warping
 from trackpolicy.points.geometry.progress import progress_of
-from trackpolicy.points.geometry.warping import Paths, Warps, padded
+from trackpolicy.points.geometry.replay import expected_places
+from trackpolicy.points.geometry.routes import Course, Warps, between
+from trackpolicy.points.geometry.tables import padded
 
 _STRAY, _MISSED = 0.3, 0.12  # shares of the windows before contact, and after it
 _NOISE_CM, _STRAY_CM = 1.2, 6.0  # the largest deviations of the hand
-_LEFT_BEHIND_CM = 4.0  # from where the object would be, had it been grasped
-_ASTRAY_CM, _RETREAT_CM = 3.5, 12.0  # a hand that is so far off approaches anew, from so far
-_PATIENT_CM, _HURRY = 2.5, 1.0
-_CORRECTED = 0.1  # of the hand's error, in a step
+_ASTRAY_CM = 3.5  # a hand that is so far off approaches anew
+_IDLE_CM = (8.0, 8.0, 0.0)  # deviations of the points that the task does not concern
 _SAMPLED = 4096
 _UNKNOWN, _MISTAKEN = 0.08, 0.04  # shares of the windows, by the progress that they begin with
 _STATE_NOISE = 0.03  # of a column's range
 
 
 class Teacher:
-    """It follows a warped demonstration with an ideal arm. A network learns to do as it does."""
+    """It labels made-up states with what warped replay would do. A network learns to do so too."""
 
-    def __init__(
-        self,
-        windows: WindowDataset,
-        paths: Paths,
-        control: Control,
-        velocities: list[int],
-        points: Mapping[str, range],
-    ) -> None:
-        """`velocities` are dimensions of the action, and `points` gives each input's own."""
-        self._windows, self.paths, self.control, self.points = windows, paths, control, points
-        actions = [*windows.episode_arrays(ACTION)]
-        self._actions, self._velocities = padded(actions), velocities
-        commands = np.vstack([each[:, control.action] for each in actions])
-        steps = np.vstack([np.diff(each[:, control.action], axis=0) for each in actions])
-        # In the action's units, for every axis alike, since warping turns one into another.
-        self.top_speed = np.abs(commands if control.gain else steps).max()
-        self._progress = padded(progress_of([*map(self._signals, range(len(actions)))]))
+    def __init__(self, windows: WindowDataset, warping: Warping, points: list[str]) -> None:
+        """`points` are the inputs that hold them, in the order of the cameras."""
+        self._windows, self._warping, demos = windows, warping, warping.scene.demos
+        self._points = dict(zip(points, warping.scene.points.values(), strict=True))
+        progress = padded(progress_of([*map(self._signals, range(len(demos)))]))
+        self._progress = torch.from_numpy(progress).float()[..., None]
+        # For each recorded step, that of its demonstration, which may lack a policy's failures.
+        self._steps = padded([np.searchsorted(own, range(own[-1] + 1)) for own in warping.steps])
+        self._visible = padded([demo.visible for demo in demos])
+        steps = np.arange(self._visible.shape[1])[:, None]
+        self._last_seen = np.maximum.accumulate(np.where(self._visible, steps, -1), axis=1)
         self._spans = {
             key: np.ptp(np.concatenate([*windows.episode_arrays(key)]), axis=0)
-            for key in windows.fields.arrays.keys() - points.keys()
+            for key in windows.fields.arrays.keys() - {*points}
         }
 
     def _signals(self, demo: int) -> np.ndarray:
         """(T, D): what tells the stages of a task apart, wherever its objects lie."""
-        steps, control = self.paths.last[demo] + 1, self.control
-        hand, actions = self.paths.hand[demo, :steps], self._actions[demo, :steps]
-        states = self._windows.episode_array(demo, control.key)
-        assert states is not None
+        routes, control = self._warping.routes, self._warping.control
+        hand, actions, grips = (
+            table[demo, : routes.last[demo] + 1].numpy()
+            for table in (routes.hand, routes.actions, routes.grips)
+        )
         moves = actions[:, control.action] if control.gain else np.gradient(hand, axis=0)
         others = np.delete(actions, control.action, axis=1)[:, -1:]  # a gripper's, as a rule
-        way = np.linalg.norm(hand - self.paths.keys[demo, :, None], axis=2).T
-        return np.hstack([moves, hand[:, 2:], way, others, states[:, control.hand.stop :][:, -1:]])
+        keys = hand[[routes.contact[demo], routes.release[demo]], None]
+        return np.hstack([moves, hand[:, 2:], np.linalg.norm(hand - keys, axis=2).T, others, grips])
 
     @cached_property
     def sample(self) -> Window:
@@ -68,110 +64,87 @@ class Teacher:
 
     def __call__(self, window: Window, indices: np.ndarray, rng: np.random.Generator) -> None:
         """Change in place the `window` that was read at `indices`."""
-        windows, paths, control = self._windows, self.paths, self.control
+        windows, routes, control = self._windows, self._warping.routes, self._warping.control
         demos, steps = windows.locate(indices)
-        steps = steps.clip(0, paths.last[demos, None])
-        seen, size = steps[:, 1 : 1 + windows.n_obs_steps], len(demos)
-        now, contact, warps = seen[:, -1], paths.contact[demos], paths.draw(demos, rng)
+        contact, approach = (each.numpy()[demos] for each in (routes.contact, routes.approach))
+        recorded = steps[:, 1 : 1 + windows.n_obs_steps].clip(0, self._steps.shape[1] - 1)
+        seen = self._steps[demos[:, None], recorded]
+        now, size, warps = seen[:, -1], len(demos), self._warping.draw(demos, rng)
 
         is_before, draw = now <= contact, rng.random(size)
-        since = paths.travel[demos, now] - paths.travel[demos, contact]
-        shows = (since < _LEFT_BEHIND_CM) | paths.has_moved(demos, now, _LEFT_BEHIND_CM)
-        missed = ~is_before & shows & (draw < _MISSED * np.where(since < _LEFT_BEHIND_CM, 2, 1))
-        stray = _STRAY / 4 if paths.starts_anywhere else _STRAY  # other starts then do that work
-        deviation = np.where(missed | (is_before & (draw < stray)), _STRAY_CM, _NOISE_CM)
+        is_watched = self._warping.landmarks.held.numpy()[demos, now].any(axis=1)
+        missed = is_watched & (draw < _MISSED)
+        deviation = np.where(missed | (is_before & (draw < _STRAY)), _STRAY_CM, _NOISE_CM)
         errors = rng.normal(size=(size, 3)) * (deviation * rng.random(size))[:, None] * (1, 1, 0.6)
-        hands = paths.hands(warps, seen)
-        errors = (hands[:, -1] + errors).clip(*paths.workspace) - hands[:, -1]
-        hands += errors[:, None]
-        is_held = ~is_before & ~missed & (rng.random(size) < 0.6)
-        shown = np.where(missed[:, None], (contact // 2)[:, None], seen)
-        xy = paths.points(warps, shown, errors, errors * is_held[:, None])
+        hands = routes.hands(warps, torch.from_numpy(seen).float()).numpy()
+        errors = (hands[:, -1] + errors).clip(*routes.workspace.numpy()) - hands[:, -1]
+        hands = hands + errors[:, None]
 
         for key, span in self._spans.items():
             window["obs"][key] += rng.normal(size=(size, 1, *span.shape)) * span * _STATE_NOISE
-        window["obs"][control.key][..., control.hand] = (
-            hands[..., : control.axes] * control.centimetre
+        own = hands[..., : control.axes] * control.centimetre
+        window["obs"][control.key][..., control.hand] = own
+        is_held = ~is_before & ~missed & (rng.random(size) < 0.6)
+        shown = np.where(missed[:, None], (contact // 2)[:, None], seen)
+        self._show_points(window, warps, shown, errors * is_held[:, None], rng)
+
+        has_object = self._warping.landmarks.marks.numpy()[demos, 0].any(axis=1)
+        is_astray = missed | (
+            is_before & has_object & (np.linalg.norm(errors, axis=1) > _ASTRAY_CM)
         )
-        for key, own in self.points.items():
-            window["obs"][key][:] = xy[:, :, own]
-            window["visible"][key][:] = paths.visible[demos[:, None], shown][..., own]
-        start = np.where(is_before | missed, self._resumed(warps, now, hands[:, -1]), now)
-        ahead, later = self.lead(
-            warps, start, hands[:, -1], windows.n_latency_steps + windows.horizon
+        start = torch.from_numpy(np.where(is_astray, np.minimum(now, approach), now)).float()
+        error = torch.from_numpy(hands[:, -1]).float() - routes.hands(warps, start[:, None])[:, 0]
+        lead = routes.lead(control, warps, Course(start, error, 0 * error), start >= 0)
+        actions, courses = zip(
+            *islice(lead, windows.n_latency_steps + windows.horizon), strict=True
         )
         past = windows.n_obs_steps - 1  # so many of a window's actions come before now
-        chunk = np.concatenate([ahead[:, :1].repeat(past + 1, axis=1), ahead], axis=1)
-        chunk = chunk[:, windows.n_latency_steps :][:, : 1 + windows.horizon]
-        window["previous_action"][:], window["action"][:] = chunk[:, 0], chunk[:, 1:]
+        chunk = np.stack([*[actions[0]] * (past + 1), *actions][windows.n_latency_steps :], axis=1)
+        window["previous_action"][:], window["action"][:] = (
+            chunk[:, 0],
+            chunk[:, 1:][:, : windows.horizon],
+        )
         window["action_mask"][:, past:] = True
-        steps = np.column_stack([now + rng.uniform(-0.5, 0.5, size), later[:, : windows.horizon]])
-        progress = self._progress_at(demos, steps)
-        progress[:, 1:] += (progress[:, 0] - self._progress[demos, now])[:, None]
-        draw = rng.random(size)
-        wrong = progress[:, 0] + rng.choice([-1, 1], size) * rng.uniform(0.12, 0.5, size)
-        progress[:, 0] = np.select(
-            [draw < _UNKNOWN, draw > 1 - _MISTAKEN], [-1, wrong.clip(0, 1)], progress[:, 0]
-        )
-        window["progress"] = progress.astype(np.float32)
+        later = [course.step.numpy() for course in courses[: windows.horizon]]
+        self._tell_progress(window, warps, now, later, rng)
 
-    def _progress_at(self, demos: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        steps = steps.clip(0, self.paths.last[demos, None])
-        whole = steps.astype(int)
-        before, after = (self._progress[demos[:, None], whole + each] for each in (0, 1))
-        return before + (after - before) * (steps - whole)
+    def _show_points(
+        self,
+        window: Window,
+        warps: Warps,
+        steps: np.ndarray,
+        slips: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        """As they are at `steps` (B, S), with the object `slips` (B, 3) from its place."""
+        warping, demos, cameras = self._warping, warps.demo.numpy(), self._warping.scene.pinholes
+        is_object, is_goal = warping.landmarks.marks.numpy()[demos].swapaxes(0, 1)[..., None]
+        idle = rng.normal(size=(*is_goal.shape[:2], 3)) * _IDLE_CM
+        moves = np.where(is_object, slips[:, None], ~is_goal * idle)
+        for key, own in self._points.items():
+            window["visible"][key][:] = self._visible[demos[:, None], steps][..., own]
+            for column, point in enumerate(own):
+                # A finder leaves a hidden point where it last saw it.
+                since = self._last_seen[demos[:, None], steps, point]
+                at = torch.from_numpy(since.clip(0))
+                places = expected_places(warping.routes, warping.landmarks, warps, at).numpy()
+                xy = cameras[point].project(places[:, :, point] + moves[:, [point]])
+                window["obs"][key][:, :, column][since >= 0] = xy[since >= 0]
 
-    def _resumed(self, warps: Warps, now: np.ndarray, hand: np.ndarray) -> np.ndarray:
-        """(B,): the steps from which a hand that has not met the object goes on."""
-        paths, demos, contact = self.paths, warps.demo, self.paths.contact[warps.demo]
-        error = hand - paths.hands(warps, np.minimum(now, contact)[:, None])[:, 0]
-        is_astray = (np.linalg.norm(error, axis=1) > _ASTRAY_CM) & paths.has_object[demos]
-        latest = paths.travel[demos, contact] - _RETREAT_CM
-        anew = ((paths.travel[demos] <= latest[:, None]).sum(axis=1) - 1).clip(0)
-        return np.where(is_astray, np.minimum(now, anew), now)
-
-    def lead(
-        self, warps: Warps, start: np.ndarray, hand: np.ndarray, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Actions (B, count, A) from `hand` (B, 3), and the steps (B, count) that they lead to.
-
-        The task waits while the hand is far off.
-        """
-        paths, control, demos, stride = self.paths, self.control, warps.demo, self._windows.stride
-        step, last, axes = start[:, None] * 1.0, paths.last[demos, None], control.axes
-        # A hand that lags is where the commands were some steps ago, and so are its warped path.
-        looked_at = np.array([0, stride, control.lag, control.lag + stride])
-        unit, met = (
-            control.centimetre / (control.gain or 1),
-            paths.travel[demos, paths.contact[demos]],
-        )
-        error, chunk, steps = hand - paths.hands(warps, step)[:, 0], [], []
-        for _ in range(count):
-            whole = step[:, 0].round().astype(int)
-            action, remaining = self._actions[demos, whole], met - paths.travel[demos, whole]
-            allowed = np.where(remaining >= 0, _PATIENT_CM + 0.3 * remaining, 2.5 * _PATIENT_CM)
-            pace = np.exp(-np.square(np.square(error).sum(axis=1) / np.square(allowed)))[:, None]
-            recorded, warped = paths.both_hands(warps, np.minimum(step + looked_at, last))
-            offsets = warped - recorded
-            drift, back = offsets[:, 3] - offsets[:, 2], -_CORRECTED * stride * error
-            own = (
-                action[:, control.action] / unit
-                if control.gain
-                else (recorded[:, 1] - recorded[:, 0])[:, :axes]
-            )
-            speed = (
-                np.abs(pace * (own + drift[:, :axes]) + back[:, :axes]).max(axis=1) * unit / stride
-            )
-            slower = np.minimum(1, _HURRY * self.top_speed / (speed + 1e-12))[:, None]
-            pace, back = pace * slower, back * slower
-            if control.gain:
-                action[:, self._velocities] *= pace
-                action[:, control.action] = (pace * (own + drift[:, :axes]) + back[:, :axes]) * unit
-            else:
-                lead = action[:, control.action] - recorded[:, 0, :axes] * unit
-                target = warped[:, 0] + pace * drift + error + back
-                action[:, control.action] = target[:, :axes] * unit + pace * lead
-            step, error = np.minimum(step + pace * stride, last), error + back
-            chunk.append(action)
-            steps.append(step[:, 0])
-        return np.stack(chunk, axis=1), np.stack(steps, axis=1)
+    def _tell_progress(
+        self,
+        window: Window,
+        warps: Warps,
+        now: np.ndarray,
+        later: list[np.ndarray],
+        rng: np.random.Generator,
+    ) -> None:
+        """The memory that a network begins with is sometimes missing, or wrong."""
+        size, last = len(now), self._warping.routes.last.numpy()[warps.demo, None]
+        steps = np.column_stack([now, now + rng.uniform(-0.5, 0.5, size), *later]).clip(0, last)
+        progress = between(self._progress, warps.demo, torch.from_numpy(steps).float()).numpy()
+        exact, felt, ahead = progress[:, :1, 0], progress[:, 1:2, 0], progress[:, 2:, 0]
+        wrong = felt + rng.choice([-1, 1], felt.shape) * rng.uniform(0.12, 0.5, felt.shape)
+        draw = rng.random(felt.shape)
+        memory = np.select([draw < _UNKNOWN, draw > 1 - _MISTAKEN], [-1, wrong.clip(0, 1)], felt)
+        window["memory"], window["progress"] = memory.astype(np.float32), ahead + felt - exact

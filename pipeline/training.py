@@ -26,12 +26,12 @@ from trackpolicy.pipeline.preparation import previews
 from trackpolicy.pipeline.privacy import LogConfig
 from trackpolicy.pipeline.results import keep_result
 from trackpolicy.pipeline.resuming import checkpoint_to_resume, require_same_episodes
-from trackpolicy.pipeline.run_record import RunRecord, load_average
+from trackpolicy.pipeline.run_record import RunRecord, load_average, write_untrained
 from trackpolicy.pipeline.source import DataSource
-from trackpolicy.pipeline.teacher import Teacher
-from trackpolicy.pipeline.warping import report_warps
+from trackpolicy.pipeline.warping import Warping, report_warps
 from trackpolicy.policy.deploy.export import Export
 from trackpolicy.policy.features.language import WordEncoder
+from trackpolicy.policy.networks.replay import ReplayNetwork
 from trackpolicy.policy.optimization import Optimization
 
 log = logging.getLogger(__name__)
@@ -57,25 +57,30 @@ class TrainConfig:
 def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
     """Returns the evaluation, which other ranks than the first get only if they wait for it."""
     run_dir, ranks = Path(config.run_dir), join_ranks()
-    checkpoint = checkpoint_to_resume(run_dir, config.fixed)
+    checkpoint = checkpoint_to_resume(run_dir, config.fixed, config.model.policy.replay)
     step = checkpoint["global_step"] if checkpoint else 0
     begun = RunRecord.of(checkpoint) if checkpoint else None
-    data, export, teacher = assemble(config.model, begun)
-    if begun and step >= config.trainer["max_steps"]:
-        require_same_episodes(run_dir, data)
+    data, export, warping = assemble(config.model, begun)
+    replays = isinstance(export.network, ReplayNetwork)
+    trains = step < config.trainer["max_steps"] and not replays
+    if begun and not trains:
+        require_same_episodes(run_dir, data, has_weights=not replays)
     record = _record(config.fixed, data, export, begun)
-    if checkpoint:
+    if step:
         log.info("Resuming %s from step %d", run_dir, step)
     elif export.predictor:
         guide, name = export.predictor.network, config.data_source.tracks.name
         join_ranks().run_on_first(lambda: require_guide(guide, data, name, run_dir / _PREDICTIONS))
 
-    run_log, metrics = (
-        _begin_log(config, data, teacher, step) if ranks.rank == 0 else RunLog(),
-        None,
-    )
+    run_log, metrics = RunLog(), None
+    if ranks.rank == 0:
+        run_log = _begin_log(config, data, warping, step)
+        if trains and keep_result(run_dir):  # it describes older weights
+            (run_dir / "eval.json").unlink()
     try:
-        if step < config.trainer["max_steps"]:
+        if trains:
+            if not step:  # a replay's checkpoint has nothing to resume
+                (run_dir / "last.ckpt").unlink(missing_ok=True)
             from trackpolicy.pipeline.trainer import run_trainer
 
             with _process_group(ranks, on_gpu(config.trainer)):
@@ -83,7 +88,9 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
             export = export._replace(network=average)
         elif checkpoint:
             load_average(export.network, checkpoint, run_dir / "last.ckpt")
-        finish = partial(_export_and_evaluate, config, export, data, teacher, record, run_log, step)
+        elif replays and ranks.rank == 0:
+            write_untrained(run_dir / "last.ckpt", export.network, record)
+        finish = partial(_export_and_evaluate, config, export, data, warping, record, run_log, step)
         metrics = ranks.run_on_first(finish) if all_ranks_wait else {} if ranks.rank else finish()
         return metrics
     finally:
@@ -93,6 +100,7 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
 def _record(
     fixed: dict[str, Any], data: TrainingData, export: Export, begun: RunRecord | None
 ) -> RunRecord:
+    replays = isinstance(export.network, ReplayNetwork)
     return RunRecord(
         settings=fixed,
         spec=data.spec,
@@ -100,25 +108,23 @@ def _record(
         track_sets=[item.tracks.name if item.tracks else None for item in data.mix],
         content=data.content(),
         trained_on=[each.digest for each in data.train[0].records],
-        reads_words=isinstance(export.text, WordEncoder),
-        kept=begun.kept if begun else {},
+        reads_words=data.spec.uses_language if replays else isinstance(export.text, WordEncoder),
+        # A network goes on training, even if the settings that asked for one are left out.
+        kept=(begun.kept if begun else {}) | ({} if replays else {"policy.replay": False}),
     )
 
 
 def _begin_log(
-    config: TrainConfig, data: TrainingData, teacher: Teacher | None, step: int
+    config: TrainConfig, data: TrainingData, warping: Warping | None, step: int
 ) -> RunLog:
     run_dir = Path(config.run_dir)
     with atomic_file(run_dir / "config.yaml") as draft:
         draft.write_text(config.as_yaml, "utf-8")
     write_json(run_dir / "statistics.json", [each.statistics for each in data.spec.embodiments])
     report_points(data.train[0], run_dir / "points.png")
-    if teacher:
-        report_warps(teacher, data, run_dir / "warps.png")
-    run_log = open_log(config.log, run_dir, step)
-    if step < config.trainer["max_steps"] and keep_result(run_dir):  # it describes older weights
-        (run_dir / "eval.json").unlink()
-    return run_log
+    if warping:
+        report_warps(warping, data, run_dir / "warps.png")
+    return open_log(config.log, run_dir, step)
 
 
 @contextmanager
@@ -138,13 +144,13 @@ def _export_and_evaluate(
     config: TrainConfig,
     export: Export,
     data: TrainingData,
-    teacher: Teacher | None,
+    warping: Warping | None,
     record: RunRecord,
     run_log: RunLog,
     step: int,
 ) -> dict[str, Any]:
     folder = Path(config.run_dir) / "policy"
-    export_policy(folder, export, data, teacher)
+    export_policy(folder, export, data, warping)
     if not data.spec.has_actions:
         judge_predictor(export.network, data, record.track_sets[0], folder.with_name(_PREDICTIONS))
         log.info("Track predictor: %s", folder)

@@ -10,36 +10,49 @@ from trackpolicy.common.terminal import some
 from trackpolicy.datasets.loading.statistics import figures
 from trackpolicy.datasets.spec.data_spec import DataSpec, Embodiment
 from trackpolicy.datasets.spec.envelope import GRIPPER_NAME, Envelope
-from trackpolicy.datasets.spec.fields import ACTION
+from trackpolicy.datasets.spec.fields import ACTION, Window
 from trackpolicy.datasets.spec.rotations import Rotations
 from trackpolicy.datasets.spec.states import StateSpace
-from trackpolicy.pipeline.teacher import Teacher
+from trackpolicy.pipeline.warping import Warping
+from trackpolicy.points.geometry.control import Control
 
 log = logging.getLogger(__name__)
 
 _POSE_WIDTH = 10  # a position, a rotation and a gripper. A wider state holds joints too
 
 
-def widened_spec(spec: DataSpec, teacher: Teacher) -> DataSpec:
-    (robot,), control, sample = spec.embodiments, teacher.control, teacher.sample
+def widened_spec(spec: DataSpec, warping: Warping) -> DataSpec:
+    """The hand may be anywhere in the workspace."""
+    (robot,), control = spec.embodiments, warping.control
     keys = spec.fields.arrays.keys() - spec.image_points.keys()
     hand = {control.key: range(control.hand.start, control.hand.stop)}
     states = {key: _state_space(robot, key, hand.get(key, range(0))) for key in sorted(keys)}
-    robot = replace(robot, states=states, statistics=dict(robot.statistics))
+    low, high = warping.workspace.tolist()
+    robot = _with_figures(
+        replace(robot, states=states), control.key, control.hand, {"min": low, "max": high}
+    )
+    return replace(spec, embodiments=[robot])
+
+
+def taught_spec(spec: DataSpec, control: Control, sample: Window) -> DataSpec:
+    """With the statistics of a `sample` of the teacher's windows."""
+    (robot,) = spec.embodiments
     obs = robot.unwrap(sample["obs"])
     state = spec.actions.state_of({key: values[:, -1] for key, values in obs.items()})
     obs[ACTION] = spec.actions.encode(sample["action"], sample["previous_action"], state)
     for key, own in ((control.key, control.hand), (ACTION, control.action)):
-        summary = Summary(width := obs[key].shape[-1])
-        summary.add(obs[key].reshape(-1, width).astype(float))
-        old, new = robot.statistics[key], figures(summary)
-        robot.statistics[key] = {
-            name: [*old[name][: own.start], *new[name][own], *old[name][own.stop :]] for name in old
-        }
-    found = {key: replace(points, registered=True) for key, points in spec.found_points.items()}
-    return replace(
-        spec, embodiments=[robot], image_points=spec.image_points | found, has_progress=True
-    )
+        summary = Summary(own.stop - own.start)
+        summary.add(obs[key][..., own].reshape(-1, own.stop - own.start).astype(float))
+        robot = _with_figures(robot, key, own, figures(summary))
+    return replace(spec, embodiments=[robot], has_progress=True)
+
+
+def _with_figures(
+    robot: Embodiment, key: str, own: slice, new: dict[str, list[float]]
+) -> Embodiment:
+    old = robot.statistics[key]
+    new = {name: [*old[name][: own.start], *new[name], *old[name][own.stop :]] for name in new}
+    return replace(robot, statistics=robot.statistics | {key: old | new})
 
 
 def _state_space(robot: Embodiment, key: str, hand: range) -> StateSpace:
@@ -53,16 +66,16 @@ def _state_space(robot: Embodiment, key: str, hand: range) -> StateSpace:
     return replace(space, parked=sorted({*space.parked, *unread} - {*hand}))
 
 
-def widened_envelope(envelope: Envelope, teacher: Teacher, margin: float) -> Envelope:
+def widened_envelope(envelope: Envelope, warping: Warping, margin: float) -> Envelope:
     """The hand's axes share their limits. With their `margin`, targets fill the workspace."""
-    control, top, own = teacher.control, teacher.top_speed, teacher.control.action
+    control, top, own = warping.control, float(warping.routes.top_speed), warping.control.action
     limits = {key: np.array(getattr(envelope, key)) for key in ("low", "high", "max_step", "lead")}
     low, high, step, lead = limits.values()
     axes = {*range(own.start, own.stop)}
     if control.gain:
         low[own], high[own], step[own] = -top, top, max(step[own].max(), top / 2)
     else:
-        box = teacher.paths.workspace[:, : control.axes] * control.centimetre
+        box = warping.workspace
         box = box.mean(axis=0) + (box - box.mean(axis=0)) / (1 + 2 * margin)
         low[own], high[own] = np.minimum(low[own], box[0]), np.maximum(high[own], box[1])
         step[own], lead[own] = step[own].max(), lead[own].max()

@@ -21,6 +21,7 @@ MOST = 6  # points on one camera
 
 _PIXELS, _FRAMES = 320 * 192, 24  # of each episode, that are looked at
 _RIVALS = 5  # look-alikes in its own frame
+_EDGE = 0.12  # of the frame's width
 _USUALLY = 0.5  # the share of the episodes in which a thing that is not carried must matter
 
 
@@ -34,6 +35,11 @@ class Scene(NamedTuple):
     def on_one_thing(self, first: Spot, second: Spot) -> bool:
         own, other = (self.things[*spot.xy.astype(int)[::-1]] for spot in (first, second))
         return own == other != 0 or np.hypot(*(first.xy - second.xy)) < first.radius + second.radius
+
+    def inside(self, spot: Spot) -> float:
+        """Under 1 near the frame's edge, beyond which the spot may lie in another episode."""
+        corner = np.array(self.frame.shape[1::-1]) - 1
+        return min(1.0, float(np.min([spot.xy, corner - spot.xy]) / (_EDGE * corner[0])))
 
     def rivals(self, spot: Spot) -> int:
         alike = (s for s in self.spots if spot.unlike(s) < 1 and s.contrast > 0.5 * spot.contrast)
@@ -122,7 +128,8 @@ def _choose(scenes: Sequence[Scene]) -> Iterator[tuple[int, Spot]]:
             if len(alike) >= _USUALLY * len(left) or (is_plain and not rivals[id(spot)]):
                 # The most typical look of the most striking spot.
                 merits = (s.role * s.contrast * (2 - spot.unlike(s)) for s in alike)
-                ranked.append((sum(merits) / (1 + rivals[id(spot)]) ** 0.25, number, spot))
+                merit = sum(merits) * scenes[number].inside(spot)
+                ranked.append((merit / (1 + rivals[id(spot)]) ** 0.25, number, spot))
         if not ranked:
             return
         _, number, chosen = max(ranked, key=lambda each: each[0])

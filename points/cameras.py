@@ -81,6 +81,8 @@ class View(NamedTuple):
             similar, fits = cv2.estimateAffinePartial2D(
                 here, there, ransacReprojThreshold=1.5 * within
             )
+            if similar is None:
+                return None
             motion = np.vstack([similar, [0, 0, 1]])
         ours, theirs = ours[fits.ravel() > 0], theirs[fits.ravel() > 0]
         for xy in (self.xy[ours], other.xy[theirs]):
@@ -153,28 +155,6 @@ class Changes:
         thumbnail = resize(frame, _THUMBNAIL).copy()
         slopes = cv2.morphologyEx(thumbnail, cv2.MORPH_GRADIENT, np.ones((3, 3)))
         self._known = thumbnail, slopes.max(axis=2) > 2 * _LEVELS
-
-
-class Registration:
-    """Takes points to the usual viewpoint through one episode, even if the camera is bumped."""
-
-    def __init__(self, viewpoint: Viewpoint) -> None:
-        self._viewpoint, self._changes = viewpoint, Changes(0.45)
-        self._motion: np.ndarray | None = None
-
-    def __call__(self, frame: np.ndarray, xy: np.ndarray) -> np.ndarray:
-        if self._changes.has_changed(frame):
-            self._changes.remember(frame)
-            motion, now = self._viewpoint.correction(frame), self._moved(xy)
-            # A frame with the robot elsewhere gives a slightly other fit, which is no better.
-            if motion is not None and (
-                self._motion is None or typical(moved(xy, motion) - now) > STILL * frame.shape[1]
-            ):
-                self._motion = motion
-        return self._moved(xy)
-
-    def _moved(self, xy: np.ndarray) -> np.ndarray:
-        return xy if self._motion is None else moved(xy, self._motion)
 
 
 def registered_frames(frames: np.ndarray, viewpoint: Viewpoint | None) -> np.ndarray:

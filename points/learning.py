@@ -73,16 +73,12 @@ def _lesson(
             raise InputError(f"{marked}, and is clicked nowhere. Click it where it shows.")
         if not finder.learns_absence:
             raise InputError(f"{marked}, which only finder=detector learns from. Remove that mark.")
-    clips = [
-        each.stream(camera, _thinned(each, _MAX_FRAMES))
-        for each in episodes
-        if camera in each.cameras
-    ]
+    clips = [each.stream(camera, _thinned(each)) for each in episodes if camera in each.cameras]
     return camera, names, finder.drafts(names, clicked, clips)
 
 
-def _thinned(episode: Recording, most: int) -> range:
-    return range(0, len(episode), math.ceil(len(episode) / most))
+def _thinned(episode: Recording) -> range:
+    return range(0, len(episode), math.ceil(len(episode) / _MAX_FRAMES))
 
 
 def require_found(
@@ -93,7 +89,7 @@ def require_found(
         own, unseen = [each for each in episodes if camera in each.cameras], model.names
         for episode in own:
             follow = model.follow(device)
-            for found in map(follow, episode.stream(camera, _thinned(episode, _MAX_FRAMES))):
+            for found in map(follow, episode.stream(camera, _thinned(episode))):
                 if not (unseen := [name for name in unseen if not found[name].visible]):
                     break
             if not unseen:

@@ -19,15 +19,26 @@ import av
 import numpy as np
 
 from benchmarks.speed import inputs
-from benchmarks.speed.common import Options, in_new_process, peak_bytes
+from benchmarks.speed.common import Options, in_new_process, peak_bytes, seconds
 from benchmarks.speed.pages import ROOT, has_bfloat16, table
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support import cotracker as support
 
 SIZE = (180, 320)  # DROID's
-LABELS = {"upstream": "Upstream's predictor", "bf16": "Tuned, bfloat16", "fp32": "Exact, fp32"}
-LABELS |= {"bf16+fused": "With `fused`", "bf16+fused+compile": "With `fused` and `compile`"}
+PEERS = {
+    "upstream": "Upstream's predictor",
+    "upstream+tf32": "Upstream's, with PyTorch's default TF32 convolutions",
+    "upstream+autocast": "Upstream's, under bfloat16 autocast",
+}
+LABELS = PEERS | {
+    "fp32": "Exact, fp32",
+    "fp32+fused": "Exact, with `fused`",
+    "bf16": "Tuned, bfloat16",
+    "bf16+fused": "Tuned, with `fused`",
+    "bf16+fused+compile": "Tuned, with `fused` and `compile`",
+}
+GPU_ROUNDS = 3
 
 
 class Run(NamedTuple):
@@ -35,6 +46,7 @@ class Run(NamedTuple):
     visible: np.ndarray  # (T, N)
     seconds: float
     peak: int  # bytes
+    first: float  # seconds of the call before, which loads and compiles
 
 
 def load_frames(data: str | None, length: int) -> np.ndarray:
@@ -57,15 +69,20 @@ def run(contender: str, frames: np.ndarray, queries: np.ndarray, given: argparse
     from trackpolicy.preprocess.trackers.cotracker import CoTracker, CoTrackerOnline
 
     support.use_upstream()
-    if contender == "upstream":
+    precision, *switches = contender.split("+")
+    on_gpu = given.device != "cpu"
+    if contender in PEERS:
         predict = support.upstream_predictor(given.kind, given.checkpoint, device=given.device)
+        torch.backends.cudnn.allow_tf32 = contender != "upstream"
 
         def track(frames, queries):
-            return predict(
-                frames, queries, **({"backward_tracking": True} if given.backward else {})
-            )
+            with torch.autocast(
+                "cuda" if on_gpu else "cpu", torch.bfloat16, "autocast" in switches
+            ):
+                return predict(
+                    frames, queries, **({"backward_tracking": True} if given.backward else {})
+                )
     else:
-        precision, *switches = contender.split("+")
         tracker = (CoTracker if given.kind == "offline" else CoTrackerOnline)(
             given.checkpoint,
             precision=precision,
@@ -78,14 +95,17 @@ def run(contender: str, frames: np.ndarray, queries: np.ndarray, given: argparse
             tracks = tracker.track(frames, queries)
             return tracks.xy, tracks.visible
 
-    on_gpu = given.device != "cpu"
     # Loads the weights and the kernels. A GPU picks kernels by shape, and can afford a full run.
-    track(*((~frames, queries) if on_gpu else (~frames[:1], queries[:1])))
-    start = time.perf_counter()
-    xy, visible = track(frames, queries)
-    elapsed = time.perf_counter() - start
+    other = (~frames, queries) if on_gpu else (~frames[:1], queries[:1])
+    first, times = seconds(lambda: track(*other)), []
+    for number in range(GPU_ROUNDS if on_gpu else 1):
+        if number:  # or a short clip's features would still be there
+            track(*other)
+        start = time.perf_counter()
+        xy, visible = track(frames, queries)
+        times.append(time.perf_counter() - start)
     peak = torch.cuda.max_memory_allocated(given.device) if on_gpu else peak_bytes()
-    return Run(xy, visible, elapsed, peak)
+    return Run(xy, visible, float(np.median(times)), peak, first)
 
 
 def compare(given: argparse.Namespace) -> tuple[dict[str, Run], str]:
@@ -106,16 +126,19 @@ def compare(given: argparse.Namespace) -> tuple[dict[str, Run], str]:
 
 
 def as_table(runs: dict[str, Run], precisions: list[str], workload: str) -> str:
-    peer, rows = runs["upstream"], []
+    """Deviations are from upstream in fp32. Ratios are to upstream under autocast, if it ran."""
+    exact, rows = runs["upstream"], []
+    peer = runs.get("upstream+autocast", exact)
     for name in ("upstream", *precisions):
         each = runs[name]
-        error = np.linalg.norm(each.xy - peer.xy, axis=-1)
+        error = np.linalg.norm(each.xy - exact.xy, axis=-1)
         deviation = ", ".join(f"{px:.2g}" for px in np.percentile(error, [50, 99, 100]))
-        differs = f"{(each.visible != peer.visible).sum():,} of {error.size:,}"
-        speed = [f"{each.seconds:.1f}", f"{peer.seconds / each.seconds:.1f}"]
+        differs = f"{(each.visible != exact.visible).sum():,} of {error.size:,}"
+        speed = [f"{each.seconds:.{1 if each.seconds > 10 else 2}f}"]
+        speed += [f"{peer.seconds / each.seconds:.1f}"]
         memory = [f"{each.peak / 1e6:,.0f}", f"{each.peak / peer.peak:.2f}"]
-        against_peer = ["", ""] if each is peer else [deviation, differs]
-        rows.append([LABELS[name], *speed, *memory, *against_peer])
+        against_exact = ["", ""] if each is exact else [deviation, differs]
+        rows.append([LABELS[name], *speed, *memory, *against_exact])
     header = ["Path", "Seconds", "Speed", "Peak, MB", "Memory"]
     header += ["Deviation, px: median, 99th percentile, largest", "Visibility differs"]
     return table(header, rows, workload)

@@ -8,7 +8,7 @@ from benchmarks.speed import cotracker
 from benchmarks.speed.common import Options, in_new_process
 from benchmarks.speed.feeding import data_wait
 
-CONTENDERS = ["fp32", "bf16", "bf16+fused", "bf16+fused+compile"]
+CONTENDERS = [*cotracker.LABELS][1:]  # upstream in fp32 always runs
 
 
 def measure(options: Options) -> dict[str, str]:
@@ -25,8 +25,9 @@ def measure(options: Options) -> dict[str, str]:
     runs, workload = cotracker.compare(
         cotracker.parse(["--data=", *size, "--precision", *contenders])
     )
+    first = runs[contenders[-1]].first
     note = (
-        f"{workload} GPU: {name}.\n`recipe=arm` on two cameras of 180x320 waits for data "
-        f"{waiting:.1%} of the time."
+        f"{workload} GPU: {name}.\nThe last row's first clip takes {first:.0f} s.\n"
+        f"`recipe=arm` on two cameras of 180x320 waits for data {waiting:.1%} of the time."
     )
     return {"gpu": cotracker.as_table(runs, contenders, note)}

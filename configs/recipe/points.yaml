@@ -21,7 +21,10 @@ data:
   synthesis: {warp: true, blend: 1.0, perturb: 0.1}
 
 policy:
+  replay: true
   n_action_steps: 2
+  limits: {blend: 0} # each plan goes on from the last
+  # The rest is for a network, which is trained if you set any of it or if warping is impossible.
   width: 192
   head: {width: 192}
   tracks: none

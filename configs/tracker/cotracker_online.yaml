@@ -8,5 +8,5 @@ support_grid: false  # track a 6 x 6 grid alongside, for context
 resolution: [384, 512]  # frames are stretched to this, the size the weights were trained at
 iterations: 6
 device: null  # cuda:LOCAL_RANK where there is a GPU, else cpu
-fused: false  # Triton's kernel and aligned products, for a GPU. They have not run on one yet
-compile: false  # torch.compile on the transformer, likewise
+fused: false  # correlate in Triton's kernel, which needs a CUDA device and a C compiler
+compile: false  # torch.compile on the encoder and the transformer, about a minute at the start

@@ -4,10 +4,11 @@ import itertools
 import math
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import cv2
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
@@ -40,6 +41,7 @@ class WindowDataModule(LightningDataModule):
         self.val = Batches(spec, data.val, weights, batch_size, seed=0, training=False)
         self.val_batches = min(val_batches, math.ceil(sum(map(len, data.val)) / batch_size))
         self._workers = workers
+        self._copies: torch.cuda.Stream | None = None
 
     def train_dataloader(self) -> DataLoader:
         trainer = self.trainer
@@ -60,6 +62,21 @@ class WindowDataModule(LightningDataModule):
         batches: Any = self.val
         return DataLoader(batches, batch_size=None, sampler=range(self.val_batches))
 
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        """On a stream of its own, so that it overlaps the last step. Lightning's copy blocks."""
+        if device.type != "cuda":
+            return batch.to(device)
+        self._copies = self._copies or torch.cuda.Stream(device)
+        with torch.cuda.stream(self._copies):
+            batch = batch.to(device, non_blocking=True)
+        steps = torch.cuda.current_stream(device)
+        steps.wait_stream(self._copies)
+        for tensor in _tensors_in(batch):  # or a later copy could reuse what a step still reads
+            tensor.record_stream(steps)
+        return batch
+
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         for camera in list(batch.pending):
             batch.obs[camera] = augment_on_device(batch.obs[camera], **batch.pending.pop(camera))
@@ -73,6 +90,14 @@ class _Endless:
 
     def __iter__(self) -> Iterator[int]:
         return itertools.count(self.first, self.step)
+
+
+def _tensors_in(tree: Any) -> Iterator[torch.Tensor]:
+    if isinstance(tree, torch.Tensor):
+        yield tree
+    elif isinstance(tree, dict) or is_dataclass(tree):
+        for branch in (tree if isinstance(tree, dict) else vars(tree)).values():
+            yield from _tensors_in(branch)
 
 
 def _start_worker(_: int) -> None:

@@ -3,11 +3,13 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.interventions import interventions
+from trackpolicy.datasets.spec.fields import INTERVENTIONS
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.index import Record
 from trackpolicy.datasets.store.serials import recording_keys, serials
@@ -29,6 +31,7 @@ class Split:
     train: list[str]
     val: list[str]
     action_free: list[str]  # training episodes whose actions are withheld
+    corrections: list[str] = field(default_factory=list)  # training episodes that were taken over
 
 
 @dataclass
@@ -52,7 +55,14 @@ class SplitRule:
         records = [record for record in store.records if record.id not in excluded]
         if not records:
             raise InputError(f"Every episode of {store.path} is excluded or has left its source.")
-        train, val = self._hold_out(store, records)
+        rollouts = _rollouts(store, records)
+        corrections = [name for name, is_corrected in rollouts.items() if is_corrected]
+        if not ((records := [r for r in records if r.id not in rollouts]) or corrections):
+            raise InputError(
+                f"A policy drove every step of {store.path}, as its {INTERVENTIONS[0]!r} says, and "
+                f"none is imitated. If a person did, add '+reader.ignore=[{INTERVENTIONS[0]}]'."
+            )
+        train, val = self._hold_out(store, records) if records else ([], [])
         if val and not (val := _unseen(store, val, train)) and not self.from_source:
             train, val = self._hold_out(store, train)  # the source's were all copies
             val = _unseen(store, val, train)
@@ -64,7 +74,8 @@ class SplitRule:
             r.id for task in tasks.values() for r in self._at_most(task, self.action_episodes)
         }
         ids = [record.id for record in train]
-        return Split(ids, [record.id for record in val], [i for i in ids if i not in acting])
+        withheld = [name for name in ids if name not in acting]
+        return Split([*ids, *corrections], [record.id for record in val], withheld, corrections)
 
     def _hold_out(
         self, store: EpisodeStore, records: list[Record]
@@ -102,6 +113,16 @@ class SplitRule:
 
     def _draw(self, population: int, count: int) -> list[int]:
         return np.random.default_rng(self.seed).choice(population, count, replace=False).tolist()
+
+
+def _rollouts(store: EpisodeStore, records: list[Record]) -> dict[str, bool]:
+    """By id, the episodes that a policy drove, and whether a person took over in each."""
+    index = store.index
+    marked = {
+        n for n, schema in enumerate(index.schemas) if schema.arrays.keys() & {*INTERVENTIONS}
+    }
+    own = (record for record in records if index.parts[record.part][0] in marked)
+    return {record.id: bool(np.any(interventions(store.episode(record)))) for record in own}
 
 
 def _unseen(store: EpisodeStore, val: list[Record], train: list[Record]) -> list[Record]:

@@ -188,7 +188,7 @@ class Synthesizer:
         tasks, scenes = defaultdict(list), []
         for number, window in enumerate(self._whole_episodes()):
             scenes.append([values[:1, -1].ravel() for values in window["obs"].values()])
-            if len(steps[number]):
+            if len(steps[number]) and number not in self._windows.marks:
                 shown = tuple(
                     v.any(axis=(0, 1)).tobytes() for v in window.get("visible", {}).values()
                 )

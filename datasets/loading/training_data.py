@@ -79,8 +79,8 @@ class TrainingData:
             self.spec = self._describe()
         require_memory(self.spec, settings)
         stores = list(zip(mix, self.spec.embodiments, self.splits, strict=True))
-        self.train = [self._windows(i, r, self._useful(s), s.action_free) for i, r, s in stores]
-        self.val = [self._windows(item, robot, split.val, ()) for item, robot, split in stores]
+        self.train = [self._windows(i, r, self._useful(s), s) for i, r, s in stores]
+        self.val = [self._windows(item, robot, split.val, split) for item, robot, split in stores]
         for windows in self.train:
             if not len(windows):
                 raise InputError(
@@ -100,6 +100,11 @@ class TrainingData:
                 figures = cached_statistics(windows, self.spec.actions, embodiment)
                 embodiment.statistics.update(figures)
                 embodiment.statistics.update(found_statistics(windows))
+
+    def leave_out(self, ids: Collection[str]) -> None:
+        """Draw no more training windows from these episodes of the first store."""
+        kept = [record.id for record in self.train[0].records if record.id not in ids]
+        self.train[0] = self._windows(self.mix[0], self.spec.embodiments[0], kept, self.splits[0])
 
     def fresh_splits(self) -> list[Split]:
         """Those that a run would have if it began now."""
@@ -290,7 +295,7 @@ class TrainingData:
         return rates[0] / self.settings.stride if rates else None
 
     def _windows(
-        self, item: WeightedStore, robot: Embodiment, ids: list[str], hidden: Collection[str]
+        self, item: WeightedStore, robot: Embodiment, ids: list[str], split: Split
     ) -> WindowDataset:
         settings = self.settings
         cameras = robot.schema.cameras
@@ -311,7 +316,8 @@ class TrainingData:
             inputs=self.spec.recorded,
             aliases=item.aliases,
             episodes=ids,
-            action_free=hidden,
+            action_free=split.action_free,
+            corrections=split.corrections,
             points=points,
             tracks=item.tracks or (tracks and replace(tracks, name=None)),
         )

@@ -22,6 +22,7 @@ READERS = {
     "real_robot": "replay_buffer.real_robot.RealRobotSource",
     "replay_buffer": "replay_buffer.source.ReplayBufferSource",
     "hdf5": "hdf5.source.HDF5Source",
+    "rollouts": "rollouts.RolloutSource",
     "npz": "npz.source.NPZSource",
     "videos": "videos.VideoSource",
     "pictures": "pictures.PictureSource",

@@ -35,9 +35,11 @@ class Batch:
     action_mask: Tensor  # bool (B, horizon, A): False in padding, and where no action is known
     tracks: dict[str, TrackTargets]  # by camera
     pending: dict[str, dict[str, Tensor]]  # by camera, the matrices left for `augment_on_device`
-    # float32 (B, 1): how far the task has got, from 0 to 1, or -1 if that is unknown. A teacher
-    # adds (B, horizon) for after each of the next steps.
-    progress: Tensor = field(default_factory=lambda: torch.zeros(0, 1))
+    # float32 (B, M): what the network kept from its last plan. The first number is how far the
+    # task has got, from 0 to 1, or -1 if that is unknown.
+    memory: Tensor = field(default_factory=lambda: torch.zeros(0, 1))
+    # float32 (B, horizon): a teacher's labels for that number, after each of the next steps.
+    progress: Tensor = field(default_factory=lambda: torch.zeros(0, 0))
     seed: int = 0  # for the network's noise
 
     def __len__(self) -> int:
@@ -89,7 +91,8 @@ def make_batch(
         action=torch.from_numpy(action),
         action_mask=torch.from_numpy(mask),
         tracks={k: TrackTargets(**_tensors(one)) for k, one in window.get("tracks", {}).items()},
-        progress=torch.from_numpy(window.get("progress", np.full((size, 1), -1, np.float32))),
+        memory=torch.from_numpy(window.get("memory", np.full((size, 1), -1, np.float32))),
+        progress=torch.from_numpy(window.get("progress", np.zeros((size, 0), np.float32))),
         pending={camera: _tensors(matrices) for camera, matrices in pending.items()},
     )
 

@@ -14,6 +14,8 @@ from trackpolicy.datasets.spec.schema import CameraSchema, Schema
 
 ACTION = "action"
 INSTRUCTION = "instruction"
+# True at the steps where a person took over from a policy. LeRobot has both names.
+INTERVENTIONS = ("intervention", "complementary_info.is_intervention")
 
 
 class Window(TypedDict, total=False):
@@ -29,7 +31,8 @@ class Window(TypedDict, total=False):
     action_mask: np.ndarray  # bool (B, horizon): False in padding, and without actions
     action_dims: np.ndarray  # bool (B, A): False for dimensions that the episode lacks
     previous_action: np.ndarray  # float32 (B, A): the step before `action`
-    progress: np.ndarray  # float32 (B, 1), or with labels (B, 1 + horizon): see Batch
+    memory: np.ndarray  # these two are as in Batch
+    progress: np.ndarray
     tracks: dict[str, dict[str, np.ndarray]]  # by camera: see FutureTracks
 
 

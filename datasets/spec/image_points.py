@@ -19,7 +19,7 @@ class ImagePoints:
     names: list[str] = field(default_factory=list)  # only where a finder gives them, live too
     centred: bool = False  # a network measures each from its own usual place
     flagged: bool = False  # a network is told which of them are seen
-    registered: bool = False  # it gets them as the camera's usual viewpoint would show them
+    depth: str | None = None  # a depth map among the inputs. A network gets it at these points
     follows_frames: bool = True  # in augmentation, and for a track predictor to be asked about
 
     def to_pixels(self, size: Size, stored: Size) -> Affine:

@@ -9,6 +9,7 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
 from trackpolicy.datasets.images import Size
+from trackpolicy.datasets.interventions import interventions
 from trackpolicy.datasets.spec.fields import ACTION, Fields, Window
 from trackpolicy.datasets.spec.image_points import ImagePoints, unpack_points
 from trackpolicy.datasets.spec.schema import Schema
@@ -47,6 +48,7 @@ class WindowDataset:
         aliases: Mapping[str, str] | None = None,
         episodes: Sequence[str] | None = None,
         action_free: Collection[str] = (),
+        corrections: Collection[str] = (),
         tracks: FutureTracks | None = None,
         points: Mapping[str, tuple[ImagePoints, Size]] | None = None,
     ) -> None:
@@ -54,8 +56,9 @@ class WindowDataset:
 
         `stride` is the distance between a window's steps. `aliases` gives stored names by the
         names to use. `episodes` are ids, as are those of `action_free`, which give only frames
-        and tracks: the state is withheld too, because it reveals the actions. `points` are the
-        inputs that track sets hold, each with the size of its camera's stored frames.
+        and tracks: the state is withheld too, because it reveals the actions. In `corrections`,
+        only a person's actions count. `points` are the inputs that track sets hold, each with the
+        size of its camera's stored frames.
         """
         if not 1 <= n_obs_steps <= horizon or n_latency_steps < 0 or stride < 1:
             raise InputError(
@@ -70,6 +73,13 @@ class WindowDataset:
         self.action_free = frozenset(action_free)
         self.records = store.records if episodes is None else _records(store, episodes)
         self.withheld = np.array([record.id in self.action_free for record in self.records], bool)
+        # By position in `records`, bool (T,): where a person had taken over.
+        self.marks = {
+            number: marks
+            for number, record in enumerate(self.records)
+            if record.id in corrections
+            and (marks := interventions(store.episode(record))) is not None
+        }
         if isinstance(inputs, Fields):
             self.fields = inputs
         else:
@@ -136,6 +146,8 @@ class WindowDataset:
             actions, widths = self._read(ACTION, numbers, steps[:, first:])
             batch["action"], batch["previous_action"] = actions[:, 1:], actions[:, 0]
             batch["action_mask"] = real[:, 1 + first :] & (widths > 0)[:, None]
+            for row in np.flatnonzero(np.isin(numbers, [*self.marks])):
+                batch["action_mask"][row] &= self.marks[numbers[row]][steps[row, 1 + first :]]
             batch["action_dims"] = np.arange(self.fields.action_size) < widths[:, None]
         if self.tracks:
             rng = rng or np.random.default_rng(np.asarray(indices) % len(self))

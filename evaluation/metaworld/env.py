@@ -39,6 +39,7 @@ class MetaWorld(gymnasium.Env):
         self.name, self._max_steps = name, max_steps
         self._nudge, self._nudge_step = nudge, nudge_step
         self.simulator = simulator = tasks[f"{name}-v3"]()
+        simulator.max_path_length = max(max_steps, simulator.max_path_length)  # it stops at 500
         # Its own interface draws from 50 fixed starts, and hides the goal from the expert.
         simulator._set_task_called = simulator.seeded_rand_vec = True
         simulator._freeze_rand_vec = simulator._partially_observable = False

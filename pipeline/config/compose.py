@@ -33,6 +33,7 @@ CONFIGS = "trackpolicy.configs"
 
 _PATH_KEYS = (
     "source",
+    "corrections",
     "store",
     "run_dir",
     "calibration",

@@ -46,6 +46,8 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
         from trackpolicy.datasets.sources.download import fetch_archive
 
         cfg.source = str(fetch_archive(**cfg.task.download))
+    if cfg.corrections and cfg.source is None and not cfg.task.embedded:
+        raise InputError("corrections= adds to the demonstrations. Give their source= too.")
     if ingester := read(DataSource, cfg).open():
         cfg.store = str(as_path(cfg.store or _default_store(ingester)))
     elif cfg.store is None:

@@ -1,5 +1,6 @@
 """What a run records of its config: in its checkpoints, and in a log that others can see."""
 
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -17,19 +18,25 @@ _SECTIONS = ("seed", "inputs", "data", "augment", "normalize", "policy", "optimi
 _FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches", "horizon_seconds")
 
 
+def is_usual(cfg: DictConfig, key: str) -> bool:
+    """Whether `key` has its default, or the value of recipe=points."""
+    today, recipe = _usual_configs()
+    usual = OmegaConf.select(today, key)
+    return OmegaConf.select(cfg, key) in (usual, OmegaConf.select(recipe, key, default=usual))
+
+
+@cache
+def _usual_configs() -> tuple[DictConfig, DictConfig]:
+    recipe = files(CONFIGS).joinpath("recipe/points.yaml").read_text("utf-8")
+    return OmegaConf.create(default_config()), DictConfig(OmegaConf.create(recipe))
+
+
 def keep_defaults(cfg: DictConfig, kept: dict[str, Any]) -> None:
     """A run goes on with the defaults that it began with, where the user has set nothing else."""
-    today = OmegaConf.create(default_config())
-    recipe = OmegaConf.create(files(CONFIGS).joinpath("recipe/points.yaml").read_text("utf-8"))
     for key, value in kept.items():
-        usual = OmegaConf.select(today, key)
-        is_default = OmegaConf.select(cfg, key) in (
-            usual,
-            OmegaConf.select(recipe, key, default=usual),
-        )
         is_group = isinstance(value, dict)  # whose default the schema does not have
-        if (is_default or is_group) and not is_overridden(cfg, key):
-            OmegaConf.update(cfg, key, value, merge=False)
+        if (is_group or is_usual(cfg, key)) and not is_overridden(cfg, key):
+            OmegaConf.update(cfg, key, value, merge=False, force_add=True)
 
 
 def fixed_settings(cfg: DictConfig, ranks: int) -> dict[str, Any]:
@@ -39,7 +46,7 @@ def fixed_settings(cfg: DictConfig, ranks: int) -> dict[str, Any]:
     own = {k: v for k, v in network_config(cfg).items() if k not in policy or v != policy[k]}
     for key in _FREE_DATA_KEYS:
         del data[key]
-    for key in (*ACTING_KEYS, "action_seconds"):
+    for key in (*ACTING_KEYS, "action_seconds", "replay"):
         del policy[key]
     for key in SAMPLING_KEYS:
         policy["head"].pop(key, None)

@@ -139,9 +139,9 @@ class TrainedRun:
         model = read(ModelConfig, cfg, network=network_config(cfg))
         require_allowed(self.folder, model.targets, plain(self.cfg.eval.allow_targets))
         checkpoint = read_checkpoint(self.checkpoint)
-        data, export, teacher = assemble(model, RunRecord.of(checkpoint))
+        data, export, warping = assemble(model, RunRecord.of(checkpoint))
         load_average(export.network, checkpoint, self.checkpoint)
-        export_policy(folder := self.folder / "evaluated_policy", export, data, teacher)
+        export_policy(folder := self.folder / "evaluated_policy", export, data, warping)
         log.info(f"Exported step {checkpoint['global_step']} of {self.checkpoint} to {folder}")
         return folder
 

@@ -11,13 +11,15 @@ import numpy as np
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.hashing import file_sha256
-from trackpolicy.common.ranks import current_ranks
+from trackpolicy.common.ranks import rank_device
 from trackpolicy.datasets.images import resize, resize_points, size_of
 from trackpolicy.datasets.tracks import inside
 from trackpolicy.points.finder import Clicked, Finder, Follow, Learned
 from trackpolicy.points.points import Points
 
-SIZE = (256, 256)  # frames are squashed to this
+SIZE = (256, 256)  # the network's coordinates, whatever the resolution of its frames
+_PATCH = 8  # pixels
+_PRECISIONS = ("fp32", "fp16")
 _WEIGHTS_URL = "https://storage.googleapis.com/dm-tapnet/tapnextpp/tapnextpp_ckpt.pt"
 _INSTALL = (
     "pip install einops torchvision && "
@@ -37,6 +39,7 @@ class Weights:
 def load_network(weights: Weights) -> Any:
     import torch
 
+    device = rank_device(weights.device, "device")
     try:
         from tapnet.tapnext.tapnext_torch import TAPNext
     except ImportError as error:
@@ -51,18 +54,19 @@ def load_network(weights: Weights) -> Any:
         raise InputError(
             f"{weights.file} is not TAPNext's ({error!s:.200}). Get {_WEIGHTS_URL}."
         ) from error
-    gpus = torch.cuda.device_count()
-    own = f"cuda:{current_ranks().local_rank % gpus}" if gpus else "cpu"
-    return network.to(weights.device or own).eval()
+    return network.to(device).eval()
 
 
 class OnlineTapNext:
     """N points through frames that come one by one."""
 
-    def __init__(self, weights: Weights, queries: np.ndarray) -> None:
+    def __init__(
+        self, weights: Weights, queries: np.ndarray, resolution: int, precision: str
+    ) -> None:
         """`queries` (N, 3) are frame, x and y, in pixels of `SIZE`."""
         import torch
 
+        self._size, self._half = (resolution, resolution), precision == "fp16"
         self._network = load_network(weights)
         self._device = next(self._network.parameters()).device
         # Upstream has y before x, and pixel centres at halves.
@@ -74,12 +78,13 @@ class OnlineTapNext:
         import torch
 
         size = size_of(frame)
-        video = torch.tensor(resize(frame, SIZE)[None, None], device=self._device) / 127.5 - 1
-        with torch.inference_mode():
+        video = torch.tensor(resize(frame, self._size)[None, None], device=self._device) / 127.5 - 1
+        with torch.inference_mode(), torch.autocast(self._device.type, torch.float16, self._half):
             yx, _, logits, state = self._network(video, **self._given)
         self._given = {"state": state}
-        xy = resize_points(yx[0, 0].cpu().numpy()[:, ::-1] - 0.5, SIZE, size).astype(np.float32)
-        confidence = logits[0, 0, :, 0].sigmoid().cpu().numpy()
+        yx, logits = yx.float().cpu(), logits.float().cpu()
+        xy = resize_points(yx[0, 0].numpy()[:, ::-1] - 0.5, SIZE, size).astype(np.float32)
+        confidence = logits[0, 0, :, 0].sigmoid().numpy()
         return xy, confidence, (confidence > 0.5) & inside(xy, size)
 
 
@@ -90,8 +95,20 @@ class TapNextFinder(Finder):
     checkpoint: str | Path | None = None
     device: str | None = None
     options: dict[str, Any] | None = None  # for upstream's TAPNext, if the weights need others
+    resolution: int = SIZE[0]  # frames are squashed to a square with this side, in pixels
+    precision: str = "fp32"
 
     uses_gpu = True
+
+    def __post_init__(self) -> None:
+        side = self.resolution
+        if not isinstance(side, int) or side < _PATCH or side % _PATCH:
+            raise InputError(
+                f"tracker.resolution={side} must be one multiple of {_PATCH}. Give the side that "
+                "the weights were trained at: 256 or 512."
+            )
+        if self.precision not in _PRECISIONS:
+            raise InputError(f"tracker.precision={self.precision}: use {' or '.join(_PRECISIONS)}.")
 
     @cached_property
     def weights(self) -> Weights:
@@ -99,11 +116,17 @@ class TapNextFinder(Finder):
             raise InputError(
                 f"Download {_WEIGHTS_URL}, and give its path as tracker.checkpoint=FILE."
             )
+        device = rank_device(self.device, "tracker.device")
         options = json.dumps(dict(self.options or {}), sort_keys=True)
-        return Weights(file, file_sha256(file), options, self.device)
+        return Weights(file, file_sha256(file), options, device)
 
     def settings(self) -> dict[str, Any]:
-        return {"checkpoint_sha256": self.weights.sha256, "options": dict(self.options or {})}
+        settings = {"checkpoint_sha256": self.weights.sha256, "options": dict(self.options or {})}
+        return settings | self._unless_default("resolution", "precision")
+
+    def _unless_default(self, *names: str) -> dict[str, Any]:
+        """Stored tracks are known by their settings, which a default therefore stays out of."""
+        return {n: getattr(self, n) for n in names if getattr(self, n) != getattr(type(self), n)}
 
     def learn(
         self, names: list[str], clicks: Sequence[Clicked], episodes: Sequence[Iterable[np.ndarray]]
@@ -120,11 +143,12 @@ class TapNextFinder(Finder):
             for xy in points.xy
         ]
         return {
-            "frames": np.stack([resize(frame, SIZE) for frame, _ in clicks]),
+            "frames": np.stack([resize(frame, (self.resolution,) * 2) for frame, _ in clicks]),
             "queries": np.array(queries),  # (N, 3): which of those frames, x and y
             "sha256": self.weights.sha256,
             "options": self.weights.options,
             "tapnext": self.weights.file,
+            **self._unless_default("precision"),
         }
 
     @staticmethod
@@ -132,7 +156,9 @@ class TapNextFinder(Finder):
         weights = Weights(
             learned["tapnext"], str(learned["sha256"]), str(learned["options"]), device
         )
-        online, last = OnlineTapNext(weights, learned["queries"]), None
+        resolution = learned["frames"].shape[1]
+        precision = str(learned.get("precision", TapNextFinder.precision))
+        online, last = OnlineTapNext(weights, learned["queries"], resolution, precision), None
         for frame in learned["frames"]:
             online(frame)
 

@@ -1,1 +1,7 @@
-"""Points in the robot's frame: cameras fitted to its own motion, and demonstrations moved about."""
+"""Cameras fitted to the robot's motion, and demonstrations moved to new places and replayed."""
+
+from trackpolicy.common.errors import InputError
+
+
+class CannotWarp(InputError):
+    """The data is sound, but lacks what warping needs. The message completes "since"."""

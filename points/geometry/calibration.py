@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
-from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size
+from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.points.geometry.contacts import Contact, Demonstration
 from trackpolicy.points.geometry.hand_tracks import Moves
 from trackpolicy.points.geometry.pinhole import Pinhole
@@ -23,6 +23,7 @@ _TRACK_ERROR_CM, _OBJECT_ERROR_CM = 0.5, 0.7
 _NEAR_CM = 8.0  # from the hand's place in the picture, where its tracks are
 _GRASP_CM = 5.0  # from that place to a point of the object
 _FEWEST_LEGS, _EXPLAINED = 3, 0.4
+_LEVEL = 0.25  # the sine of the steepest angle at which a camera may look up
 _AGREEING = 0.3  # of the tracks near the hand
 _SPREAD = 0.08  # of the motion along its main direction, that it needs across it
 
@@ -58,14 +59,20 @@ def met_places(
 def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
     """`tracks` are of all that moves, and `met` has the `met_places` of one point or more.
 
-    Raises InputError, with the reason, if the motion does not determine the camera.
+    Raises CannotWarp, with the reason, if the motion does not determine the camera.
     """
     if (legs := len(np.unique(tracks.leg))) < _FEWEST_LEGS:
-        raise InputError("too little moves in its picture while the hand does")
-    guesses = _guesses(tracks, Moves.joined(met))
+        raise CannotWarp("too little moves in its picture while the hand does")
+    guesses, is_planar = _guesses(tracks, Moves.joined(met)), not tracks.hand[..., 2].any()
     fit = _Fit(tracks, met, size, guesses[0][1])
-    x, cost = min((fit.solve(*guess) for guess in guesses), key=lambda pair: pair[1])
-    camera, _ = fit.unpacked(x)
+    # Without perspective, a camera below the table would give the mirror image of one above it.
+    views = [
+        (rotation * np.array([[1], [1], [ahead]]), scale)
+        for rotation, scale in guesses
+        for ahead in (1, -1)
+        if (ahead > 0 if is_planar else ahead * rotation[2, 2] < _LEVEL)
+    ]
+    camera, cost = min((fit.solve(*view) for view in views), key=lambda pair: pair[1])
     near = Moves(*(each[fit.nearness(camera) > 0.3] for each in tracks))
     moves = Moves.joined([near, *met])
     errors, steps = (
@@ -76,13 +83,13 @@ def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
     fits = (errors < fit.scale * (_TRACK_ERROR_CM + 0.1 * lengths)) & (lengths > 2)
     explained = len(np.unique(near.leg[fits[: len(near.leg)]])) / legs
     if explained < _EXPLAINED:
-        raise InputError(f"what it shows follows the hand along only {explained:.0%} of its path")
+        raise CannotWarp(f"what it shows follows the hand along only {explained:.0%} of its path")
     if fits[: len(near.leg)].mean() < _AGREEING:
-        raise InputError("most of what moves near the hand does not follow it")
+        raise CannotWarp("most of what moves near the hand does not follow it")
     places = Moves.joined(met).hand[:, 0]
     directions = np.vstack([steps[fits], places - places.mean(axis=0)])
     if (spread := np.linalg.svd(directions, compute_uv=False))[1] < _SPREAD * spread[0]:
-        raise InputError("the hand moves along one line only")
+        raise CannotWarp("the hand moves along one line only")
     return Calibration(camera, float(np.median(errors[fits])), cost)
 
 
@@ -114,7 +121,7 @@ def _guesses(tracks: Moves, met: Moves) -> list[tuple[np.ndarray, float]]:
             axis=1
         )
     is_planar = not tracks.hand[..., 2].any()
-    votes *= np.where(is_planar | (rotations[:, 2, 2] < 0.2), 1, 0.85)  # most cameras look down
+    votes *= np.where(is_planar | (rotations[:, 2, 2] < _LEVEL), 1, 0.95)  # few frames are mirrored
     guesses = []
     for _ in range(_STARTS):
         level, best = np.unravel_index(votes.argmax(), votes.shape)
@@ -145,11 +152,13 @@ class _Fit:
         self._centre, every = (np.array(size[::-1]) - 1) / 2, Moves.joined(met)
         self._middle, self._pixel = every.hand[:, 1].mean(axis=0), every.xy[:, 1].mean(axis=0)
 
-    def solve(self, rotation: np.ndarray, scale: float) -> tuple[np.ndarray, float]:
+    def solve(self, rotation: np.ndarray, scale: float) -> tuple[Pinhole, float]:
+        self._mirror = np.array([[np.sign(np.linalg.det(rotation))], [1], [1]])
+        rotation = self._mirror * rotation
         turn, rest = Rotation.from_matrix(rotation).as_rotvec(), np.zeros(2 + 3 * len(self._met))
         x = np.hstack([turn, self._pixel - self._centre, np.log(scale), rest])
         # A guess has the view's direction, from which the camera's own axis is turned.
-        ray = np.append((self._pixel - self._centre) / self._width, 1)
+        ray = np.append((self._pixel - self._centre) / self._width, 1) * self._mirror[:, 0]
         x[:3] = (
             Rotation.align_vectors([ray], [[0, 0, 1]])[0] * Rotation.from_rotvec(turn)
         ).as_rotvec()
@@ -162,14 +171,15 @@ class _Fit:
         misses = np.square(_errors(camera, self._tracks) / self.scale / _TRACK_ERROR_CM).sum(axis=1)
         support = (self.nearness(camera) / (1 + misses)).sum() / 4
         nothing = Moves.joined([]), np.zeros((0, 1))
-        return x, float(np.square(self._residuals(x, *nothing)).sum() - 2 * support)
+        return camera, float(np.square(self._residuals(x, *nothing)).sum() - 2 * support)
 
     def nearness(self, camera: Pinhole) -> np.ndarray:
         gaps = camera.project(self._tracks.hand[:, 0]) - self._tracks.xy[:, 0]
         return 1 / (1 + (np.linalg.norm(gaps, axis=1) / self.scale / _NEAR_CM) ** 6)
 
     def unpacked(self, x: np.ndarray) -> tuple[Pinhole, np.ndarray]:
-        rotation, scale = Rotation.from_rotvec(x[:3]).as_matrix(), np.exp(x[5].clip(-9, 9))
+        rotation = self._mirror * Rotation.from_rotvec(x[:3]).as_matrix()
+        scale = np.exp(x[5].clip(-9, 9))
         focal = self._width * np.exp((x[6] + np.array([x[7], -x[7]])).clip(-3, 5))
         local = np.append(x[3:5] / focal, 1) * focal.mean() / scale
         camera = Pinhole(rotation, self._middle - local @ rotation, focal, self._centre)

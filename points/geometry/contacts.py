@@ -90,10 +90,10 @@ def find_contacts(demos: Sequence[Demonstration]) -> list[Contact]:
         first = min(demo.travel[[*steps.values()]], default=0)
         departures.append({p: s for p, s in steps.items() if demo.travel[s] < first + _TOGETHER_CM})
     contacts = []
-    for demo in demos:
+    for demo, moved in zip(demos, moves, strict=True):
         alike = [n for n, other in enumerate(demos) if other.instruction == demo.instruction]
         usual = [p for p in points if np.mean([p in departures[n] for n in alike]) >= 0.5]
-        own = {p: s for p in usual if (s := demo.departure(p)) is not None}
+        own = {p: moved[p] for p in usual if p in moved}
         last = len(demo.hand) - 1
         if own:
             step = int(np.median([*own.values()]))

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trackpolicy.common.errors import InputError
+from trackpolicy.points.geometry import CannotWarp
 
 _NAMED = [re.compile(rf"(^|[^a-z]){axis}($|[^a-z])", re.IGNORECASE) for axis in "xyz"]
 _JOINT = re.compile(r"joint|qpos|shoulder|elbow|waist", re.IGNORECASE)
@@ -23,10 +23,24 @@ class Control(NamedTuple):
     gain: float | None  # for velocities or deltas, the hand's motion in a step for a command of 1
     lag: int  # steps by which that motion follows the commands
     centimetre: float  # in the state's units
+    stride: int = 1  # recorded steps to one of the policy's
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Control":
+        return cls(**values)._replace(hand=slice(*values["hand"]), action=slice(*values["action"]))
+
+    def to_json(self) -> dict[str, Any]:
+        spans = {"hand": self.hand, "action": self.action}
+        return self._asdict() | {key: [own.start, own.stop] for key, own in spans.items()}
 
     @property
     def axes(self) -> int:
         return int(self.hand.stop - self.hand.start)
+
+    @property
+    def inertia(self) -> float:
+        """The share of the motion that is still to come which a step leaves for later."""
+        return self.lag / (self.lag + 1)
 
     def in_centimetres(self, states: np.ndarray) -> np.ndarray:
         """The hand's position (T, 3), from the state (T, S). A plane lies at a height of 0."""
@@ -38,7 +52,7 @@ def find_control(
     names: Mapping[str, Sequence[str]],
     actions: Sequence[np.ndarray],
 ) -> Control:
-    """From each episode's states (T, S) and actions (T, A). Raises InputError if there is none."""
+    """From each episode's states (T, S) and actions (T, A). Raises CannotWarp if there is none."""
     found = []
     for key, columns in _positions(states, names):
         hands, axes = [each[:, columns] for each in states[key]], columns.stop - columns.start
@@ -50,10 +64,10 @@ def find_control(
                 )
                 found.append((share, control))
     if not found:
-        raise InputError("no input holds the hand's position as x, y and z")
+        raise CannotWarp("no input holds the hand's position as x, y and z")
     share, control = max(found, key=lambda pair: pair[0])
     if share < _FITS:
-        raise InputError(f"no part of the action is a target or a velocity for {control.key!r}")
+        raise CannotWarp(f"no part of the action is a target or a velocity for {control.key!r}")
     return control
 
 

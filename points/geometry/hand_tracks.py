@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from trackpolicy.datasets.images import resize, resize_points, size_of
+from trackpolicy.datasets.tracks import Tracks
 
 _PIXELS = 256 * 256  # frames are brought to this area, since a hand may be a few pixels wide
 _LEG_CM, _STEP_CM = 5.0, 0.7  # of the hand's path: for one track, and between two of its frames
@@ -64,4 +65,16 @@ def track_moves(frames: Iterable[np.ndarray], hand: np.ndarray) -> Moves:
             legs.append(Moves(resize_points(xy, size, stored), hands, np.zeros(len(xy), int)))
             start = step
         before = grey
+    return Moves.joined(legs)
+
+
+def known_moves(tracks: Tracks, hand: np.ndarray) -> Moves:
+    """The same from `tracks` of the gripper, which a source's own calibration has projected."""
+    legs, start = [], 0
+    for step in range(len(hand)):
+        if math.dist(hand[step], hand[start]) >= _LEG_CM:
+            ends = [start, step]
+            xy = tracks.xy[ends].swapaxes(0, 1)[tracks.visible[ends].all(axis=0)]
+            legs.append(Moves(xy, np.tile(hand[ends], (len(xy), 1, 1)), np.zeros(len(xy), int)))
+            start = step
     return Moves.joined(legs)

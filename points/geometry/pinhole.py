@@ -8,10 +8,16 @@ import numpy as np
 class Pinhole(NamedTuple):
     """Places are in the units of the hand's position, and pixels are the stored frame's."""
 
-    rotation: np.ndarray  # (3, 3): its rows are the camera's right, down and ahead
+    rotation: np.ndarray  # (3, 3): rows for right, down and ahead; mirrored if the frames are
     position: np.ndarray  # (3,)
     focal: np.ndarray  # (2,) pixels, across and down
     centre: np.ndarray  # (2,) pixels
+
+    @property
+    def inverse(self) -> np.ndarray:
+        """(3, 3): from a pixel's x, y and 1 to the direction of its ray."""
+        across = self.rotation[:2].T / self.focal
+        return np.column_stack([across, self.rotation[2] - across @ self.centre])
 
     def project(self, places: np.ndarray) -> np.ndarray:
         """From (..., 3) to pixels (..., 2)."""
@@ -20,7 +26,7 @@ class Pinhole(NamedTuple):
 
     def rays(self, xy: np.ndarray) -> np.ndarray:
         """Unit vectors (..., 3) through the pixels (..., 2)."""
-        rays = (xy - self.centre) / self.focal @ self.rotation[:2] + self.rotation[2]
+        rays = xy @ self.inverse[:, :2].T + self.inverse[:, 2]
         return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
 
     def lift(self, xy: np.ndarray, near: np.ndarray) -> np.ndarray:

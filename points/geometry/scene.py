@@ -1,19 +1,21 @@
 """From recorded episodes to demonstrations, their contacts and their fitted cameras."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.recording import Recording
-from trackpolicy.points.cameras import find_viewpoint, moved
+from trackpolicy.points.cameras import Viewpoint, find_viewpoint, moved
+from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.points.geometry.calibration import Calibration, calibrate, met_places
 from trackpolicy.points.geometry.contacts import Contact, Demonstration, find_contacts
-from trackpolicy.points.geometry.hand_tracks import Moves, moving_steps, track_moves
+from trackpolicy.points.geometry.hand_tracks import Moves, known_moves, moving_steps, track_moves
+from trackpolicy.points.geometry.pinhole import Pinhole
 from trackpolicy.points.points import Points
 
 _TRACKED = 12  # episodes, at most
+_GRIPPER = "gripper"  # the track set of a source that has a calibration
 
 
 class Scene(NamedTuple):
@@ -21,6 +23,12 @@ class Scene(NamedTuple):
     contacts: list[Contact]
     points: dict[str, range]  # by camera, the numbers of its points among those of all cameras
     cameras: dict[str, Calibration]
+    viewpoints: dict[str, Viewpoint | None]
+
+    @property
+    def pinholes(self) -> list[Pinhole]:
+        """One for each point."""
+        return [self.cameras[name].camera for name, own in self.points.items() for _ in own]
 
 
 class _Footage(NamedTuple):
@@ -29,6 +37,7 @@ class _Footage(NamedTuple):
     xy: list[np.ndarray]  # (T, N, 2) for each episode
     visible: list[np.ndarray]
     tracks: Moves
+    viewpoint: Viewpoint | None
 
 
 def fit_scene(
@@ -36,10 +45,12 @@ def fit_scene(
     hands: Sequence[np.ndarray],
     tasks: Sequence[str],
     track_sets: dict[str, str],
+    edit: Callable[[list[Demonstration]], list[Demonstration]],
 ) -> Scene:
     """Each episode has its hand's path (T, 3) in centimetres, and each camera its points' set.
 
-    Raises InputError if a camera cannot be fitted.
+    `edit` may change the demonstrations before they are used. Raises CannotWarp if a camera
+    cannot be fitted.
     """
     footage = {c: _footage(episodes, hands, c, name) for c, name in track_sets.items()}
     sizes, points, widths = {c: episodes[0].frame_size(c) for c in footage}, {}, list[int]()
@@ -51,7 +62,7 @@ def fit_scene(
         xy = np.hstack([own.xy[number] for own in footage.values()], dtype=float)
         visible = np.hstack([own.visible[number] for own in footage.values()])
         demos.append(Demonstration(hand, xy, visible, np.array(widths), task))
-    contacts, cameras = find_contacts(demos), {}
+    contacts, cameras = find_contacts(demos := edit(demos)), {}
     for camera, own in footage.items():
         met = [met_places(demos, contacts, point) for point in points[camera]]
         ends = [met_places(demos, contacts, point, at_the_end=True) for point in points[camera]]
@@ -61,12 +72,12 @@ def fit_scene(
         for places in [met] if met else [[each] for each in ends]:
             try:
                 fits.append(calibrate(own.tracks, places, sizes[camera]))
-            except InputError as error:
+            except CannotWarp as error:
                 reason = str(error)
         if not fits:
-            raise InputError(f"the camera {camera!r} cannot be fitted to the hand: {reason}")
+            raise CannotWarp(f"the camera {camera!r} cannot be fitted to the hand: {reason}")
         cameras[camera] = min(fits, key=lambda fit: fit.cost)
-    return Scene(demos, contacts, points, cameras)
+    return Scene(demos, contacts, points, cameras, {c: f.viewpoint for c, f in footage.items()})
 
 
 def _footage(
@@ -80,7 +91,13 @@ def _footage(
         xy.append(moved(points.xy, motion))
         visible.append(points.visible)
         if number % (len(episodes) // _TRACKED + 1) == 0:
-            steps = moving_steps(hand)
-            moves = track_moves(episode.stream(camera, steps), hand[steps])
+            moves = _moves(episode, camera, hand)
             tracks.append(moves._replace(xy=moved(moves.xy, motion)))
-    return _Footage(xy, visible, Moves.joined(tracks))
+    return _Footage(xy, visible, Moves.joined(tracks), viewpoint)
+
+
+def _moves(episode: Recording, camera: str, hand: np.ndarray) -> Moves:
+    if _GRIPPER in episode.known_track_sets and (known := episode.segments(camera, _GRIPPER)):
+        return known_moves(known[0].over_episode(len(episode)), hand)
+    steps = moving_steps(hand)
+    return track_moves(episode.stream(camera, steps), hand[steps])

@@ -1,7 +1,8 @@
 """An exported policy or track predictor: `config.json` and `model.safetensors`, nothing pickled.
 
 Its text encoder goes in `language/`, its track predictor in `predictor/`, the looks of its
-points in `points.npz` and its cameras' landmarks in `cameras.npz`, so that it needs nothing else.
+points in `points.npz`, its cameras' landmarks in `cameras.npz` and their views of the hand in
+`hand.npz`, so that it needs nothing else.
 """
 
 import json
@@ -23,13 +24,14 @@ from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.spec.envelope import Envelope
 from trackpolicy.migrations import POLICY_VERSION, upgrade_policy
 from trackpolicy.points.cameras import Viewpoint, load_viewpoints, save_viewpoints
+from trackpolicy.points.geometry.hand_views import HandViews, load_hand_views, save_hand_views
 from trackpolicy.points.model import OWN_FINDERS, PointModel, load_models, save_models
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.deploy.limits import ACTING_KEYS
 from trackpolicy.policy.features.language import ModelEncoder, TextEncoder, WordEncoder
 from trackpolicy.policy.networks import Network
 
-_VERDICT, _CAMERAS = "verdict.json", "cameras.npz"
+_VERDICT, _CAMERAS, _HAND = "verdict.json", "cameras.npz", "hand.npz"
 _OWN_MODULES = (
     OWN_FINDERS,
     *(f"trackpolicy.policy.{n}." for n in ("encoders", "heads", "networks")),
@@ -46,6 +48,7 @@ class Export(NamedTuple):
     envelopes: Sequence[Envelope | None] = ()  # these three have an entry for each embodiment
     usual: Sequence[dict[str, int]] = ()  # see `ObservationChecks`
     viewpoints: Sequence[dict[str, Viewpoint]] = ()  # of the cameras that are fixed
+    hand_views: dict[str, HandViews] | None = None  # by camera, if the demonstrations were warped
 
 
 def build_network(
@@ -91,6 +94,9 @@ def write_export(folder: Path, export: Export) -> None:
     if any(export.viewpoints):
         parts.append(folder / _CAMERAS)
         save_viewpoints(parts[-1], export.viewpoints)
+    if export.hand_views:
+        parts.append(folder / _HAND)
+        save_hand_views(parts[-1], export.hand_views)
     parts += sorted(folder.glob("language/*")) if isinstance(export.text, ModelEncoder) else []
     config["files"] = {part.relative_to(folder).as_posix(): file_sha256(part) for part in parts}
     write_json(folder / "config.json", config | {"digest": stable_hash(config)})
@@ -125,7 +131,10 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
     viewpoints: list[dict[str, Viewpoint]] = [{} for _ in network.spec.embodiments]
     if _CAMERAS in config["files"]:
         viewpoints = load_viewpoints(folder / _CAMERAS, len(viewpoints))
-    return Export(network, options, acting, text, predictor, points, envelopes, usual, viewpoints)
+    hand = load_hand_views(folder / _HAND) if _HAND in config["files"] else None
+    return Export(
+        network, options, acting, text, predictor, points, envelopes, usual, viewpoints, hand
+    )
 
 
 def write_verdict(folder: Path, verdict: dict[str, Any]) -> None:

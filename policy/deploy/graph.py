@@ -58,7 +58,7 @@ class PolicyGraph:
         }
         self._shrinkings = {c: self._resizings(c, each.size) for c, each in self._finders.items()}
         self.memory_size = sum(each.fresh.packed().numel() for each in self._finders.values())
-        self.memory_size += self._spec.has_progress  # which comes last
+        self.memory_size += policy.network.memory_size  # which comes last
 
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """From each input (1, n_obs_steps, ...), the actions (1, T, A) and what else it gives."""
@@ -83,17 +83,17 @@ class PolicyGraph:
                 visible[key] = in_view & (points[..., 3] > 0)
         with Noise(inputs.get(NOISE)):
             batch = replace(self._template, obs=robot.without_parked(obs), visible=visible)
-            if spec.has_progress:
-                batch.progress = inputs[MEMORY][None, -1:]
-            encoded = self._policy.network.sample(batch, torch.Generator().manual_seed(0))
-        if (ahead := self._policy.network.progress_ahead(batch)) is not None:
-            then = ahead[:, self._policy.n_action_steps - 1].clamp(0, 1)
+            if (network := self._policy.network).memory_size:
+                batch.memory = inputs[MEMORY][None, -network.memory_size :]
+            chunk, memories, *_ = network.plan(batch, torch.Generator().manual_seed(0))
+        if memories is not None:
+            then = memories[0, self._policy.n_action_steps - 1]
             outputs[f"next_{MEMORY}"] = torch.cat([outputs[f"next_{MEMORY}"], then])
         previous, limits = inputs.get(PREVIOUS), self._policy.limits
         widest = torch.empty(spec.recorded.action_size)
         before = None if previous is None else _padded(previous, widest)
-        encoded = encoded[:, spec.n_obs_steps - 1 :]
-        chunk = spec.actions.decode(encoded, before, spec.actions.state_of(now))
+        if network.encodes_actions:
+            chunk = spec.actions.decode(chunk, before, spec.actions.state_of(now))
         return {"actions": limits.apply(chunk[..., : len(limits.low)], previous, now)[0]} | outputs
 
     def _found(self, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

@@ -5,11 +5,26 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.images import same_aspect
 from trackpolicy.datasets.spec.fields import INSTRUCTION
+from trackpolicy.datasets.spec.schema import CameraSchema
 
 
-def checked_frames(key: str, values: Any, shape: tuple[Any, ...]) -> np.ndarray:
-    frames = _shaped(key, values, shape)
+def checked_frames(
+    key: str, values: Any, axes: tuple[Any, ...], camera: CameraSchema
+) -> np.ndarray:
+    """A camera that ingest resized may have had frames of several sizes."""
+    transform, (height, width) = camera.transform, camera.source_size
+    frames = _shaped(
+        key, values, (*axes, *(("height", "width") if transform.size else (height, width)), 3)
+    )
+    rows, columns = frames.shape[-3:-1]
+    ratios = (transform.aspect_ratio(size) for size in ((max(rows, 1), columns), (height, width)))
+    if not (rows and columns and same_aspect(*ratios)):
+        raise InputError(
+            f"{key!r} is {columns}x{rows}, but the demonstrations were {width}x{height}, so it "
+            "would be stretched. Set the camera to their aspect ratio."
+        )
     if frames.dtype != np.uint8:
         raise InputError(f"{key!r} is {frames.dtype}. Give frames as uint8 in 0..255.")
     return frames

@@ -16,6 +16,8 @@ _OUTSIDE = 0.04  # likewise: so far beyond the range, the robot may have left th
 _BLANK = 6.0  # levels of deviation across a frame; a covered lens has only noise
 _MOVED = 0.02  # of a column's width
 _CUT_LEVELS, _CUT_SHARE = 20, 1 / 3  # a cut changes this share of the pixels by so many levels
+_LED = 0.15  # likewise: the motion of the rest, from which an array cannot have stayed the same
+_UNITS = (180 / math.pi, 100.0, 1000.0)  # radians for degrees, and metres for smaller lengths
 _FROZEN_STEPS, _FROZEN_SECONDS = 6, 0.5
 _HIDDEN_STEPS, _HIDDEN_SECONDS = 12, 3.0
 
@@ -38,6 +40,8 @@ class ObservationChecks:
         self._hidden = max(_HIDDEN_STEPS, math.ceil(_HIDDEN_SECONDS * (fps or 0)))
         self._frames: dict[str, np.ndarray] = {}
         self._states: dict[str, np.ndarray] = {}  # (B, S), when each picture last changed
+        self._arrays: dict[str, np.ndarray] = {}  # (B, S) of the last step
+        self._others: dict[tuple[str, str], np.ndarray] = {}  # one, when another last changed
         self._runs: dict[str, np.ndarray] = {}  # (B,) by condition
         self._cuts: dict[str, np.ndarray] = {}  # (B,): whether the whole picture has just changed
         self._has_seen = self._lost_in_a_cut = np.zeros(1, bool)
@@ -46,13 +50,13 @@ class ObservationChecks:
     def __call__(self, step: Mapping[str, np.ndarray]) -> dict[str, Fault]:
         """What is wrong, by input."""
         faults, size = {}, len(next(iter(step.values())))
-        states, is_inside = [np.zeros((size, 0))], np.ones(size, bool)
+        states, is_inside = dict[str, np.ndarray](), np.ones(size, bool)
         for key in (key for key in step if key in self._robot.statistics):
             values, low, high, widths = self._columns(key, step[key])
-            states.append((values / widths).reshape(size, -1))
+            states[key] = (values / widths).reshape(size, -1)
             beyond = np.maximum(low - values, values - high)
             is_inside &= ~(beyond > _OUTSIDE * widths.max()).any(axis=(1, 2))
-            far = beyond > _FAR * widths
+            far = (beyond > _FAR * widths) | _in_other_units(values, low, high, widths)
             for *place, column in np.argwhere(far)[:1]:
                 names = self._robot.schema.arrays[key].columns
                 message = (
@@ -61,10 +65,13 @@ class ObservationChecks:
                     f"{high[column]:.4g}. Check its units and the order of the columns."
                 )
                 faults[key] = Fault(message, far.any(axis=(1, 2)))
+        for key in (key for key, values in states.items() if values.shape[1] > 1):
+            if (episodes := self._is_frozen(key, states)).any():
+                message = f"{key!r} has stopped updating while the robot moves. Check its source."
+                faults[key] = Fault(message, episodes)
+        state = np.hstack([np.zeros((size, 0)), *states.values()])
         for camera in (key for key in step if key in self._robot.schema.cameras):
-            for what, episodes in self._camera_faults(
-                camera, step[camera], np.hstack(states), is_inside
-            ):
+            for what, episodes in self._camera_faults(camera, step[camera], state, is_inside):
                 if episodes.any():
                     message = f"Camera {camera!r} {what}. Check that it is connected and open."
                     faults[camera] = Fault(message, episodes)
@@ -87,6 +94,17 @@ class ObservationChecks:
             "moved, and that the objects are in view."
         )
         return {POINTS: Fault(message, episodes)} if episodes.any() else {}
+
+    def _is_frozen(self, key: str, states: dict[str, np.ndarray]) -> np.ndarray:
+        """bool (B,): it has kept its very values, while another array has moved."""
+        same = np.equal(states[key], self._arrays.get(key, np.nan)).all(axis=1)
+        self._arrays[key], moved = states[key], np.zeros(len(same), bool)
+        for name, now in states.items():
+            then = np.where(same[:, None], self._others.get((key, name), now), now)
+            self._others[key, name] = then
+            # One number alone may be a gripper's, which moves while the arm rests.
+            moved |= (np.abs(now - then) > _LED).any(axis=1) & (now.shape[1] > 1)
+        return self._lasts(f"{key} frozen", same, self._frozen - 1) & moved
 
     def _lasts(
         self, condition: str, holds: np.ndarray, least: Any, counts: Any = True
@@ -127,3 +145,13 @@ class ObservationChecks:
             "is blank: it shows one colour, such as black",
             self._lasts(f"{camera} blank", plain, 0),
         )
+
+
+def _in_other_units(
+    values: np.ndarray, low: np.ndarray, high: np.ndarray, widths: np.ndarray
+) -> np.ndarray:
+    """bool (B, N, S): those that are too small, if one factor would put all in their range."""
+    scaled = values * np.array([1, *_UNITS])[:, None, None, None]
+    is_out, *others = np.maximum(low - scaled, scaled - high) > _NARROWEST * widths
+    is_mended = ~(is_out & np.array(others)).any(axis=3).all(axis=0)
+    return is_out & (is_mended & (is_out.sum(axis=2) >= 2))[..., None]

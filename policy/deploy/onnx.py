@@ -112,6 +112,10 @@ def _require_exportable(policy: Policy, instruction: str | None) -> None:
             f"This policy finds its points with {finder}, which ONNX cannot hold. Train it with "
             "finder=detector, or use `trackpolicy serve`."
         )
+    if policy.depth_maps:
+        raise InputError(
+            "This policy reads a depth map, which its graph cannot. Use `trackpolicy serve`."
+        )
     if policy.network.spec.augmentation.jpeg_quality:
         raise InputError(
             "This policy passes its frames through JPEG, which ONNX cannot do. Train it without "

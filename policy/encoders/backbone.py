@@ -1,7 +1,10 @@
 """Any backbone of timm that gives feature maps, such as a ResNet or a ViT."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from trackpolicy.common.errors import InputError, import_extra
@@ -21,8 +24,13 @@ class TimmEncoder(nn.Module):
         points: int = 32,
         group_norm: bool = False,
         options: dict[str, Any] | None = None,
+        mean_std: Sequence[Sequence[float]] | None = None,
     ) -> None:
-        """`group_norm` replaces batch normalization. `options` go to `timm.create_model`."""
+        """`group_norm` replaces batch normalization. `options` go to `timm.create_model`.
+
+        `mean_std` (2, 3) describes the RGB values, in 0..1, that the weights were trained on. By
+        default it is from the model's `pretrained_cfg`.
+        """
         super().__init__()
         timm = import_extra("timm", "timm")
         if ":" in name or not timm.is_model(name):  # "hf-hub:" would fetch even without weights
@@ -48,6 +56,10 @@ class TimmEncoder(nn.Module):
             ) from error
         if group_norm:
             _use_group_norm(self.backbone)
+        own = self.backbone.pretrained_cfg
+        self.mean_std = (
+            _checked(mean_std) if mean_std is not None else np.array([own["mean"], own["std"]])
+        )
         self.width = 2 * points
         self.channels: int = self.backbone.feature_info.channels()[0]
         self.heatmaps = nn.Conv2d(self.channels, points, 1, bias=False)
@@ -61,6 +73,17 @@ class TimmEncoder(nn.Module):
 
     def locate(self, maps: Tensor) -> Tensor:
         return spatial_softmax(self.heatmaps(maps).float()).flatten(1)
+
+
+def _checked(mean_std: Sequence[Sequence[float]]) -> np.ndarray:
+    with suppress(TypeError, ValueError):
+        values = np.array(mean_std, float)
+        if values.shape == (2, 3) and np.isfinite(values).all() and (values[1] > 0).all():
+            return values
+    raise InputError(
+        f"policy.encoder.mean_std={mean_std} must be three means and three positive deviations, "
+        "as in [[0.5,0.5,0.5],[0.5,0.5,0.5]], or null for the model's own."
+    )
 
 
 def _use_group_norm(backbone: nn.Module) -> None:

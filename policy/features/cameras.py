@@ -16,6 +16,16 @@ from trackpolicy.policy.normalizer import Normalizer
 _USUAL_DIFFERENCE = 32.0  # levels
 
 
+def frame_normalizer(spec: DataSpec, camera: str, encoder: Any) -> Normalizer:
+    """Under `normalize.images=imagenet`, a pretrained encoder gets frames as it was trained."""
+    normalizer = Normalizer(spec, camera)
+    if spec.normalization.for_key(camera).images == "imagenet" and hasattr(encoder, "mean_std"):
+        mean, deviation = encoder.mean_std
+        normalizer.scale[:] = torch.tensor(1 / (255 * deviation))
+        normalizer.offset[:] = torch.tensor(-mean / deviation)
+    return normalizer
+
+
 class CameraFeatures(History):
     background: Tensor | None
 
@@ -25,7 +35,7 @@ class CameraFeatures(History):
         """With `background`, the encoder sees how a frame differs from the usual one."""
         super().__init__()
         self.key, self.width = key, encoder.width * spec.n_obs_steps + 1
-        self.normalizer = Normalizer(spec, key)
+        self.normalizer = frame_normalizer(spec, key, encoder)
         self.encoder = encoder
         self.film = Film(language_width, encoder.channels) if language_width else None
         if background and (spec.augmentation.moves or spec.augmentation.recolours):

@@ -17,6 +17,13 @@ from trackpolicy.policy.features.base import Feature, with_obs
 LANGUAGE_EMBEDDING = "language embedding"  # in `obs`, for other features: (B, width)
 
 _EMBEDDING_LENGTH = 4.0  # instructions are much alike, so unit vectors would differ too little
+# Of a model of images and text, by its type, only the half that reads text is loaded and exported.
+_TEXT_TOWERS = {
+    "clip": "CLIPTextModelWithProjection",
+    "siglip": "SiglipTextModel",
+    "siglip2": "Siglip2TextModel",
+}
+_TOWER_OF = "text_tower_of"  # the key under which that half's config keeps the type
 
 
 class TextEncoder:
@@ -79,24 +86,68 @@ class ModelEncoder(TextEncoder):
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
                 model, trust_remote_code=False
             )
-            self._model = transformers.AutoModelForTextEncoding.from_pretrained(
-                model, trust_remote_code=False, use_safetensors=True
-            )
+            self._model = _load_model(transformers, model)
+        except ImportError as error:  # SigLIP's tokenizer needs a library of its own
+            raise InputError(
+                f"The text encoder {model} needs another package: {' '.join(str(error).split())}"
+            ) from error
         except (OSError, ValueError) as error:
             raise InputError(
                 f"Cannot load the text encoder {model}: {str(error).splitlines()[0]} "
                 "Give policy.language a model on the hub or a folder, with safetensors weights."
             ) from error
-        super().__init__(self._model.config.hidden_size)
+        super().__init__(len(self._encode("a")) if self._tower else self._model.config.hidden_size)
+
+    @property
+    def _tower(self) -> str | None:
+        return getattr(self._model.config, _TOWER_OF, None)
 
     def _encode(self, instruction: str) -> np.ndarray:
-        tokens = self._tokenizer(instruction, truncation=True, return_tensors="pt")
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            if self._tower:
+                return self._as_matched_to_images(instruction)[0].float().numpy()
+            tokens = self._tokenizer(instruction, truncation=True, return_tensors="pt")
             return self._model(**tokens).last_hidden_state[0].float().mean(dim=0).numpy()
+
+    def _as_matched_to_images(self, instruction: str) -> Tensor:
+        """(1, width). SigLIP was trained on lower case, padded to full length and with no mask."""
+        is_clip = self._tower == "clip"
+        tokens = self._tokenizer(
+            instruction.lower(),
+            padding=False if is_clip else "max_length",
+            padding_side="right",
+            truncation=True,
+            max_length=self._model.config.max_position_embeddings,
+            return_tensors="pt",
+        )
+        output = self._model(input_ids=tokens["input_ids"])
+        return output.text_embeds if is_clip else output.pooler_output
 
     def save(self, folder: Path) -> None:
         self._tokenizer.save_pretrained(folder)
         self._model.save_pretrained(folder)
+
+
+def _load_model(transformers: Any, model: str) -> Any:
+    config = transformers.PretrainedConfig.get_config_dict(model)[0]
+    kind = config.get(_TOWER_OF) or config.get("model_type")
+    if kind not in _TEXT_TOWERS:
+        auto = transformers.AutoModel if kind == "mpnet" else transformers.AutoModelForTextEncoding
+        return auto.from_pretrained(model, trust_remote_code=False, use_safetensors=True)
+    # A whole CLIP states this beside the text tower's config, where the tower does not look.
+    options = {key: config[key] for key in ("projection_dim",) if kind == "clip" and key in config}
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it would list the image tower's weights as unused
+    try:
+        tower, report = getattr(transformers, _TEXT_TOWERS[kind]).from_pretrained(
+            model, use_safetensors=True, output_loading_info=True, **options
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if report["missing_keys"]:
+        raise ValueError(f"It has no weights for {min(report['missing_keys'])}.")
+    setattr(tower.config, _TOWER_OF, kind)
+    return tower
 
 
 class Film(nn.Module):

@@ -35,11 +35,11 @@ class Progress(Feature):
         return torch.where(is_known, now + _UNIT * change, 0.5 + 0.25 * guess)
 
     def loss(self, context: Tensor, batch: Batch) -> Tensor:
-        if batch.progress.shape[1] < 2:  # recorded windows have no labels
+        if not batch.progress.shape[1]:  # recorded windows have no labels
             return context.new_zeros(())
-        errors = (self.ahead(context, batch) - batch.progress[:, 1:]) / _UNIT
+        errors = (self.ahead(context, batch) - batch.progress) / _UNIT
         errors = errors * torch.where(self._now(batch)[1], 1, 0.2)
         return 0.25 * nn.functional.huber_loss(errors, torch.zeros_like(errors))
 
     def _now(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return batch.progress[:, :1], batch.progress[:, :1] >= 0
+        return batch.memory, batch.memory >= 0

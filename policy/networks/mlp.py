@@ -14,7 +14,7 @@ from trackpolicy.policy.features.compose import build_features
 from trackpolicy.policy.features.progress import Progress
 from trackpolicy.policy.heads.tracks import TrackHead
 from trackpolicy.policy.layers import mlp_trunk
-from trackpolicy.policy.networks.base import Network
+from trackpolicy.policy.networks.base import Network, Plan
 from trackpolicy.policy.normalizer import Normalizer
 
 
@@ -27,6 +27,7 @@ class MlpNetwork(Network):
         for name, module in build_features(spec, **features).items():
             self.add_module(name, module)
         self.progress = Progress(width, spec.horizon) if spec.has_progress else None
+        self.memory_size = int(spec.has_progress)
         self._features = [module for module in self.modules() if isinstance(module, Feature)]
         self.hideable = [key for feature in self._features for key in feature.hideable]
         self.trunk = mlp_trunk(sum(feature.width for feature in self._features), width)
@@ -65,8 +66,12 @@ class MlpNetwork(Network):
             actions = feature.restore(actions, batch)
         return actions
 
-    def progress_ahead(self, batch: Batch) -> Tensor | None:
-        return self.progress.ahead(self._context(batch), batch) if self.progress else None
+    def plan(self, batch: Batch, generator: torch.Generator) -> Plan:
+        plan = super().plan(batch, generator)
+        if not self.progress:
+            return plan
+        ahead = self.progress.ahead(self._context(batch), batch)
+        return plan._replace(memories=ahead.clamp(0, 1)[..., None])
 
     def predict_tracks(self, batch: Batch) -> dict[str, Tensor]:
         if not self.track_heads:

@@ -11,6 +11,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.policy.building import build_module
+from trackpolicy.policy.features.cameras import frame_normalizer
 from trackpolicy.policy.features.language import Film, LanguageFeatures, TextEncoder
 from trackpolicy.policy.layers import (
     MOTION_UNIT,
@@ -20,7 +21,6 @@ from trackpolicy.policy.layers import (
     mlp_trunk,
 )
 from trackpolicy.policy.networks.base import Network
-from trackpolicy.policy.normalizer import Normalizer
 
 _OCTAVES = 3
 _HUBER_WIDTH = 0.1  # in motion units
@@ -43,8 +43,8 @@ class TrackPredictor(Network):
         if not encoder:
             raise InputError("A track predictor needs an image encoder. Add encoder=cnn.")
         camera, self.size = next(iter(spec.fields.cameras.items()))
-        self.normalizer = Normalizer(spec, camera)
         self.encoder = build_module(encoder)
+        self.normalizer = frame_normalizer(spec, camera, self.encoder)
         self.language = LanguageFeatures(text) if text else None
         self.film = Film(self.language.width, self.encoder.channels) if self.language else None
         seen = self.encoder.width + (self.language.width if self.language else 0)

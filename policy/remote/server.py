@@ -4,7 +4,6 @@ import hmac
 import ipaddress
 import logging
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -16,7 +15,7 @@ from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
 from trackpolicy.common.errors import InputError, describe
-from trackpolicy.policy.remote.messages import RESET_DONE, pack, unpack
+from trackpolicy.common.messages import RESET_DONE, pack, unpack
 from trackpolicy.policy.remote.session import Session
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ def open_server(
     max_connections: int = 8,
 ) -> Server:
     """Each connection has a thread, so a slow one delays no other. Call its `serve_forever`."""
-    seats, network = threading.BoundedSemaphore(max_connections), threading.Lock()
+    seated, max_bytes = set[ServerConnection](), round(max_megabytes * 2**20)
 
     def admit(connection: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
@@ -41,18 +40,18 @@ def open_server(
         offered = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
         if api_key and not hmac.compare_digest(offered, f"Api-Key {api_key}".encode()):
             return connection.respond(HTTPStatus.UNAUTHORIZED, "The API key is wrong or missing.\n")
+        if len(seated) >= max_connections:
+            full = f"The server has its {max_connections} connections already.\n"
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, full)
         return None
 
     def handle(connection: ServerConnection) -> None:
-        with suppress(ConnectionClosed):
-            if not seats.acquire(blocking=False):
-                connection.send(f"The server has its {max_connections} connections already.")
-                connection.close(CloseCode.TRY_AGAIN_LATER)
-                return
-            try:
-                _converse(connection, new_session(), network)
-            finally:
-                seats.release()
+        seated.add(connection)
+        try:
+            with suppress(ConnectionClosed):
+                _converse(connection, new_session(), max_bytes)
+        finally:
+            seated.remove(connection)
 
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -73,7 +72,7 @@ def open_server(
             process_request=admit,
             origins=[None],  # a browser sends one, and no web page may drive the policy
             compression=None,
-            max_size=round(max_megabytes * 2**20),
+            max_size=max_bytes,
             max_queue=2,
         )
     except (OSError, OverflowError, UnicodeError) as error:
@@ -82,9 +81,10 @@ def open_server(
         ) from error
 
 
-def _converse(connection: ServerConnection, session: Session, network: threading.Lock) -> None:
-    connection.send(pack(session.metadata))
+def _converse(connection: ServerConnection, session: Session, max_bytes: int) -> None:
+    connection.send(pack(session.metadata | {"max_bytes": max_bytes}))
     episode: Any = None
+    marks_episodes = False  # openpi's own client does not: its `reset` sends nothing
     for data in connection:
         try:
             message = unpack(data)
@@ -93,9 +93,10 @@ def _converse(connection: ServerConnection, session: Session, network: threading
                 raise InputError(f"There is no endpoint {endpoint!r}. Use infer or reset.")
             if endpoint == "reset" or message.get("session_id", episode) != episode:
                 session.reset()
-                episode = message.get("session_id")
-            with network:
-                reply = RESET_DONE if endpoint == "reset" else pack(session.infer(message))
+                episode, marks_episodes = message.get("session_id"), True
+            if not marks_episodes:
+                session.forget()
+            reply = RESET_DONE if endpoint == "reset" else pack(session.infer(message))
         except Exception as error:  # it ends this connection, and no other
             log.warning("%s", describe(error), exc_info=not isinstance(error, InputError))
             connection.send(describe(error))

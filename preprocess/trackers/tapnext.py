@@ -22,7 +22,8 @@ class TapNext(tapnext.TapNextFinder, Tracker):
         xy = np.tile(queries[:, 1:], (len(frames), 1, 1))
         visible = np.zeros(xy.shape[:2], bool)
         squashed = resize_points(queries[:, 1:], size, tapnext.SIZE)
-        follow = tapnext.OnlineTapNext(self.weights, np.column_stack([queries[:, 0], squashed]))
+        given = np.column_stack([queries[:, 0], squashed])
+        follow = tapnext.OnlineTapNext(self.weights, given, self.resolution, self.precision)
         for step in range(len(frames) if len(queries) else 0):
             (found, _, is_seen), begun = follow(frames[step]), queries[:, 0] <= step
             xy[step, begun], visible[step] = found[begun], is_seen & begun

@@ -24,6 +24,13 @@ def test_a_start_follows_from_its_seed_and_shows_only_camera_and_hand():
     assert not np.array_equal(first["image"], other["image"])
 
 
+def test_an_episode_may_outlast_the_simulators_own_500_steps(monkeypatch):
+    monkeypatch.setattr(MetaWorld, "render", lambda _: None)
+    env = MetaWorld("reach", max_steps=502)
+    env.reset(seed=0)
+    assert [env.step(np.zeros(4))[3] for _ in range(502)] == [False] * 501 + [True]
+
+
 def test_a_nudge_moves_the_object_by_its_length():
     places = []
     for nudge in (0.0, 0.05):

@@ -39,6 +39,9 @@ def check(lerobot_python, folder):
     with serving(policy) as url:
         for words in (["-m", "lerobot_policy_trackpolicy", "p", "--url", url], [__file__, "--in"]):
             subprocess.run([lerobot_python, *words], cwd=folder, env=offline, check=True)
+        other = [lerobot_python, __file__, "--in", "wrist.pos"]
+        refused = subprocess.run(other, cwd=folder, env=offline, capture_output=True, text=True)
+    assert refused.returncode and "'wrist.pos', 'shoulder.pos'], but the policy" in refused.stderr
 
     sent = np.array([[a[j] for j in JOINTS] for a in json.loads((folder / "sent").read_text())])
     start = np.float32([START[joint] for joint in JOINTS])
@@ -98,6 +101,7 @@ def roll_out():
 
 if __name__ == "__main__":
     if sys.argv[1] == "--in":
+        START = {(sys.argv[2:] or [k])[0] if "elbow" in k else k: v for k, v in START.items()}
         roll_out()
     else:
         with tempfile.TemporaryDirectory() as scratch:

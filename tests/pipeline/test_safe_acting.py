@@ -8,6 +8,7 @@ import torch
 
 from support.arms import serving
 from support.plain import LEARNS, acted, episode, following, policy_of, waves
+from trackpolicy.datasets.images import FrameTransform
 from trackpolicy.pipeline import InputError
 from trackpolicy.policy.remote import ControlLoop, PolicyError, RemotePolicy
 
@@ -42,6 +43,38 @@ def test_a_fault_stops_act_the_server_and_the_loop(policy, wrong, cause):
         assert remote.infer(good)["actions"].shape == (15, 2)
         with pytest.raises(PolicyError, match=cause):
             remote.infer(bad)
+
+
+def test_radians_are_no_degrees(tmp_path):
+    paths = [30 * waves(seed, width=3) + (0, -65, 70) for seed in range(4)]
+    policy = policy_of([episode(following(path)) for path in paths], tmp_path)
+
+    assert acted(policy, following(paths[0])).shape == (40, 3)
+    with pytest.raises(InputError, match="Check its units"):
+        acted(policy, following(np.radians(paths[0])))
+
+
+def test_an_array_that_stops_updating_is_a_fault_unless_the_robot_rests(tmp_path):
+    def arm(seed):
+        return following(waves(seed)) | {"joint_pos": waves(seed + 9, width=3)[:-1]}
+
+    policy = policy_of([episode(arm(seed)) for seed in range(4)], tmp_path, *LEARNS)
+    stale, resting = arm(0), {key: values[[0] * 40] for key, values in arm(0).items()}
+    stale["joint_pos"][10:] = stale["joint_pos"][10]
+
+    with pytest.raises(InputError, match="'joint_pos' has stopped updating"):
+        acted(policy, stale)
+    assert acted(policy, resting).shape == (40, 2)
+
+
+def test_a_camera_of_another_aspect_ratio_is_not_stretched(tmp_path):
+    wide = episode(arrays := filmed(0))
+    wide.cameras["front"].transform = FrameTransform((8, 8))
+    policy, frames = policy_of([wide], tmp_path), arrays["front"]
+
+    assert acted(policy, arrays | {"front": frames.repeat(2, 1).repeat(2, 2)}).shape == (40, 2)
+    with pytest.raises(InputError, match="is 32x16, but the demonstrations were 16x16"):
+        acted(policy, arrays | {"front": frames.repeat(2, 2)})
 
 
 def test_a_robot_that_has_left_the_picture_is_no_frozen_camera(policy):

@@ -1,46 +1,33 @@
 """Cameras, contacts and warps, in a world whose geometry is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
+import torch
 
-from trackpolicy.datasets.errors import InputError
+from support.geometry import (
+    CAMERA,
+    GOAL,
+    MEETS,
+    OBJECT,
+    RELEASES,
+    SIZE,
+    VELOCITIES,
+    WRIST,
+    camera_at,
+    demonstration,
+    tables_of,
+)
+from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.points.geometry.calibration import calibrate, met_places
-from trackpolicy.points.geometry.contacts import Demonstration, find_contacts
+from trackpolicy.points.geometry.contacts import find_contacts
 from trackpolicy.points.geometry.control import find_control
+from trackpolicy.points.geometry.corrections import spliced
 from trackpolicy.points.geometry.hand_tracks import Moves
-from trackpolicy.points.geometry.pinhole import Pinhole
 from trackpolicy.points.geometry.progress import progress_of
-from trackpolicy.points.geometry.warping import Paths
-
-SIZE, MEETS, RELEASES = (120, 160), 30, 70
-OBJECT, GOAL, IDLE, WRIST = range(4)
-ANYWHERE = np.array([[-99.0] * 3, [99.0] * 3])
-
-
-def camera_at(azimuth):
-    """A metre from the origin, and looking down at it."""
-    rotation = Rotation.from_euler("ZX", [azimuth, -130], degrees=True).as_matrix().T
-    return Pinhole(rotation, -100 * rotation[2], np.full(2, 150.0), np.array([79.5, 59.5]))
-
-
-CAMERA = camera_at(30)
-
-
-def demonstration(seed, camera=CAMERA, task="", goal=None):
-    """A pick and a place, and where the object and the goal lie (2, 3)."""
-    rng, steps = np.random.default_rng(seed), np.arange(80)
-    thing, place, idle = rng.uniform(-6, 6, (3, 3)) * (1, 1, 0) + [
-        (-12, -5, 0),
-        (12, 8, 0),
-        (0, -25, 0),
-    ]
-    place, up = place if goal is None else np.array(goal), np.array([0, 0, 12])
-    stops = np.array([(0, 0, 20), thing + up, thing, thing + up, place + up, place, place + up])
-    hand = np.column_stack([np.interp(steps, [0, 18, 30, 40, 60, 70, 79], s) for s in stops.T])
-    world = np.broadcast_arrays(hand[steps.clip(MEETS, RELEASES)], place, idle, hand + up / 2)
-    xy = camera.project(np.stack(world, 1)) + rng.normal(0, 0.1, (80, 4, 2))
-    return Demonstration(hand, xy, np.ones((80, 4), bool), np.full(4, 160), task), (thing, place)
+from trackpolicy.points.geometry.replay import expected_places
+from trackpolicy.points.geometry.warping import draw_warps
 
 
 def tracks_of(demos, camera):
@@ -54,13 +41,18 @@ def tracks_of(demos, camera):
     return Moves.joined(legs)
 
 
-def paths_of(demos, workspace=ANYWHERE):
-    return Paths(demos, find_contacts(demos), [CAMERA] * 4, workspace)
+def drawn(tables, numbers):
+    return draw_warps(*tables, np.zeros(numbers.max() + 1, int), numbers, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize(("azimuth", "count"), [(30, 1), (200, 1), (-75, 5)])
-def test_a_camera_is_fitted_to_the_hand_and_not_to_the_forearm(azimuth, count):
+@pytest.mark.parametrize(
+    ("azimuth", "count", "across"),
+    [(30, 1, 1), (200, 1, 1), (-75, 5, 1), (30, 1, -1), (110, 5, -1)],
+)
+def test_a_camera_is_fitted_to_the_hand_and_not_to_the_forearm(azimuth, count, across):
+    """A mirrored picture is nearly what a camera under the table would give."""
     true = camera_at(azimuth)
+    true = true._replace(rotation=true.rotation * [[across], [1], [1]])
     demos = [demonstration(seed, true)[0] for seed in range(count)]
     met = met_places(demos, find_contacts(demos), OBJECT)
 
@@ -68,6 +60,7 @@ def test_a_camera_is_fitted_to_the_hand_and_not_to_the_forearm(azimuth, count):
 
     near = demos[0].hand[MEETS] + np.vstack([10 * np.eye(3), -10 * np.eye(3)])
     assert np.abs(fit.camera.project(near) - true.project(near)).max() < 1 and fit.residual < 0.6
+    assert np.linalg.norm(fit.camera.position - true.position) < 12
 
 
 def test_motion_that_does_not_determine_a_camera_is_refused():
@@ -78,9 +71,9 @@ def test_motion_that_does_not_determine_a_camera_is_refused():
     straight = np.stack([line[:-1], line[1:]], 1)
     along = Moves(CAMERA.project(straight), straight, np.arange(8))
 
-    with pytest.raises(InputError, match="does not follow it"):
+    with pytest.raises(CannotWarp, match="does not follow it"):
         calibrate(unrelated, [met], SIZE)
-    with pytest.raises(InputError, match="one line only"):
+    with pytest.raises(CannotWarp, match="one line only"):
         calibrate(
             along, [Moves(along.xy[-1:, [1, 1]], straight[-1:, [1, 1]], np.zeros(1, int))], SIZE
         )
@@ -93,33 +86,35 @@ def test_the_object_the_goal_and_the_robot_are_told_apart(count):
     for contact in find_contacts(demos):
         assert (contact.object, contact.robot) == ([OBJECT], [WRIST])
         assert (contact.step, contact.release) == pytest.approx((MEETS, RELEASES), abs=1)
-    assert [each.tolist() for each in paths_of(demos).points_of(0)] == [[OBJECT], [GOAL]]
+    assert tables_of(demos)[1].marks[0].nonzero().tolist() == [[0, OBJECT], [1, GOAL]]
 
 
 def test_a_warped_hand_meets_the_object_and_the_goal_where_their_points_show_them():
     demos, places = zip(*map(demonstration, range(4)), strict=True)
-    paths, numbers, nothing = paths_of(demos), np.arange(200) % 4, np.zeros((200, 3))
-    steps = np.tile([0, MEETS, 50, RELEASES], (200, 1))
+    (routes, marks), numbers = tables_of(demos), np.arange(200) % 4
+    steps = torch.tensor([[0, MEETS, 50, RELEASES]]).expand(200, -1)
 
-    warps = paths.draw(numbers, np.random.default_rng(0))
-    hands, xy = paths.hands(warps, steps), paths.points(warps, steps, nothing, nothing)
+    warps = drawn((routes, marks), numbers)
+    hands = routes.hands(warps, steps.float()).numpy()
+    xy = CAMERA.project(expected_places(routes, marks, warps, steps).numpy())
 
-    moved = np.array(places)[numbers] + np.stack([warps.object, warps.goal], 1)
-    assert np.allclose(hands[:, 0], (0, 0, 20)) and np.allclose(hands[:, [1, 3]], moved)
+    moves = warps.moves[:, 1:].numpy()
+    moved = np.array(places)[numbers] + moves
+    assert np.allclose(hands[:, 0], (0, 0, 20), atol=1e-4)
+    assert np.allclose(hands[:, [1, 3]], moved, atol=1e-4)
     assert np.abs(xy[:, 0, :2] - CAMERA.project(moved)).max() < 0.7
     assert np.abs(xy[:, 1:, OBJECT] - CAMERA.project(hands[:, 1:])).max() < 0.7
-    assert warps.object[:, :2].std(axis=0).min() > 3 and not warps.object[:, 2].any()
+    assert moves[:, 0, :2].std(axis=0).min() > 3 and not moves[..., 2].any()
 
 
 def test_a_warp_stays_within_the_workspace_and_nearest_to_its_own_demonstration():
     demos, places = zip(*map(demonstration, range(5)), strict=True)
     box, numbers = np.array([[-20.0, -14, 0], [20, 16, 20]]), np.arange(500) % 5
-    paths = paths_of(demos, box)
+    tables = tables_of(demos, box)
 
-    warps = paths.draw(numbers, np.random.default_rng(0))
+    hands = tables[0].hands(drawn(tables, numbers), torch.arange(80.0)[None]).numpy()
 
-    hands = paths.hands(warps, np.tile(np.arange(80), (500, 1)))
-    assert (hands >= box[0]).all() and (hands <= box[1]).all()
+    assert (hands >= box[0] - 1e-4).all() and (hands <= box[1] + 1e-4).all()
     gaps = np.square(hands[:, None, [MEETS, RELEASES]] - places).sum(axis=(2, 3))
     assert (gaps.argmin(axis=1) == numbers).mean() > 0.97
 
@@ -129,9 +124,17 @@ def test_a_goal_without_a_point_stays_where_it_always_was():
     for demo in demos:
         demo.visible[:, GOAL] = False
 
-    warps = paths_of(demos).draw(np.arange(50) % 5, np.random.default_rng(0))
+    moves = drawn(tables_of(demos), np.arange(50) % 5).moves
 
-    assert not warps.goal.any() and np.abs(warps.object).max() > 5
+    assert not moves[:, 2].any() and moves[:, 1].abs().max() > 5
+
+
+def test_a_finder_that_goes_astray_does_not_move_the_contact():
+    demos = [demonstration(seed)[0] for seed in range(5)]
+    demos[2].xy[10:, OBJECT] += 25
+
+    assert find_contacts(demos)[2].step < 12
+    assert tables_of(demos)[0].contact.tolist() == pytest.approx([MEETS] * 5, abs=1)
 
 
 def test_progress_is_equal_at_like_moments_of_slow_and_quick_demonstrations():
@@ -153,15 +156,37 @@ def test_the_hand_and_its_commands_are_found_in_any_column(unit, centimetre):
     targets = find_control(states, names, [np.hstack([other[:, :1], np.roll(hand, -1, axis=0)])])
     deltas = find_control(states, names, [np.hstack([velocities, other])])
 
-    assert targets == ("state", slice(2, 5), slice(1, 4), None, 0, centimetre)
+    assert targets == ("state", slice(2, 5), slice(1, 4), None, 0, centimetre, 1)
     assert (deltas.action, deltas.gain) == (slice(0, 3), pytest.approx(4, rel=0.05))
-    with pytest.raises(InputError, match="no input holds the hand's position"):
+    with pytest.raises(CannotWarp, match="no input holds the hand's position"):
         find_control({"joint_positions": [hand]}, {}, [hand])
-    with pytest.raises(InputError, match="no part of the action"):
+    with pytest.raises(CannotWarp, match="no part of the action"):
         find_control(states, names, [np.hstack([other, other])])
 
 
-def test_goals_at_heights_that_vary_are_known_to_be_in_the_air():
-    low, high = ([demonstration(n, goal=(12, 8, step * n))[0] for n in range(5)] for step in (0, 4))
+@pytest.mark.parametrize("takeover", [8, 55])
+def test_a_corrected_rollout_keeps_the_persons_steps_and_a_grasp_that_held(takeover):
+    demo, steps = demonstration(0)[0], np.arange(80)
+    demo.visible[:, WRIST] = False
+    is_astray = (steps >= takeover - 6) & (steps < takeover)
+    shifted = demo.hand + is_astray[:, None] * (0, 0, 30)
+    rollout, marks = replace(demo, hand=shifted), steps >= takeover
+    actions = np.column_stack([np.diff(shifted, axis=0, append=shifted[-1:]), steps])
 
-    assert paths_of(high).goal_is_in_the_air and not paths_of(low).goal_is_in_the_air
+    edited, commands, kept = spliced(
+        rollout, find_contacts([rollout])[0], marks, actions, VELOCITIES
+    )
+
+    assert edited.hand[:, 2].max() <= 20 and not is_astray[kept].any()
+    assert {0, MEETS, *steps[60:]} <= {*kept}
+    assert np.allclose(edited.hand[0] + commands[:-1, :3].cumsum(axis=0), edited.hand[1:])
+    assert kept[find_contacts([edited])[0].step] == pytest.approx(MEETS, abs=1)
+
+
+def test_points_that_do_not_show_where_the_object_is_are_not_warped_to():
+    demos = [demonstration(seed)[0] for seed in range(6)]
+    for demo, wrong in zip(demos, [(-50, 0), (0, 50), (-50, -50)], strict=False):
+        demo.xy[:, OBJECT] += wrong  # the finder has taken something else for it
+
+    with pytest.raises(CannotWarp, match="do not show where the hand meets it"):
+        tables_of(demos)

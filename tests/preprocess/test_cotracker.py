@@ -212,7 +212,8 @@ def test_aligned_products_give_the_same_tracks():
 
     align(model := tracker._network.model)
 
-    assert model.corr_mlp.fc1.weight.shape[1] == 2408
+    assert model.corr_mlp.fc1.weight.shape[1] == 49 * 56
+    assert model.updateformer.input_transform.weight.shape[1] == 1112
     assert_same(tracker.track(frames, queries), plain.xy, plain.visible)
 
 

@@ -14,9 +14,10 @@ def largest_difference(device):
     generator = torch.Generator().manual_seed(0)
     maps, templates, xy = (
         torch.randn(shape, generator=generator).to(device)
-        for shape in ((4, 9, 13, 128), (3, 49, 128), (3, 2, 2))
+        for shape in ((4, 9, 13, 128), (3, 56, 128), (3, 19, 2))
     )
-    arguments = maps, torch.tensor([3, 1], device=device), 5 + 6 * xy, templates  # some lie outside
+    slots = torch.randint(4, (19,), generator=generator).to(device)  # more than one run of frames
+    arguments = maps, slots, 5 + 6 * xy, templates  # some lie outside
     model = SimpleNamespace(corr_radius=3)
     plain, fused = (
         CoTrackerNetwork(model, torch.device(device), torch.float32, (0, 0), 1, 1, fused)._scores(
@@ -43,9 +44,11 @@ def test_it_compiles(capability, tmp_path, monkeypatch):
     from trackpolicy.preprocess.trackers.cotracker.kernel import _correlate
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kinds = ["*bf16", "*i64", "*fp32", "*bf16", "*bf16", "i32", "i32", "i32", "constexpr"]
+    kinds = ["*bf16", "*i64", "*fp32", "*bf16", "*bf16", "i32", "i32", "i32", *["constexpr"] * 3]
     signature = dict(zip(_correlate.arg_names, kinds, strict=True))
-    source = triton.compiler.ASTSource(_correlate, signature, {"CHANNELS": 128})
+    source = triton.compiler.ASTSource(
+        _correlate, signature, {"CHANNELS": 128, "ROWS": 56, "RUN": 16}
+    )
     compiled = triton.compile(source, GPUTarget("cuda", capability, 32))
     assert f"sm_{capability}" in compiled.asm["ptx"] and compiled.asm["cubin"]
 

@@ -127,6 +127,7 @@ def test_bad_options_are_named(option):
 def test_each_rank_takes_its_own_gpu(monkeypatch, gpus, asked, chosen):
     monkeypatch.setenv("LOCAL_RANK", "3")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
     assert str(CoTracker(device=asked)._choose_device()) == chosen
 
 

@@ -75,6 +75,7 @@ PUBLIC = {
     "policy.remote.ControlLoop": "policy, fps=None, timeout=2.0",
     "policy.remote.ControlLoop.run": "self, observe, send, steps=None",
     "policy.remote.ControlLoop.step": "self, observation",
+    "policy.remote.ControlLoop.finish": "self, success=None",
     "policy.remote.ObservationWarning": None,
     "policy.remote.PolicyError": None,
     "policy.remote.RemotePolicy": "url, api_key=None, timeout=10.0",

@@ -69,8 +69,8 @@ def stacked(steps):
 
 
 @contextmanager
-def serving(policy, renamed=None, **options):
+def serving(policy, renamed=None, client=None, **options):
     """Yields its address, on loopback."""
-    with open_server(partial(Session, policy, renamed), port=0, **options) as server:
+    with open_server(partial(Session, policy, renamed, client), port=0, **options) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"

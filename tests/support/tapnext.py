@@ -24,12 +24,14 @@ class Bright(torch.nn.Module):
         self.size, self.gain = image_size, torch.nn.Parameter(torch.zeros(()))
 
     def forward(self, video, query_points=None, state=None):
-        assert video.shape == (1, 1, *self.size, 3) and video.min() == -1
+        side = video.shape[2]  # any, while coordinates stay those of `size`
+        assert video.shape == (1, 1, side, side, 3) and video.min() == -1
+        self.given = side, torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         queries = query_points if state is None else state
         red = video[0, 0, ..., 0] + 1
-        axes = torch.cartesian_prod(*(torch.arange(side) + 0.5 for side in self.size))
+        axes = torch.cartesian_prod(*((torch.arange(side) + 0.5) * own / side for own in self.size))
         yx = queries[:, None, :, 1:].clone()
-        yx[0, 0, 0] = self.gain * red.flatten() @ axes / red.sum()
+        yx[0, 0, 0] = self.gain * (red.view(-1, 1) * axes).sum(dim=0) / red.sum()
         return yx, None, torch.ones(1, 1, queries.shape[1], 1), queries
 
 

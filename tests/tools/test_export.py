@@ -159,6 +159,30 @@ def test_lerobots_statistics_are_those_of_all_steps(store, tmp_path):
         np.testing.assert_allclose(np.ravel(stats[key]["q10"]), np.quantile(values, 0.1, axis=0))
 
 
+def test_lerobots_episodes_have_their_own_quantiles(store, tmp_path):
+    export(store.path, "lerobot", tmp_path / "out")
+
+    entries = pq.read_table(tmp_path / "out/meta/episodes/chunk-000/file-000.parquet").to_pylist()
+    for entry, episode in zip(entries, store, strict=True):
+        actions, pixels = episode.array("action").astype(float), episode.frames(FRONT) / 255
+        for percent in (1, 10, 50, 90, 99):
+            found = entry[f"stats/action/q{percent:02d}"]
+            np.testing.assert_allclose(found, np.percentile(actions, percent, axis=0))
+            found = entry[f"stats/observation.images.obs.front/q{percent:02d}"]
+            expected = np.percentile(pixels, percent, axis=(0, 1, 2)).reshape(3, 1, 1)
+            np.testing.assert_allclose(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(("other", "written"), [("so101", "so101"), ("koch", None), (None, None)])
+def test_lerobots_robot_type_is_the_one_that_all_episodes_state(other, written, tmp_path):
+    robots = {"first": {"robot_type": "so101"}, "second": {"robot_type": other} if other else {}}
+    episodes = {name: replace(simple(), metadata=own) for name, own in robots.items()}
+
+    export(store_of(tmp_path / "store", episodes).path, "lerobot", tmp_path / "out")
+
+    assert json.loads((tmp_path / "out/meta/info.json").read_text())["robot_type"] == written
+
+
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 8), st.integers(0, 5)), max_size=8))
 def test_any_segments_survive_being_columns(layout):
     rng = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""docs/tutorial.md, command by command, with fewer steps of training."""
+"""docs/tutorial.md, command by command, with fewer steps for the finder."""
 
 import json
 import re
@@ -20,7 +20,7 @@ PAGE = (ROOT / "docs/tutorial.md").read_text("utf-8")
 def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     commands = [shlex.split(block)[1:] for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)]
-    record, check, annotate, train, evaluate, serve, loop = commands
+    record, check, annotate, train, evaluate, serve, loop, correct, retrain, compare = commands
 
     run([sys.executable, ROOT / record[0], *record[1:]])
     assert main(check) == 0
@@ -40,10 +40,11 @@ def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkey
         server.send_signal(signal.SIGINT)
         finish(server)
 
-    assert main([*train, "trainer.max_steps=300", "finder.steps=100"]) == 0
+    assert main([*train, "finder.steps=100"]) == 0
     assert "Inputs: agent_pos, points of image" in capsys.readouterr().out
     errors = json.loads((tmp_path / "runs/first/eval.json").read_text())["open_loop"]
     assert errors["action_error"] < errors["blanked_error"]["image"] < errors["mean_action_error"]
+    assert max(errors["waypoints"]["contact"]) < 1
     assert main([*evaluate, "eval.episodes=2"]) == 0
     result = json.loads((tmp_path / "runs/first/eval.json").read_text())
     assert result["seeds"] == [100_000, 100_001] and len(result["videos"]) == 2
@@ -63,4 +64,13 @@ def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkey
     distances = np.linalg.norm(np.array(sent) - policy.points["image"]["point 1"].xy, axis=1)
     np.testing.assert_allclose(sent[0], first, atol=1e-4)
     assert distances.min() < distances[0] / 2  # the gripper went to the block
-    assert re.search("Stopped, with(out)? success", capsys.readouterr().out)
+    assert "Stopped, with success" in capsys.readouterr().out
+
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr(sys, "argv", correct)
+    runpy.run_path(ROOT / correct[0], run_name="__main__")
+    assert main([*retrain, "finder.steps=100"]) == 0
+    said = capsys.readouterr().out
+    assert re.search(r"steps of a person in [45] rollouts", said) and "Learning how" not in said
+    assert main(compare) == 0
+    assert "corrections=rollouts" in capsys.readouterr().out

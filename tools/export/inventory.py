@@ -50,7 +50,9 @@ class Selection:
         return {
             key: value
             for key, value in recording.metadata.items()
-            if not self.anonymous or isinstance(value, int | float) or key == "action_parts"
+            if not self.anonymous
+            or isinstance(value, int | float)
+            or key in ("action_parts", "robot_type")
         }
 
     def sets_of(self, recording: Recording) -> list[str]:

@@ -104,6 +104,7 @@ class _Writer:
         }
         self._tasks: dict[str, int] = {}
         self._splits: list[str] = []  # of each episode so far
+        self._robots: set[str | None] = set()
         self._entries: list[dict[str, Any]] = []
         self._steps = 0
 
@@ -149,6 +150,8 @@ class _Writer:
             entry |= {f"stats/{name}/{figure}": value for figure, value in figures.items()}
         self._entries.append(entry)
         self._splits.append(recording.split or "train")
+        robot = recording.metadata.get("robot_type")
+        self._robots.add(robot if isinstance(robot, str) else None)
         self._steps += length
         if len(self._entries) == _CHUNK or len(self._splits) == self._plan.episodes:
             path = self._path(_EPISODES, index // _CHUNK)
@@ -167,7 +170,7 @@ class _Writer:
             }
         info = {
             "codebase_version": VERSION,
-            "robot_type": None,
+            "robot_type": next(iter(self._robots)) if len(self._robots) == 1 else None,
             "total_episodes": len(self._splits),
             "total_frames": self._steps,
             "total_tasks": len(self._tasks),

@@ -1,7 +1,7 @@
 """The statistics by which LeRobot normalizes, for each episode and over all of them."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -22,13 +22,13 @@ class ArrayStats:
         episode = Summary(math.prod(self._shape))
         for summary in (episode, self._overall):
             summary.add(values.reshape(len(values), -1).astype(np.float64))
-        return self._stats(episode, {})
+        return self._stats(episode)
 
     def overall(self) -> Stats:
-        return self._stats(self._overall, _QUANTILES)
+        return self._stats(self._overall)
 
-    def _stats(self, summary: Summary, quantiles: Mapping[str, float]) -> Stats:
-        figures = summary.figures(quantiles).items()
+    def _stats(self, summary: Summary) -> Stats:
+        figures = summary.figures(_QUANTILES).items()
         stats = {name: np.nan_to_num(v).reshape(self._shape).tolist() for name, v in figures}
         return stats | {"count": [summary.rows]}
 
@@ -48,12 +48,12 @@ class PixelStats:
             yield frame
         self._counts += counts
         self._frames += seen
-        self.last_episode = _from_counts(counts, seen, {})
+        self.last_episode = _from_counts(counts, seen)
 
     def overall(self) -> Stats:
-        return _from_counts(self._counts, self._frames, _QUANTILES)
+        return _from_counts(self._counts, self._frames)
 
 
-def _from_counts(counts: np.ndarray, frames: int, quantiles: Mapping[str, float]) -> Stats:
-    figures = level_figures(counts, quantiles).items()
+def _from_counts(counts: np.ndarray, frames: int) -> Stats:
+    figures = level_figures(counts, _QUANTILES).items()
     return {name: (v / 255).reshape(3, 1, 1).tolist() for name, v in figures} | {"count": [frames]}

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.ranks import rank_device
 from trackpolicy.datasets.video.backends.base import (
     BackendError,
     Decoder,
@@ -34,7 +36,7 @@ class _CountingDecoder(Decoder):
             raise BackendError("it cannot index a truncated file")
         try:
             self._video: Any = self._reader()
-        except BackendError:
+        except (BackendError, InputError):
             raise
         except Exception as error:  # each library has error types of its own
             raise BackendError(f"it cannot open this {self.info.codec} file: {error}") from error
@@ -57,15 +59,18 @@ class TorchCodecDecoder(_CountingDecoder):
     def _reader(self) -> Any:
         if self.info.codec == "h264" and len(self.info.closed_keyframes) < len(self.info.keyframes):
             raise BackendError("it seeks wrongly in H.264 with open groups of pictures")
-        video = import_library("torchcodec.decoders", clashes_with="decord").VideoDecoder(
+        decoders = import_library("torchcodec.decoders", clashes_with="decord")
+        video = decoders.VideoDecoder(
             str(self.info.path),
             dimension_order="NHWC",
             num_ffmpeg_threads=self.options["threads"],
-            device=self.options["device"],
+            device=rank_device(self.options["device"], "video_options.device"),
             seek_mode="exact",
         )
         if self.info.quarter_turns and not hasattr(video.metadata, "rotation"):
             raise BackendError("this old version ignores that a video is to be shown turned")
+        if fallback := getattr(video, "cpu_fallback", None):  # old versions do not tell
+            raise BackendError(f"the GPU would leave it to the CPU ({fallback})")
         return video
 
     def _frame(self, index: int) -> np.ndarray:

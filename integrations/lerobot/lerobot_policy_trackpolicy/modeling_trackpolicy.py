@@ -23,6 +23,7 @@ class TrackpolicyPolicy(PreTrainedPolicy):
                 f"{config.url} now serves the joints {names}, not {config.action_feature_names}. "
                 "Run `python -m lerobot_policy_trackpolicy` again."
             )
+        _refuse_other_joints()
         self._inputs = remote.metadata["inputs"]
         self._loop = ControlLoop(remote, timeout=config.timeout)
 
@@ -49,6 +50,23 @@ class TrackpolicyPolicy(PreTrainedPolicy):
         raise NotImplementedError("Train this policy with trackpolicy.")
 
     get_optim_params = forward
+
+
+def _refuse_other_joints() -> None:
+    """LeRobot matches joints of other names by position, and tells a policy nothing of them."""
+    from lerobot.rollout import context
+
+    align = context._align_to_checkpoint_order
+
+    def checked(features: dict[str, Any], names: list[str] | None, *, what: str) -> Any:
+        if what == "action" and names and {*features} != {*names}:
+            raise PolicyError(
+                f"The robot has the joints {[*features]}, but the policy has {names}. Use the "
+                "robot that recorded its demonstrations, or rename their columns and train again."
+            )
+        return align(features, names, what=what)
+
+    context._align_to_checkpoint_order = checked
 
 
 def _unbatched(value: Tensor | list[str] | str) -> np.ndarray | str:

@@ -29,35 +29,34 @@ class FusedAttention(nn.Module):
         return self.layer.to_out(mixed.transpose(1, 2).flatten(2))
 
 
-class AlignedLinear(nn.Module):
-    """A linear layer with zeros up to a multiple of 8 inputs, as a GPU's fast kernels want."""
+class FusedMlp(nn.Module):
+    """An upstream MLP whose GELU is applied by the product before it, as cuBLAS can."""
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: Any) -> None:
         super().__init__()
-        self.padding = (0, -layer.in_features % 8)
-        self.weight = nn.Parameter(functional.pad(layer.weight.detach(), self.padding))
-        self.bias = layer.bias
+        self.fc1, self.fc2 = layer.fc1, layer.fc2
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(functional.pad(x, self.padding), self.weight, self.bias)
+        weight, bias = self.fc1.weight, self.fc1.bias
+        rows = x.flatten(0, -2).to(weight.dtype)
+        hidden = torch._addmm_activation(bias, rows, weight.T, use_gelu=True)
+        return self.fc2(hidden).view(x.shape)
 
 
 def align(model: Any) -> None:
-    """The two large products have inner sizes of 2,401 and 1,110."""
-    model.corr_mlp.fc1 = AlignedLinear(model.corr_mlp.fc1)
-    model.updateformer.input_transform = AlignedLinear(model.updateformer.input_transform)
+    """Give the two large products inputs of zeros, since a GPU's fast kernels want multiples of 8.
 
-
-def compile_blocks(model: Any) -> None:
-    """Fuse the transformer's norms, casts and sums, once for episodes of all lengths."""
-    for blocks in model.updateformer.children():
-        for block in blocks if isinstance(blocks, nn.ModuleList) else ():
-            block.compile(dynamic=True)
+    A template's 49 rows become 56, and the transformer's 1,110 inputs become 1,112.
+    """
+    for layer, groups in ((model.corr_mlp.fc1, 49), (model.updateformer.input_transform, 1)):
+        weight = layer.weight.detach().unflatten(1, (groups, -1))
+        layer.weight = nn.Parameter(functional.pad(weight, (0, -weight.shape[2] % 8)).flatten(1))
+        layer.in_features = layer.weight.shape[1]
 
 
 def adapt(model: Any, device: torch.device, dtype: torch.dtype) -> None:
     """Move `model` to `device`, and swap in the layers that are quickest there for `dtype`."""
-    halved = dtype == torch.bfloat16
+    halved, on_cpu = dtype == torch.bfloat16, device.type == "cpu"
     if halved and not has_native_bf16(device):
         log.warning("%s has no bf16 arithmetic: tracker.precision=fp32 will be faster.", device)
     model.to(device)
@@ -65,19 +64,23 @@ def adapt(model: Any, device: torch.device, dtype: torch.dtype) -> None:
     for parent in list(model.modules()):
         for name, layer in list(parent.named_children()):
             if hasattr(layer, "to_kv"):
-                if not (halved and device.type == "cpu"):  # there, plain products are quicker
+                if not (halved and on_cpu):  # there, plain products are quicker
                     setattr(parent, name, FusedAttention(layer))
-            elif halved and isinstance(layer, nn.InstanceNorm2d):
+            elif halved and on_cpu and isinstance(layer, nn.InstanceNorm2d):
                 # The same function, but with a kernel for channels-last memory.
                 channels = layer.num_features
                 setattr(parent, name, nn.GroupNorm(channels, channels, layer.eps, affine=False))
-            elif halved and isinstance(layer, nn.GELU):
+            elif halved and on_cpu and isinstance(layer, nn.GELU):
                 # Several times quicker on a CPU than the tanh form, and within 0.0005 of it.
                 setattr(parent, name, nn.GELU())
+            elif halved and not on_cpu and name == "mlp":
+                setattr(parent, name, FusedMlp(layer.to(dtype)))
             elif isinstance(layer, nn.Linear) and layer not in heads:
                 layer.to(dtype)
     if halved:
         model.fnet.to(dtype, memory_format=torch.channels_last)
+    if not on_cpu:
+        align(model)
 
 
 def has_native_bf16(device: torch.device) -> bool:

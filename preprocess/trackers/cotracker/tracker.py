@@ -12,7 +12,7 @@ import numpy as np
 
 from trackpolicy.common.checks import check_fields
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.ranks import current_ranks
+from trackpolicy.common.ranks import rank_device
 from trackpolicy.datasets.images import Size, as_size
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.trackers.base import Frames, Tracker, checked_queries
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Tokens worked on at once: few enough for a CPU's cache, and enough to keep a GPU busy.
-_CHUNK = {"cpu": 2048, "cuda": 32768}
+_CHUNK = {"cpu": 2048, "cuda": 131072}
 _FEWEST_POINTS = 64  # the model adds as many virtual tracks, so fewer would save little
 _SHORTEST_WINDOW = 16
 _OUT_OF_MEMORY = (
@@ -191,7 +191,7 @@ class _CoTracker3(Tracker):
     def _network(self) -> "CoTrackerNetwork":
         import torch
 
-        from trackpolicy.preprocess.trackers.cotracker.layers import adapt, align, compile_blocks
+        from trackpolicy.preprocess.trackers.cotracker.layers import adapt
         from trackpolicy.preprocess.trackers.cotracker.network import CoTrackerNetwork
 
         model, device = self._weights[0], self._choose_device()
@@ -204,27 +204,20 @@ class _CoTracker3(Tracker):
             raise MemoryError(
                 f"{device} has no room for CoTracker3's weights. Free some."
             ) from None
-        if self.fused:
-            align(model)
-        if self.compile:
-            compile_blocks(model)
         chunk = _CHUNK[device.type]
         return CoTrackerNetwork(
-            model, device, dtype, self.resolution, self.iterations, chunk, self.fused
+            model, device, dtype, self.resolution, self.iterations, chunk, self.fused, self.compile
         )
 
     def _choose_device(self) -> "torch.device":
         import torch
 
-        gpus = torch.cuda.device_count()
-        name = self.device or ("cuda" if gpus else "cpu")
-        if name == "cuda" and gpus:
-            # A scheduler may show each rank only its own GPU, and ranks may share one.
-            name = f"cuda:{current_ranks().local_rank % gpus}"
-        known = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
-        if name not in known:
-            raise InputError(f"tracker.device={name} is not available. Use: {', '.join(known)}.")
-        return torch.device(name)
+        device = torch.device(rank_device(self.device, "tracker.device"))
+        if device.type not in _CHUNK:
+            raise InputError(
+                f"CoTracker3 does not run on tracker.device={device}. Use cpu or cuda."
+            )
+        return device
 
 
 @dataclass(eq=False, kw_only=True)

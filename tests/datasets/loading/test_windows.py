@@ -200,6 +200,7 @@ def store_with(path, field, values):
 def test_the_sources_own_split_is_used_unless_turned_off(tmp_path):
     marked = store_with(tmp_path, "split", ["train", "val", "test", "train"])
     assert vars(SplitRule().split(marked)) == {
+        "corrections": [],
         "train": ["e0", "e3"],
         "val": ["e1"],
         "action_free": [],

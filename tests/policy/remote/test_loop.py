@@ -7,10 +7,11 @@ import pytest
 from websockets.sync.server import serve
 
 from support.arms import arm_run, arm_store, observations, serving, stacked
+from trackpolicy.common.errors import InputError
+from trackpolicy.common.messages import pack
 from trackpolicy.policy import load_policy
 from trackpolicy.policy.deploy.limits import Limits, LimitSettings
 from trackpolicy.policy.remote import ControlLoop, PolicyError, RemotePolicy
-from trackpolicy.policy.remote.messages import pack
 from trackpolicy.policy.remote.session import Session
 
 __all__ = ["arm_run", "arm_store"]
@@ -51,8 +52,9 @@ class Clock:
             with self.moved:
                 self.tick = tick
                 self.moved.notify_all()
+            loop._times.clear()  # its ticks take no real time
             if loop._request and tick >= loop._request.tick + self.delay:
-                loop._request.reply.exception()
+                loop._request.wait(1)
             actions.append(loop.step({"tick": tick}))
         return np.array(actions)
 
@@ -106,7 +108,7 @@ def test_a_local_and_a_served_policy_run_alike_and_within_their_limits(arm_run, 
     first = policy.predict({key: v[None] for key, v in stacked(steps[:1] * 2).items()})[0]
 
     with serving(policy) as url, RemotePolicy(url) as remote:
-        for loop in (ControlLoop(policy), ControlLoop(remote)):
+        for loop in (ControlLoop(each, realtime=False) for each in (policy, remote)):
             actions = np.array([loop.step(step) for step in steps])
             np.testing.assert_allclose(actions[:4], first[:4], atol=1e-5)
             assert np.abs(np.diff(actions[:, 0])).max() <= 0.2
@@ -151,7 +153,7 @@ def test_an_interrupted_call_never_leaves_its_reply_to_the_next(arm_run, arm_sto
     step = observations(arm_store[0])[0]
     with serving(load_policy(arm_run / "policy")) as url, RemotePolicy(url) as remote:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(remote._connection, "recv", Mock(side_effect=KeyboardInterrupt))
+            patch.setattr(remote._link._connection, "recv", Mock(side_effect=KeyboardInterrupt))
             remote.infer(step)
         with pytest.raises(PolicyError, match="No reply"):
             remote.infer(step)
@@ -167,3 +169,83 @@ def test_a_served_policy_draws_the_noise_of_act(trained):
     np.testing.assert_array_equal(
         np.vstack(served), np.vstack([policy.act(step) for _ in range(6)])
     )
+
+
+@pytest.mark.parametrize(("ensembling", "blend"), [(None, 2), (None, 0), (0.1, 0)])
+def test_act_and_the_loop_give_the_same_actions_here_and_through_a_server(
+    arm_run, arm_store, ensembling, blend
+):
+    policy, steps = load_policy(arm_run / "policy"), observations(arm_store[0])[:14]
+    policy.ensembling, policy.limits.blend = ensembling, blend
+    policy.reset()
+    acted = np.vstack([policy.act({key: v[None] for key, v in step.items()}) for step in steps])
+
+    with serving(policy) as url, RemotePolicy(url) as remote:
+        for loop in (ControlLoop(each, realtime=False) for each in (policy, remote)):
+            np.testing.assert_allclose([*map(loop.step, steps)], acted, atol=1e-6)
+
+
+def test_a_policy_that_is_stepped_too_fast_is_stopped(arm_run, arm_store):
+    policy, sent, stop = load_policy(arm_run / "policy"), [], Mock()
+    loop, steps = ControlLoop(policy), observations(arm_store[0])
+
+    with pytest.raises(PolicyError, match="but learned from 10"):
+        sent.extend(map(loop.step, steps))
+    assert len(sent) == 20
+    with pytest.raises(InputError, match="stepped 30 times a second"):
+        ControlLoop(policy, fps=30).run(lambda: steps[0], sent.append, stop=stop)
+    assert len(sent) == 20 and stop.call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"front": None}, "'front' is None"), ({"front": np.zeros((9, 9, 3), "u1")}, r"not \(24, 32")],
+)
+def test_a_bad_observation_is_named_and_loses_nothing(arm_run, arm_store, change, message):
+    loop, step = ControlLoop(load_policy(arm_run / "policy")), observations(arm_store[0])[0]
+    first = loop.step(step)
+    loop.reset()
+
+    with pytest.raises(InputError, match=message):
+        loop.step(step | change)
+
+    assert np.array_equal(loop.step(step), first)
+
+
+def test_the_loop_takes_a_prompt_as_the_server_does():
+    clock = Clock(0)
+    clock.metadata["inputs"]["instruction"], clock.infer = [], Mock(wraps=clock.infer)
+
+    ControlLoop(clock).step({"tick": 0, "prompt": "wave"})
+
+    assert clock.infer.call_args.args[0]["instruction"].tolist() == ["wave"]
+
+
+def test_steps_that_outgrow_one_message_go_in_several(arm_run, arm_store):
+    policy, steps = load_policy(arm_run / "policy"), observations(arm_store[0])[:12]
+    expected = [*map(ControlLoop(policy, realtime=False).step, steps)]
+
+    with serving(policy, max_megabytes=0.008) as url, RemotePolicy(url) as remote:
+        np.testing.assert_array_equal(
+            [*map(ControlLoop(remote, realtime=False).step, steps)], expected
+        )
+    with (
+        serving(policy, max_megabytes=0.002) as url,
+        RemotePolicy(url) as remote,
+        pytest.raises(PolicyError, match="Raise its --max-megabytes"),
+    ):
+        ControlLoop(remote).step(steps[0])
+
+
+def test_a_person_takes_over_at_once_and_hands_back_without_a_jump(arm_run, arm_store):
+    policy, steps = load_policy(arm_run / "policy"), observations(arm_store[0])
+    loop, theirs = ControlLoop(policy, realtime=False), arm_store[0].array("action")
+
+    acted = [
+        loop.step(step, theirs[t] if 3 <= t < 17 else None) for t, step in enumerate(steps[:18])
+    ]
+
+    assert np.array_equal(acted[3:17], theirs[3:17])
+    assert (np.abs(acted[17] - theirs[16])[:3] <= policy.limits.max_step[:3] + 1e-6).all()
+    with pytest.raises(InputError, match="Give 6 finite numbers"):
+        loop.step(steps[18], [np.nan] * 6)

@@ -2,7 +2,9 @@ import importlib
 import signal
 import socket
 import sys
+import threading
 import urllib.request
+from dataclasses import replace
 
 import msgpack
 import numpy as np
@@ -13,9 +15,13 @@ from websockets.sync.client import connect
 from support.arms import arm_run, arm_store, observations, serving, stacked
 from support.commands import ROOT, finish, overrides, run, start
 from trackpolicy.cli import main
-from trackpolicy.policy import load_policy
+from trackpolicy.common.messages import pack
+from trackpolicy.datasets.images import FrameTransform
+from trackpolicy.policy import Policy, load_policy
 from trackpolicy.policy.remote import PolicyError, RemotePolicy
-from trackpolicy.policy.remote.messages import pack
+from trackpolicy.policy.remote.openpi import CLIENTS
+
+OPENPI = {"websocket_client_policy": "WebsocketClientPolicy", "image_tools": "resize_with_pad"}
 
 __all__ = ["arm_run", "arm_store"]
 
@@ -45,21 +51,78 @@ def second_chunk(policy, first, then):
     return [policy.plan({k: v[None] for k, v in stacked([s]).items()})[0] for s in (first, then)][1]
 
 
-def test_openpis_own_client_gets_the_chunk_of_predict(policy, steps, monkeypatch):
+@pytest.fixture
+def openpi(monkeypatch):
     if not (ROOT / ".cache/openpi").exists():
         pytest.skip("needs openpi's client: run `make setup`")
     monkeypatch.syspath_prepend(ROOT / ".cache/openpi")
-    module = importlib.import_module("openpi_client.websocket_client_policy")
+    modules = map(importlib.import_module, [f"openpi_client.{name}" for name in OPENPI])
+    return [getattr(module, name) for module, name in zip(modules, OPENPI.values(), strict=True)]
+
+
+def test_openpis_own_client_has_a_history_only_if_it_names_its_episodes(policy, steps, openpi):
+    anew = policy.clone()
+    anew.plan({key: values[None] for key, values in stacked(steps[:1]).items()})
+    anew.forget()
+    alone = anew.plan({key: values[None] for key, values in stacked(steps[1:2]).items()})[0]
 
     with serving(policy, {"images/top": "front"}, api_key="k") as url:
-        client = module.WebsocketClientPolicy(url, api_key="k")
-        chunks = chunk(policy, steps[0], steps[0]), second_chunk(policy, *steps[:2])
-        for now, expected in zip(steps, chunks, strict=False):
-            reply = client.infer({"images": {"top": now["front"]}, "state": now["state"]})
-            np.testing.assert_array_equal(reply["actions"], expected)
+        for named, second in (({}, alone), ({"session_id": 1}, second_chunk(policy, *steps[:2]))):
+            client = openpi[0](url, api_key="k")
+            for now, expected in zip(
+                steps, (chunk(policy, steps[0], steps[0]), second), strict=False
+            ):
+                reply = client.infer(
+                    {"images": {"top": now["front"]}, "state": now["state"], **named}
+                )
+                np.testing.assert_array_equal(reply["actions"], expected)
         assert client.get_server_metadata()["fps"] == 10 and reply["server_timing"]["infer_ms"] > 0
         with pytest.raises(RuntimeError, match="lacks"):
             client.infer(steps[0])
+
+
+@pytest.mark.parametrize(("name", "length"), [("aloha", 25), ("droid", 10), ("libero", 5)])
+def test_each_of_openpis_examples_gets_its_chunk_or_is_told_its_flag(
+    policy, steps, openpi, name, length
+):
+    policy, (connect_to, padded) = policy.clone(), openpi
+    camera = replace(policy.cameras["front"], transform=FrameTransform(flip="vertical"))
+    policy._schema = replace(policy._schema, cameras={"front": camera})
+    frame = np.uint8(np.indices((24, 32, 3))[:2].sum(axis=0) * 4 + 10)
+    square = padded(frame[::-1, ::-1].copy() if name == "libero" else frame, 224, 224)
+    key, expected = CLIENTS[name].key, chunk(policy, *[steps[0] | {"front": frame}] * 2)
+    request = {key: square, "state": steps[0]["state"], "prompt": "wave"}
+    if name == "aloha":
+        request = {"images": {"cam_high": square.transpose(2, 0, 1)}, "state": steps[0]["state"]}
+
+    with serving(policy, {key: "front"}) as url:
+        if name == "droid":  # the policy's own chunk happens to suit it
+            assert connect_to(url).infer(request)["actions"].shape == (10, 6)
+        else:
+            with pytest.raises(RuntimeError, match=f"--client {name}"):
+                connect_to(url).infer(request)
+    with serving(policy, {key: "front"}, client=name) as url:
+        actions = connect_to(url).infer(request)["actions"]
+
+    assert actions.shape == (length, 6)
+    np.testing.assert_allclose(actions[: len(expected)], expected[:length], atol=0.01)
+    assert (actions[len(expected) :, :4] == actions[-1, :4]).all()
+
+
+def test_a_client_with_much_to_say_delays_no_other(policy, steps, monkeypatch):
+    busy, free, observe = threading.Event(), threading.Event(), Policy.observe
+    monkeypatch.setattr(
+        Policy, "observe", lambda *given: busy.set() or (free.wait(9) and observe(*given))
+    )
+
+    with serving(policy) as url, RemotePolicy(url) as slow, RemotePolicy(url, timeout=5) as quick:
+        (long := threading.Thread(target=slow.infer, args=[steps[0] | {"plan": False}])).start()
+        busy.wait(9)
+        actions = quick.infer(steps[0])["actions"]
+        free.set()
+        long.join()
+
+    np.testing.assert_array_equal(actions, chunk(policy, steps[0], steps[0]))
 
 
 def test_each_connection_has_its_own_history(policy, steps):
@@ -122,7 +185,7 @@ def test_who_may_connect(policy):
             connect(url, origin="http://127.0.0.1", additional_headers=allowed),
         ):
             pass
-        with RemotePolicy(url, "secret"), pytest.raises(PolicyError, match="1 connections"):
+        with RemotePolicy(url, "secret"), pytest.raises(PolicyError, match=r"503.*1 connections"):
             RemotePolicy(url, "secret")
         assert urllib.request.urlopen(f"http{url[2:]}/healthz").read() == b"OK\n"
 

@@ -1,6 +1,7 @@
 """openpi's messages: msgpack, with NumPy's arrays and scalars as maps with binary keys."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import msgpack
 import numpy as np
@@ -9,6 +10,7 @@ from trackpolicy.common.errors import InputError
 
 RESET_DONE = "reset successful"  # RoboArena's reply
 
+_LARGEST_BYTES = 2**28
 _KINDS = "biufUS"  # numbers and text; an object array would be raw pointers
 
 
@@ -24,6 +26,11 @@ def unpack(data: bytes | str) -> dict[Any, Any]:
     if not isinstance(message, dict):
         raise InputError(f"The message must be a map, not {type(message).__name__}.")
     return message
+
+
+def unpack_all(stream: BinaryIO) -> Iterator[Any]:
+    """The whole messages in a file. Raises ValueError and the like if one is damaged."""
+    return msgpack.Unpacker(stream, object_hook=_from_map, max_buffer_size=_LARGEST_BYTES)
 
 
 def _as_map(value: Any) -> dict[bytes, Any]:

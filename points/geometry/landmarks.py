@@ -1,0 +1,70 @@
+"""Where the demonstrations' points lay in 3-D, and how far new pixels say that they have moved.
+
+Lengths are in centimetres. There are K demonstrations, padded to T steps, and N points over all
+cameras. An anchor is the object or the goal, in that order.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_RAY_ERROR_CM = 0.5  # by which a ray misses its point
+_DEPTH_ERROR_CM = 1.0
+
+
+class Landmarks(NamedTuple):
+    origins: Tensor  # (N, 3): of each point's camera
+    inverses: Tensor  # (N, 3, 3): from x, y and 1 to the direction of that pixel's ray
+    rest: Tensor  # (K, N, 3): where each lies until it is touched
+    places: Tensor  # (K, T, N, 3)
+    resting: Tensor  # bool (K, T, N): whether it is seen at rest
+    held: Tensor  # bool (K, T, N): whether it is seen to go with the hand, as in the others
+    slopes: Tensor  # (N, 3): how each point's reading in a depth map changes as it moves, if any
+    depths: Tensor  # (K, N): that reading at rest, or 0
+    marks: Tensor  # bool (K, 2, N): the points that show each anchor's displacement
+    follows: Tensor  # (K, 3): 1 along the axes on which the goal goes with the object, or else 0
+    usual: Tensor  # (K, 2, 3): what each displacement is taken to be, where pixels do not tell
+    certainty: Tensor  # (K, 2, 3, 3): the inverse of its covariance
+    misfit: Tensor  # (K,): the square of how far its points disagree with its hand's path
+
+    def rays(self, xy: Tensor) -> Tensor:
+        """Unit vectors (B, N, 3) through the pixels (B, N, 2)."""
+        rays = (self.inverses[..., :2] * xy[:, :, None]).sum(3) + self.inverses[..., 2]
+        return rays / rays.square().sum(2, keepdim=True).sqrt()
+
+    def across(self, rays: Tensor, places: Tensor) -> Tensor:
+        """(..., N, 3): the shortest way from each of the `places` to its ray."""
+        away = self.origins - places
+        return away - rays * (away * rays).sum(-1, keepdim=True)
+
+    def displacements(self, rays: Tensor, depths: Tensor, weights: Tensor) -> Tensor:
+        """(B, K, 2, 3): the likeliest move of each anchor that puts its points on their `rays`.
+
+        Two cameras triangulate. With one, an anchor keeps its height, unless that varied in the
+        demonstrations. `depths` and `weights` (B, N) are 0 where nothing has been seen.
+        """
+        flat = torch.eye(3, device=rays.device) - rays[..., None] * rays[:, :, None]
+        misses = self.across(rays[:, None], self.rest)
+        own = self.marks * weights[:, None, None] / _RAY_ERROR_CM**2  # (B, K, 2, N)
+        matrices = self.certainty + (own @ flat.flatten(2)[:, None]).unflatten(3, (3, 3))
+        is_read = (depths[:, None] > 0) & (self.depths > 0)
+        read = self.marks * is_read[:, :, None] / _DEPTH_ERROR_CM**2
+        read = read / self.slopes.square().sum(1).clamp(min=1e-12)
+        along = self.slopes[:, None] * self.slopes[..., None]
+        matrices = matrices + (read @ along.flatten(1)).unflatten(3, (3, 3))
+        pulls = own @ misses + read @ ((depths[:, None] - self.depths)[..., None] * self.slopes)
+        moves: list[Tensor] = []
+        for anchor in range(2):
+            usual = self.usual[:, anchor] + (self.follows * moves[0] if moves else 0)
+            pull = pulls[:, :, anchor] + (self.certainty[:, anchor] * usual[..., None, :]).sum(-1)
+            moves.append(_solved(matrices[:, :, anchor], pull))
+        return torch.stack(moves, 2)
+
+
+def _solved(matrices: Tensor, values: Tensor) -> Tensor:
+    """Cramer's rule for symmetric (..., 3, 3) and (..., 3), since ONNX has no solver."""
+    a, b = matrices.roll(1, -2), matrices.roll(2, -2)
+    adjugate = a.roll(1, -1) * b.roll(2, -1) - a.roll(2, -1) * b.roll(1, -1)
+    determinant = (adjugate[..., 0, :] * matrices[..., 0, :]).sum(-1, keepdim=True)
+    return (adjugate * values[..., None, :]).sum(-1) / determinant
