@@ -139,8 +139,6 @@ def _fitted(data: TrainingData) -> Warping:
             )
         return demos
 
-    scene = fit_scene(episodes, hands, tasks, sets, without_failures)
-
     grips = [
         (key, number, float(max(np.ptp(values), _LEAST_GRIP * abs(values).max(), 1e-6)))
         for key, own in states.items()
@@ -148,12 +146,11 @@ def _fitted(data: TrainingData) -> Warping:
         if GRIPPER_NAME.search(f"{key} {''.join(names[key][number : number + 1])}")
     ]
     readings = [
-        np.hstack([hand[:, :0], *(states[key][k][:, [n]] / span for key, n, span in grips)])[
-            steps[k]
-        ]
+        np.hstack([hand[:, :0], *(states[key][k][:, [n]] / span for key, n, span in grips)])
         for k, hand in enumerate(hands)
     ]
-    commands = Commands(control, actions, robot.velocities, robot.grippers, readings)
+    scene = fit_scene(episodes, hands, readings, tasks, sets, without_failures)
+    commands = Commands(control, actions, robot.velocities, robot.grippers)
     workspace = _workspace(data.settings.synthesis.workspace, hands, control)
     routes, landmarks = tabulate(scene.demos, scene.contacts, scene.pinholes, commands, workspace)
     return Warping(scene, steps, control, grips, routes, landmarks)

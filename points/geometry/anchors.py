@@ -65,8 +65,10 @@ def _agreed_steps(
     if len(demos) < _FEWEST or np.mean(can_agree) < _AGREEING:
         return steps
     return [
-        int(away.argmin()) if away.filled(0)[step] > _SAME_CM else step
-        for away, step in zip(aways, steps, strict=True)
+        max(int(away.argmin()), demo.grasp)
+        if away.filled(0)[step] > _SAME_CM and step != demo.grasp
+        else step
+        for demo, away, step in zip(demos, aways, steps, strict=True)
     ]
 
 

@@ -61,7 +61,7 @@ def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
 
     Raises CannotWarp, with the reason, if the motion does not determine the camera.
     """
-    if (legs := len(np.unique(tracks.leg))) < _FEWEST_LEGS:
+    if len(np.unique(tracks.leg)) < _FEWEST_LEGS:
         raise CannotWarp("too little moves in its picture while the hand does")
     guesses, is_planar = _guesses(tracks, Moves.joined(met)), not tracks.hand[..., 2].any()
     fit = _Fit(tracks, met, size, guesses[0][1])
@@ -72,7 +72,18 @@ def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
         for ahead in (1, -1)
         if (ahead > 0 if is_planar else ahead * rotation[2, 2] < _LEVEL)
     ]
-    camera, cost = min((fit.solve(*view) for view in views), key=lambda pair: pair[1])
+    # An object that tilts or slips in the hand can favour a camera that the tracks rule out.
+    refusals = []
+    for camera, cost in sorted((fit.solve(*view) for view in views), key=lambda pair: pair[1]):
+        try:
+            return Calibration(camera, _residual(camera, fit, tracks, met), cost)
+        except CannotWarp as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _residual(camera: Pinhole, fit: "_Fit", tracks: Moves, met: Sequence[Moves]) -> float:
+    """In pixels. Raises CannotWarp unless enough of the motion bears the camera out."""
     near = Moves(*(each[fit.nearness(camera) > 0.3] for each in tracks))
     moves = Moves.joined([near, *met])
     errors, steps = (
@@ -81,7 +92,7 @@ def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
     )
     lengths = np.linalg.norm(steps, axis=1)
     fits = (errors < fit.scale * (_TRACK_ERROR_CM + 0.1 * lengths)) & (lengths > 2)
-    explained = len(np.unique(near.leg[fits[: len(near.leg)]])) / legs
+    explained = len(np.unique(near.leg[fits[: len(near.leg)]])) / len(np.unique(tracks.leg))
     if explained < _EXPLAINED:
         raise CannotWarp(f"what it shows follows the hand along only {explained:.0%} of its path")
     if fits[: len(near.leg)].mean() < _AGREEING:
@@ -90,7 +101,7 @@ def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
     directions = np.vstack([steps[fits], places - places.mean(axis=0)])
     if (spread := np.linalg.svd(directions, compute_uv=False))[1] < _SPREAD * spread[0]:
         raise CannotWarp("the hand moves along one line only")
-    return Calibration(camera, float(np.median(errors[fits])), cost)
+    return float(np.median(errors[fits]))
 
 
 def _guesses(tracks: Moves, met: Moves) -> list[tuple[np.ndarray, float]]:
@@ -150,6 +161,7 @@ class _Fit:
         """`scale` is about the pixels to a centimetre."""
         self._tracks, self._met, self._width, self.scale = tracks, met, size[1], scale
         self._centre, every = (np.array(size[::-1]) - 1) / 2, Moves.joined(met)
+        self._repeats = len(np.unique(every.leg)) / len(met)
         self._middle, self._pixel = every.hand[:, 1].mean(axis=0), every.xy[:, 1].mean(axis=0)
 
     def solve(self, rotation: np.ndarray, scale: float) -> tuple[Pinhole, float]:
@@ -193,5 +205,7 @@ class _Fit:
             gaps = camera.project(met.hand[:, 1] + offset) - met.xy[:, 1]
             errors = np.where(is_first, gaps, _errors(camera, met._replace(hand=met.hand + offset)))
             parts.append(np.where(is_first, 2, 1) * _robust(errors / self.scale / _OBJECT_ERROR_CM))
-        priors = x[6] / 0.15, x[7] / 0.03, grasps / _GRASP_CM, grasps.mean(axis=0)
+        # Demonstrations repeat each other's errors, so more of them must not outvote the lens.
+        lens = x[6:8] / (0.15, 0.03) * self._repeats**0.5
+        priors = lens, grasps / _GRASP_CM, grasps.mean(axis=0)
         return np.hstack([*map(np.ravel, (*parts, *priors))])

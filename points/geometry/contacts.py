@@ -9,6 +9,7 @@ import numpy as np
 _SETTLED_CM = 2.0  # of the hand's path. A thing that was dropped into place lies still by then
 _MOVED, _RESTS = 0.025, 0.008  # shares of the frame's width
 _TOGETHER_CM = 5.0  # of the hand's path, within which the points of one object begin to move
+_CLOSED = 0.9  # of the way from the gripper's first state to the one that it holds
 _FOLLOWS = 0.85  # the share of a point's motion that the hand's explains, if it is on the robot
 
 
@@ -17,6 +18,7 @@ class Demonstration:
     """T steps, with the N points of all cameras. Lengths are in centimetres."""
 
     hand: np.ndarray  # (T, 3)
+    grip: np.ndarray  # (T, G): the gripper's state, in units of its range
     xy: np.ndarray  # (T, N, 2), in the pixels of each camera's usual viewpoint
     visible: np.ndarray  # bool (T, N)
     widths: np.ndarray  # (N,): of each point's frames
@@ -29,19 +31,30 @@ class Demonstration:
 
     @cached_property
     def rest(self) -> np.ndarray:
-        """(N, 2): where each point lies until it is touched. NaN if it is never seen."""
+        """(N, 2): where each point lies until it is touched. NaN if it is not seen there."""
         rest = np.full(self.xy.shape[1:], np.nan)
         for point in np.flatnonzero(self.visible.any(axis=0)):
             steps = np.flatnonzero(self.visible[:, point])
+            if 0 < self.grasp < steps[0] and self._span(point, steps) > self._moved(point):
+                continue  # it was already in hand when it came into view
             first = min(int(np.searchsorted(self.travel[steps], _SETTLED_CM)), len(steps) - 1)
             rest[point] = np.median(self.xy[steps[max(first - 1, 0) : first + 2], point], axis=0)
         return rest
+
+    @cached_property
+    def grasp(self) -> int:
+        """The step by which the gripper has closed, if it does so before a carry, or else 0."""
+        change = np.linalg.norm(self.grip - self.grip[0], axis=1)
+        if change.max() < 0.3:
+            return 0
+        step = int(np.argmax(change >= _CLOSED * np.median(change[change > change.max() / 2])))
+        return step if self.travel[step] < 0.7 * self.travel[-1] else 0
 
     def is_on_robot(self, point: int) -> bool:
         """Whether it moves with the hand from first to last."""
         steps = np.flatnonzero(self.visible[:, point])
         early = steps[self.travel[steps] < 0.25 * self.travel[-1]]
-        if len(early) < 3 or np.ptp(self.xy[early, point], axis=0).max() < 1.5 * self._moved(point):
+        if len(early) < 3 or self._span(point, early) < 1.5 * self._moved(point):
             return False
         hand, xy = (each - each.mean(axis=0) for each in (self.hand[steps], self.xy[steps, point]))
         left = xy - hand @ np.linalg.lstsq(hand, xy)[0]
@@ -49,8 +62,9 @@ class Demonstration:
 
     def departure(self, point: int) -> int | None:
         """Its last step at rest, if it then leaves its place or is hidden for good."""
-        if not len(steps := np.flatnonzero(self.visible[:, point])):
+        if np.isnan(self.rest[point, 0]):
             return None
+        steps = np.flatnonzero(self.visible[:, point])
         away = np.linalg.norm(self.xy[steps, point] - self.rest[point], axis=1)
         if np.median(away[-3:]) > self._moved(point):
             resting = np.flatnonzero(away <= max(away.min(), _RESTS * self.widths[point]))
@@ -63,6 +77,9 @@ class Demonstration:
         """The step from which a point that has moved stays where it ends."""
         away = np.linalg.norm(self.xy[:, point] - self.xy[-1, point], axis=1)
         return int(np.flatnonzero(away > _RESTS * self.widths[point]).max(initial=-1)) + 1
+
+    def _span(self, point: int, steps: np.ndarray) -> float:
+        return float(np.ptp(self.xy[steps, point], axis=0).max())
 
     def _moved(self, point: int) -> float:
         return float(_MOVED * self.widths[point])
@@ -80,8 +97,16 @@ def find_contacts(demos: Sequence[Demonstration]) -> list[Contact]:
     """The object is what moves first, in most of the demonstrations that share an instruction."""
     points = range(demos[0].xy.shape[1])
     robot = [p for p in points if np.mean([each.is_on_robot(p) for each in demos]) > 0.5]
-    moves = [{p: s for p in points if (s := each.departure(p)) is not None} for each in demos]
-    movers = [p for p in points if p not in robot and any(p in own for own in moves)]
+    # A point that the hand begins to cover seems to move before anything is gripped.
+    moves = [
+        {p: max(step, each.grasp) for p in points if (step := each.departure(p)) is not None}
+        for each in demos
+    ]
+    tasks = [[n for n, d in enumerate(demos) if d.instruction == e.instruction] for e in demos]
+    shares = np.max(
+        [np.mean([[p in moves[n] for p in points] for n in own], 0) for own in tasks], 0
+    )
+    movers = [p for p in points if p not in robot and shares[p] >= 0.5]
     # What always starts in one place is no anchor, if something else is.
     movers = [p for p in movers if _varies(demos, p)] or movers
     departures = []
@@ -90,8 +115,7 @@ def find_contacts(demos: Sequence[Demonstration]) -> list[Contact]:
         first = min(demo.travel[[*steps.values()]], default=0)
         departures.append({p: s for p, s in steps.items() if demo.travel[s] < first + _TOGETHER_CM})
     contacts = []
-    for demo, moved in zip(demos, moves, strict=True):
-        alike = [n for n, other in enumerate(demos) if other.instruction == demo.instruction]
+    for demo, moved, alike in zip(demos, moves, tasks, strict=True):
         usual = [p for p in points if np.mean([p in departures[n] for n in alike]) >= 0.5]
         own = {p: moved[p] for p in usual if p in moved}
         last = len(demo.hand) - 1
@@ -99,8 +123,8 @@ def find_contacts(demos: Sequence[Demonstration]) -> list[Contact]:
             step = int(np.median([*own.values()]))
         else:  # it is met as far along the path as in the others
             known = ((demos[n].travel, departures[n].get(p)) for n in alike for p in usual)
-            shares = [travel[step] / travel[-1] for travel, step in known if step is not None]
-            step = int(np.searchsorted(demo.travel, np.median(shares or [2]) * demo.travel[-1]))
+            ways = [travel[step] / travel[-1] for travel, step in known if step is not None]
+            step = int(np.searchsorted(demo.travel, np.median(ways or [2]) * demo.travel[-1]))
         seen = [demo.arrival(p) for p in own if demo.visible[-1, p]]
         step = min(step, last)
         contacts.append(

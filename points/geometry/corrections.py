@@ -55,4 +55,4 @@ def spliced(
 
 
 def _at(demo: Demonstration, steps: np.ndarray | list[int]) -> Demonstration:
-    return replace(demo, hand=demo.hand[steps], xy=demo.xy[steps], visible=demo.visible[steps])
+    return replace(demo, **{n: getattr(demo, n)[steps] for n in ("hand", "grip", "xy", "visible")})

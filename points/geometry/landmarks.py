@@ -11,6 +11,7 @@ from torch import Tensor
 
 _RAY_ERROR_CM = 0.5  # by which a ray misses its point
 _DEPTH_ERROR_CM = 1.0
+_RIGID_CM = 8.0  # the most by which the moves of one thing's points differ
 
 
 class Landmarks(NamedTuple):
@@ -38,18 +39,31 @@ class Landmarks(NamedTuple):
         away = self.origins - places
         return away - rays * (away * rays).sum(-1, keepdim=True)
 
-    def displacements(self, rays: Tensor, depths: Tensor, weights: Tensor) -> Tensor:
+    def believed(self, rays: Tensor, seen: Tensor) -> Tensor:
+        """bool (B, K, 2, N): the marks that are `seen` (B, N), less those that are outvoted.
+
+        A finder may take something else for a hidden point. So where one camera's points of an
+        anchor disagree, the most that agree are believed, and in a tie those that moved least.
+        """
+        misses, own = self.across(rays[:, None], self.rest), self.marks & seen[:, None, None]
+        peers = own[..., None, :] & (self.origins[:, None] == self.origins).all(2)
+        gaps = (misses[:, :, None] - misses[:, :, :, None]).square().sum(4)[:, :, None]
+        agree = gaps < _RIGID_CM**2
+        votes = (peers & agree).sum(4) + 1 / (2 + misses.square().sum(3))[:, :, None]
+        return own & ~(peers & ~agree & (votes[..., None, :] > votes[..., None])).any(4)
+
+    def displacements(self, rays: Tensor, depths: Tensor, seen: Tensor) -> Tensor:
         """(B, K, 2, 3): the likeliest move of each anchor that puts its points on their `rays`.
 
         Two cameras triangulate. With one, an anchor keeps its height, unless that varied in the
-        demonstrations. `depths` and `weights` (B, N) are 0 where nothing has been seen.
+        demonstrations. `depths` (B, N) are 0 where there is no reading.
         """
         flat = torch.eye(3, device=rays.device) - rays[..., None] * rays[:, :, None]
-        misses = self.across(rays[:, None], self.rest)
-        own = self.marks * weights[:, None, None] / _RAY_ERROR_CM**2  # (B, K, 2, N)
+        misses, marks = self.across(rays[:, None], self.rest), self.believed(rays, seen)
+        own = marks / _RAY_ERROR_CM**2  # (B, K, 2, N)
         matrices = self.certainty + (own @ flat.flatten(2)[:, None]).unflatten(3, (3, 3))
         is_read = (depths[:, None] > 0) & (self.depths > 0)
-        read = self.marks * is_read[:, :, None] / _DEPTH_ERROR_CM**2
+        read = (marks & is_read[:, :, None]) / _DEPTH_ERROR_CM**2
         read = read / self.slopes.square().sum(1).clamp(min=1e-12)
         along = self.slopes[:, None] * self.slopes[..., None]
         matrices = matrices + (read @ along.flatten(1)).unflatten(3, (3, 3))

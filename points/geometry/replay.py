@@ -27,6 +27,8 @@ _GLIMPSE = 0.01  # the weight of a look that the demonstration does not vouch fo
 _GRIP_CM = 8.0  # an open gripper is as unlike a closed one as places that are so far apart
 _OPEN, _PATIENCE = 0.15, 16  # a retry waits for the gripper to be within this, for so many steps
 _WARP_COST = 0.2  # of a displacement's square, against that of the hand's error
+_ARRIVED_CM, _PLACED_CM = 1.5, 3.0  # how far the hand and the object may be from a proper end
+_NEARLY = 0.98  # the most progress that is claimed while they are further
 _NEVER = 1e9
 
 
@@ -70,18 +72,32 @@ class Replay:
         is_open = length(sight.grip - routes.grips[demo, routes.approach[demo]]) < _OPEN
         is_open = is_open & bool(sight.grip.shape[1])  # without a reading, it waits in full
         ready, actions, memories = is_open | (memory.patience <= 0), list[Tensor](), []
+        now = memory.step.round().long()[:, None]
+        places = expected_places(routes, self.landmarks, warps, now)[:, 0]
+        misses = self.landmarks.across(self.landmarks.rays(sight.xy), places)
+        most = torch.where(self._is_as_shown(sight, memory, warps, length(misses)), 1, _NEARLY)
         course = Course(memory.step, memory.error, memory.momentum)
         for action, after in islice(routes.lead(self.control, warps, course, ready), count):
-            progress, patience = after.step / routes.last[demo], memory.patience - len(actions) - 1
+            progress = torch.minimum(after.step / routes.last[demo], most)
+            patience = memory.patience - len(actions) - 1
             ahead = memory._replace(progress=progress, patience=patience, **after._asdict())
             actions.append(action)
             memories.append(ahead.packed())
-        now = memory.step.round().long()[:, None]
-        places = expected_places(routes, self.landmarks, warps, now)[:, 0]
-        seen = self.landmarks.across(self.landmarks.rays(sight.xy), places)
-        places = places + seen * sight.visible[..., None]
+        places = places + misses * sight.visible[..., None]
         keys = routes.hands(warps, torch.stack([routes.contact, routes.release], 1)[demo].float())
         return Replayed(torch.stack(actions, 1), torch.stack(memories, 1), places, keys)
+
+    def _is_as_shown(self, sight: Sight, memory: Memory, warps: Warps, misses: Tensor) -> Tensor:
+        """bool (B,): whether the hand, its grip and the object are as in the demonstration now.
+
+        `misses` (B, N) has each point's distance from where the demonstration would have it.
+        """
+        routes, demo, now = self.routes, memory.demo, memory.step.round().long()
+        off_path = length(sight.hand - routes.hands(warps, memory.step[:, None])[:, 0])
+        has_grip = length(sight.grip - routes.grips[demo, now]) < _OPEN
+        shown = sight.visible & self.landmarks.marks[demo, 0] & self._believed(memory)
+        is_placed = (shown & (misses < _PLACED_CM)).any(1) | ~shown.any(1)
+        return (off_path < _ARRIVED_CM) & has_grip & is_placed
 
     def _looked(self, sight: Sight, memory: Memory) -> tuple[Memory, _Surprises]:
         """A point counts only at the steps where the demonstration itself saw it clearly."""
@@ -89,6 +105,7 @@ class Replay:
         now, rays = memory.step.round().long(), marks.rays(sight.xy)
         watched = sight.visible & marks.marks[demo].any(1) & memory.has_begun[:, None]
         resting, held = (watched & each[demo, now] for each in (marks.resting, marks.held))
+        held = held & self._believed(memory)
 
         turn = length(rays - marks.rays(memory.xy))
         shift = turn * length(marks.rest[demo] - marks.origins) / _MOVED_CM
@@ -178,9 +195,15 @@ class Replay:
         shown = (sight.visible[:, None] & marks.marks[:, 0])[:, :, None].float()
         return costs + (misses * shown).sum(3) / shown.sum(3).clamp(min=1)
 
+    def _believed(self, memory: Memory) -> Tensor:
+        """bool (B, N): all but the points that were outvoted at rest."""
+        rows, seen = torch.arange(len(memory.step), device=memory.step.device), memory.looks > 0
+        believed = self.landmarks.believed(self.landmarks.rays(memory.xy), seen)
+        return believed[rows, memory.demo].any(1) | ~seen
+
     def _displacements(self, memory: Memory) -> Tensor:
         rays = self.landmarks.rays(memory.xy)
-        return self.landmarks.displacements(rays, memory.depth, 1.0 * (memory.looks > 0))
+        return self.landmarks.displacements(rays, memory.depth, memory.looks > 0)
 
     def _warps(self, memory: Memory) -> Warps:
         rows = torch.arange(len(memory.step), device=memory.step.device)

@@ -43,11 +43,12 @@ class _Footage(NamedTuple):
 def fit_scene(
     episodes: Sequence[Recording],
     hands: Sequence[np.ndarray],
+    grips: Sequence[np.ndarray],
     tasks: Sequence[str],
     track_sets: dict[str, str],
     edit: Callable[[list[Demonstration]], list[Demonstration]],
 ) -> Scene:
-    """Each episode has its hand's path (T, 3) in centimetres, and each camera its points' set.
+    """Each episode has the `hand` and `grip` of a demonstration, and each camera a set of points.
 
     `edit` may change the demonstrations before they are used. Raises CannotWarp if a camera
     cannot be fitted.
@@ -58,10 +59,10 @@ def fit_scene(
         points[camera] = range(len(widths), len(widths) + own.xy[0].shape[1])
         widths += [sizes[camera][1]] * len(points[camera])
     demos = []
-    for number, (hand, task) in enumerate(zip(hands, tasks, strict=True)):
+    for number, (hand, grip, task) in enumerate(zip(hands, grips, tasks, strict=True)):
         xy = np.hstack([own.xy[number] for own in footage.values()], dtype=float)
         visible = np.hstack([own.visible[number] for own in footage.values()])
-        demos.append(Demonstration(hand, xy, visible, np.array(widths), task))
+        demos.append(Demonstration(hand, grip, xy, visible, np.array(widths), task))
     contacts, cameras = find_contacts(demos := edit(demos)), {}
     for camera, own in footage.items():
         met = [met_places(demos, contacts, point) for point in points[camera]]

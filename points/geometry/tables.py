@@ -40,7 +40,6 @@ class Commands(NamedTuple):
     actions: Sequence[np.ndarray]  # (T, A) each
     velocities: list[int]  # these two are dimensions of the action
     grippers: list[int]
-    grips: Sequence[np.ndarray]  # (T, G) each: the gripper's state, in units of its range
 
 
 def tabulate(
@@ -52,10 +51,7 @@ def tabulate(
 ) -> tuple[Routes, Landmarks]:
     """Each point has a camera. Raises CannotWarp if a task has no point to tie it to."""
     control, actions = commands.control, commands.actions
-    rows = [
-        _commands(own, control) | {"grips": g}
-        for own, g in zip(actions, commands.grips, strict=True)
-    ]
+    rows = [_commands(own, control) for own in actions]
     has_home = np.linalg.norm(np.std([demo.hand[0] for demo in demos], axis=0)) < _ANYWHERE_CM
     for task in {demo.instruction for demo in demos}:
         numbers = [n for n, demo in enumerate(demos) if demo.instruction == task]
@@ -120,6 +116,7 @@ def _route(
     carried = carried.clip(0, 1) if anchors.marks[0].any() else near
     return {
         "hand": demo.hand,
+        "grips": demo.grip,
         "shares": np.column_stack([1 - near, near - carried, carried]),
         "leeway": leeway,
         "haste": np.where((near < 1) & (not has_home), _HASTE, 1.0),

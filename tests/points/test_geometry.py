@@ -130,11 +130,36 @@ def test_a_goal_without_a_point_stays_where_it_always_was():
 
 
 def test_a_finder_that_goes_astray_does_not_move_the_contact():
-    demos = [demonstration(seed)[0] for seed in range(5)]
+    demos = [replace(demonstration(seed)[0], grip=np.zeros((80, 0))) for seed in range(5)]
     demos[2].xy[10:, OBJECT] += 25
 
     assert find_contacts(demos)[2].step < 12
     assert tables_of(demos)[0].contact.tolist() == pytest.approx([MEETS] * 5, abs=1)
+
+
+def test_an_object_is_not_met_before_the_gripper_has_closed_on_it():
+    demo = demonstration(0)[0]
+    demo.xy[15:, OBJECT] += 8  # as when the hand begins to cover it
+
+    assert find_contacts([demo])[0].step == pytest.approx(MEETS, abs=1)
+
+
+def test_a_point_that_comes_into_view_in_hand_has_no_place_of_rest():
+    demos = [demonstration(seed)[0] for seed in range(4)]
+    demos[0].visible[:45, [OBJECT, GOAL]] = False
+
+    routes, landmarks = tables_of(demos)
+
+    assert landmarks.marks[:, 0, OBJECT].tolist() == [False, True, True, True]
+    assert landmarks.marks[:, 1, GOAL].all()
+    assert routes.contact[1:].tolist() == pytest.approx([MEETS] * 3, abs=1)
+
+
+def test_a_point_that_strays_in_a_few_demonstrations_is_not_the_object():
+    demos = [demonstration(seed, start=(-12, 0, 0))[0] for seed in range(6)]
+    demos[0].xy[35:, GOAL] += 25
+
+    assert [each.object for each in find_contacts(demos)] == [[OBJECT]] * 6
 
 
 def test_progress_is_equal_at_like_moments_of_slow_and_quick_demonstrations():

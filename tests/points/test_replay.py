@@ -116,6 +116,33 @@ def test_one_wrong_look_leaves_it_on_its_way():
     assert np.allclose(world.run(1).hand, calm.hand, atol=0.05)
 
 
+@pytest.mark.parametrize("fault", ["blocked", "empty", "slipped"])
+def test_a_motion_that_ends_unlike_the_demonstration_is_not_done(fault):
+    world = World(DEMOS[:1], VELOCITIES).run(150)
+    assert world.memory.progress == 1
+
+    world.move = lambda command, grip: None
+    world.hand = np.add(world.hand, (0, 0, 3 * (fault == "blocked")))
+    world.thing = world.thing + 4 * (fault == "slipped") * CAMERA.rotation[0]
+    world.is_closed = fault == "empty"
+
+    assert world.run(1).memory.progress == pytest.approx(0.98)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_point_that_is_taken_for_something_far_away_is_outvoted(count):
+    demo, own = DEMOS[0], [OBJECT] * count
+    points = {name: getattr(demo, name)[:, own] for name in ("xy", "visible")}
+    demo = replace(demo, **points, widths=demo.widths[own])
+    landmarks = tables_of([demo], cameras=[CAMERA] * count)[1]
+    moves = np.array([(20.0, 25, 0)] + [(4, -3, 0)] * (count - 1))
+    xy = torch.tensor(CAMERA.project(landmarks.rest.numpy() + moves), dtype=torch.float32)
+
+    found = landmarks.displacements(landmarks.rays(xy), 0 * xy[..., 0], xy[..., 0] < np.inf)
+
+    assert found[0, 0, 0].tolist() == pytest.approx([4, -3, 0], abs=0.1)
+
+
 def test_it_keeps_to_the_workspace():
     box = np.array([[-19.0, -30, 0], [30, 16, 20]])
 

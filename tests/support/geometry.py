@@ -10,6 +10,7 @@ from trackpolicy.points.geometry.tables import Commands, tabulate
 
 SIZE, MEETS, RELEASES = (120, 160), 30, 70
 OBJECT, GOAL, IDLE, WRIST = range(4)
+CLOSED = 1.0 * np.isin(range(80), range(MEETS - 2, RELEASES))[:, None]  # the gripper's command
 ANYWHERE = np.array([[-99.0] * 3, [99.0] * 3])
 
 
@@ -24,7 +25,7 @@ TARGETS = Control("state", slice(0, 3), slice(0, 3), None, 0, 1.0)
 VELOCITIES = TARGETS._replace(gain=1.0)
 
 
-def demonstration(seed, camera=CAMERA, task="", goal=None):
+def demonstration(seed, camera=CAMERA, task="", goal=None, start=None):
     """A pick and a place, and where the object and the goal lie (2, 3)."""
     rng, steps = np.random.default_rng(seed), np.arange(80)
     thing, place, idle = rng.uniform(-6, 6, (3, 3)) * (1, 1, 0) + [
@@ -33,20 +34,19 @@ def demonstration(seed, camera=CAMERA, task="", goal=None):
         (0, -25, 0),
     ]
     place, up = place if goal is None else np.array(goal), np.array([0, 0, 12])
+    thing = thing if start is None else np.array(start)
     stops = np.array([(0, 0, 20), thing + up, thing, thing + up, place + up, place, place + up])
     hand = np.column_stack([np.interp(steps, [0, 18, 30, 40, 60, 70, 79], s) for s in stops.T])
     world = np.broadcast_arrays(hand[steps.clip(MEETS, RELEASES)], place, idle, hand + up / 2)
     xy = camera.project(np.stack(world, 1)) + rng.normal(0, 0.1, (80, 4, 2))
-    return Demonstration(hand, xy, np.ones((80, 4), bool), np.full(4, 160), task), (thing, place)
+    grip, visible = np.roll(CLOSED, 1), np.ones((80, 4), bool)
+    return Demonstration(hand, grip, xy, visible, np.full(4, 160), task), (thing, place)
 
 
 def tables_of(demos, workspace=ANYWHERE, control=TARGETS, cameras=(CAMERA,) * 4):
-    """The gripper is closed from just before the contact until the release."""
-    steps, actions = np.arange(80)[:, None], []
-    closed = 1.0 * ((steps >= MEETS - 2) & (steps < RELEASES))
+    actions = []
     for demo in demos:
         ahead = np.vstack([demo.hand[1:], demo.hand[-1]])
-        actions.append(np.hstack([ahead - demo.hand if control.gain else ahead, closed]))
-    grips = [np.roll(closed, 1)] * len(demos)
-    commands = Commands(control, actions, [0, 1, 2] if control.gain else [], [3], grips)
+        actions.append(np.hstack([ahead - demo.hand if control.gain else ahead, CLOSED]))
+    commands = Commands(control, actions, [0, 1, 2] if control.gain else [], [3])
     return tabulate(demos, find_contacts(demos), cameras, commands, workspace)
