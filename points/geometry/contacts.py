@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_high
 
 import numpy as np
 
@@ -120,7 +121,7 @@ def find_contacts(demos: Sequence[Demonstration]) -> list[Contact]:
         own = {p: moved[p] for p in usual if p in moved}
         last = len(demo.hand) - 1
         if own:
-            step = int(np.median([*own.values()]))
+            step = median_high(own.values())  # halfway between two would be the step of neither
         else:  # it is met as far along the path as in the others
             known = ((demos[n].travel, departures[n].get(p)) for n in alike for p in usual)
             ways = [travel[step] / travel[-1] for travel, step in known if step is not None]

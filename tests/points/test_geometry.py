@@ -144,6 +144,15 @@ def test_an_object_is_not_met_before_the_gripper_has_closed_on_it():
     assert find_contacts([demo])[0].step == pytest.approx(MEETS, abs=1)
 
 
+def test_points_that_disagree_on_the_contact_give_the_step_of_one_of_them():
+    demos = [replace(demonstration(seed)[0], grip=np.zeros((80, 0))) for seed in range(3)]
+    for demo in demos:
+        demo.xy[:, WRIST] = demo.xy[:, OBJECT]
+    demos[0].xy[10:, WRIST] += 25  # as when a missed grasp has shifted it
+
+    assert find_contacts(demos)[0].step == pytest.approx(MEETS, abs=1)
+
+
 def test_a_point_that_comes_into_view_in_hand_has_no_place_of_rest():
     demos = [demonstration(seed)[0] for seed in range(4)]
     demos[0].visible[:45, [OBJECT, GOAL]] = False
