@@ -11,6 +11,7 @@ from trackpolicy.datasets.spec.arrays import Array, library
 from trackpolicy.datasets.spec.rotations import Rotations
 
 STILL = 1e-4  # a change below this is no movement
+_SLOW = 0.2  # of the highest speed
 GRIPPER_NAME = re.compile(r"grip|grasp|finger|jaw|claw", re.IGNORECASE)
 
 
@@ -42,6 +43,14 @@ class Envelope:
     def followed(self) -> np.ndarray:
         """bool (A,)"""
         return np.array([source is not None for source in self.follows])
+
+    def moves(self, chunk: np.ndarray) -> np.ndarray:
+        """bool (B,): whether the actions (B, T, A) plainly ask the arm to move."""
+        asked = np.ptp(self.rotations.nearest(chunk, chunk[:, :1]), axis=1) > self.max_step
+        asked &= ~self.idle
+        top = np.maximum(self.high, np.negative(self.low))
+        asked[:, self.velocities] = (abs(chunk.mean(axis=1)) > _SLOW * top)[:, self.velocities]
+        return np.delete(asked, [*self.grippers, *self.switches], axis=1).any(axis=1)
 
     def pose(self, inputs: Mapping[str, Array], others: Array) -> Array:
         """The robot's state, from inputs (B, ...), as actions (B, A). `others` fills the rest."""

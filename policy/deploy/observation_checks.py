@@ -16,7 +16,8 @@ _OUTSIDE = 0.04  # likewise: so far beyond the range, the robot may have left th
 _BLANK = 6.0  # levels of deviation across a frame; a covered lens has only noise
 _MOVED = 0.02  # of a column's width
 _CUT_LEVELS, _CUT_SHARE = 20, 1 / 3  # a cut changes this share of the pixels by so many levels
-_LED = 0.15  # likewise: the motion of the rest, from which an array cannot have stayed the same
+_MOTION_LEVELS, _MOTION_SHARE = 40, 0.005  # likewise a robot that moves, and noise does not
+_LED = 0.15  # of a column's width: the motion of the rest, with which no array stays the same
 _UNITS = (180 / math.pi, 100.0, 1000.0)  # radians for degrees, and metres for smaller lengths
 _FROZEN_STEPS, _FROZEN_SECONDS = 6, 0.5
 _HIDDEN_STEPS, _HIDDEN_SECONDS = 12, 3.0
@@ -47,8 +48,10 @@ class ObservationChecks:
         self._has_seen = self._lost_in_a_cut = np.zeros(1, bool)
         self.longest: dict[str, int] = {}
 
-    def __call__(self, step: Mapping[str, np.ndarray]) -> dict[str, Fault]:
-        """What is wrong, by input."""
+    def __call__(
+        self, step: Mapping[str, np.ndarray], is_driven: np.ndarray | bool = False
+    ) -> dict[str, Fault]:
+        """What is wrong, by input. `is_driven` (B,) says whether the robot was told to move."""
         faults, size = {}, len(next(iter(step.values())))
         states, is_inside = dict[str, np.ndarray](), np.ones(size, bool)
         for key in (key for key in step if key in self._robot.statistics):
@@ -65,12 +68,13 @@ class ObservationChecks:
                     f"{high[column]:.4g}. Check its units and the order of the columns."
                 )
                 faults[key] = Fault(message, far.any(axis=(1, 2)))
+        samples = {c: _sampled(step[c]) for c in step if c in self._robot.schema.cameras}
         for key in (key for key, values in states.items() if values.shape[1] > 1):
-            if (episodes := self._is_frozen(key, states)).any():
+            if (episodes := self._is_frozen(key, states, samples, is_driven)).any():
                 message = f"{key!r} has stopped updating while the robot moves. Check its source."
                 faults[key] = Fault(message, episodes)
         state = np.hstack([np.zeros((size, 0)), *states.values()])
-        for camera in (key for key in step if key in self._robot.schema.cameras):
+        for camera in samples:
             for what, episodes in self._camera_faults(camera, step[camera], state, is_inside):
                 if episodes.any():
                     message = f"Camera {camera!r} {what}. Check that it is connected and open."
@@ -95,15 +99,24 @@ class ObservationChecks:
         )
         return {POINTS: Fault(message, episodes)} if episodes.any() else {}
 
-    def _is_frozen(self, key: str, states: dict[str, np.ndarray]) -> np.ndarray:
-        """bool (B,): it has kept its very values, while another array has moved."""
+    def _is_frozen(
+        self,
+        key: str,
+        states: dict[str, np.ndarray],
+        samples: dict[str, np.ndarray],
+        is_driven: np.ndarray | bool,
+    ) -> np.ndarray:
+        """bool (B,): it has kept its very values, while another input shows the robot moving."""
         same = np.equal(states[key], self._arrays.get(key, np.nan)).all(axis=1)
         self._arrays[key], moved = states[key], np.zeros(len(same), bool)
-        for name, now in states.items():
-            then = np.where(same[:, None], self._others.get((key, name), now), now)
+        for name, now in (states | samples).items():
+            then = self._others.get((key, name), now).copy()
+            then[~same] = now[~same]
             self._others[key, name] = then
-            # One number alone may be a gripper's, which moves while the arm rests.
-            moved |= (np.abs(now - then) > _LED).any(axis=1) & (now.shape[1] > 1)
+            if name in samples:  # someone may pass by a robot that rests
+                moved |= (_changed(now, then, _MOTION_LEVELS) > _MOTION_SHARE) & is_driven
+            else:  # one number alone may be a gripper's, which moves while the arm rests
+                moved |= (np.abs(now - then) > _LED).any(axis=1) & (now.shape[1] > 1)
         return self._lasts(f"{key} frozen", same, self._frozen - 1) & moved
 
     def _lasts(
@@ -133,11 +146,9 @@ class ObservationChecks:
         moved = (np.abs(state - then) > _MOVED).any(axis=1)
         frozen = self._lasts(f"{camera} frozen", same & is_inside, self._frozen - 1, moved)
         yield "is frozen: it keeps repeating one frame as the robot moves", frozen
-        stride = max(1, min(frames.shape[1:3]) // 24)
-        sample = frames[:, ::stride, ::stride].reshape(len(frames), -1, 3)
-        before = frames if last is None or last.shape != frames.shape else last
-        changes = np.abs(sample - before[:, ::stride, ::stride].reshape(sample.shape).astype(int))
-        self._cuts[camera] = (changes.max(axis=2) > _CUT_LEVELS).mean(axis=1) > _CUT_SHARE
+        sample = _sampled(frames)
+        before = sample if last is None or last.shape != frames.shape else _sampled(last)
+        self._cuts[camera] = _changed(sample, before, _CUT_LEVELS) > _CUT_SHARE
         plain = ((sample.std(axis=1) < _BLANK) & (np.ptp(sample, axis=1) < 8 * _BLANK)).all(axis=1)
         for row in np.flatnonzero(plain):  # the sample may have missed a small object
             plain[row] = np.ptp(frames[row], axis=(0, 1)).max() < 16 * _BLANK
@@ -145,6 +156,17 @@ class ObservationChecks:
             "is blank: it shows one colour, such as black",
             self._lasts(f"{camera} blank", plain, 0),
         )
+
+
+def _sampled(frames: np.ndarray) -> np.ndarray:
+    """int (B, N, 3): a coarse grid of the pixels (B, H, W, 3)."""
+    stride = max(1, min(frames.shape[1:3]) // 24)
+    return frames[:, ::stride, ::stride].reshape(len(frames), -1, 3).astype(int)
+
+
+def _changed(sample: np.ndarray, before: np.ndarray, levels: int) -> np.ndarray:
+    """(B,): the share of the pixels that differ by more than `levels`."""
+    return (np.abs(sample - before).max(axis=2) > levels).mean(axis=1)
 
 
 def _in_other_units(

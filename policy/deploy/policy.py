@@ -160,6 +160,7 @@ class Policy:
         self._until_plan, self._ending = 0, Ending(self.fps)
         self._camera_checks = CameraChecks(self._viewpoints)
         self._last_action: np.ndarray | None = None
+        self._is_driven = np.zeros(1, bool)
         # (B, steps, M): the network's memory now, and as it last foresaw it
         self._memories = np.zeros((1, 1, self.network.memory_size), np.float32)
         self._memories[..., :1] = -1
@@ -286,7 +287,9 @@ class Policy:
             frames = {c: [*map(self.cameras[c].transform, step[c])] for c in self.point_models}
             found = self._found(step, frames)
             if self.limits.observations != "ignore":
-                self._faults |= self._checks(step) | self._camera_faults(step, frames)
+                self._faults |= self._checks(step, self._is_driven) | self._camera_faults(
+                    step, frames
+                )
                 if found:
                     visible = np.hstack([points.visible for points in self.points.values()])
                     self._faults |= self._checks.points(visible, self.point_models)
@@ -365,7 +368,10 @@ class Policy:
             )
         if self.network.encodes_actions:
             chunk = self._spec.actions.decode(chunk, previous, state)
-        return chunk[..., : self._action_size]
+        chunk = chunk[..., : self._action_size]
+        if self.limits.envelope:
+            self._is_driven = self.limits.envelope.moves(chunk)
+        return chunk
 
     def window(self, history: dict[str, np.ndarray]) -> Window:
         return live_window(self.network, self._schema, history)

@@ -1,6 +1,7 @@
 """What a policy does at the robot, when no recipe and no option asked it to be careful."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -65,6 +66,27 @@ def test_an_array_that_stops_updating_is_a_fault_unless_the_robot_rests(tmp_path
     with pytest.raises(InputError, match="'joint_pos' has stopped updating"):
         acted(policy, stale)
     assert acted(policy, resting).shape == (40, 2)
+
+
+def test_a_state_that_stops_updating_is_a_fault_if_a_camera_shows_the_motion_asked_for(policy):
+    stale = filmed(0)
+    stale["state"][10:] = stale["state"][10]
+
+    with pytest.raises(InputError, match="'state' has stopped updating"):
+        acted(policy, stale)
+    stale["front"][10:] = stale["front"][10]
+    assert acted(policy, stale).shape == (40, 2)  # a robot that is held still
+
+
+def test_a_plan_to_rest_or_to_grip_asks_for_no_motion(policy):
+    targets = policy.limits.envelope
+    ramp = np.linspace(0, 3, 8)[None, :, None] * targets.max_step
+    velocities = replace(targets, velocities=[0, 1])
+    steady = np.ones((1, 8, 1)) * np.abs([targets.low, targets.high]).max(axis=0)
+
+    assert targets.moves(np.vstack([ramp, ramp / 10, steady])).tolist() == [True, False, False]
+    assert velocities.moves(np.vstack([steady, steady / 10])).tolist() == [True, False]
+    assert not replace(targets, grippers=[0]).moves(ramp * (1, 0))
 
 
 def test_a_camera_of_another_aspect_ratio_is_not_stretched(tmp_path):
