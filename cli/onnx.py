@@ -15,15 +15,20 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="FILE", help="such as policy.onnx")
     add("--instruction", metavar="TEXT", help="the only one, for a policy that reads language")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--act", action="store_true", help="write `act` instead, which joins the chunks")
     add("--previous-action", action="store_true", help="add that input, to go on from it")
     args = parser.parse_args(argv)
 
     from trackpolicy.policy.deploy.onnx import write_onnx
 
     check_replaceable(out := args.out.expanduser(), _is_our_graph)
-    difference = write_onnx(open_policy(args), out, args.instruction, args.previous_action)
+    policy = open_policy(args)
+    difference = write_onnx(policy, out, args.instruction, args.previous_action, args.act)
     print(f"Wrote {out}. On a test input its actions are within {difference:.1e} of PyTorch's.")
-    print("Not in the graph: joining chunks, ensembling, and the checks on inputs and for NaN.")
+    print("The checks on inputs and for NaN are not in the graph.")
+    if not args.act:
+        print("It gives each chunk by itself. With --act it joins them, as an evaluation does.")
     return 0
 
 

@@ -45,6 +45,7 @@ class PolicyGraph:
 
     def __init__(self, policy: Policy, history: dict[str, np.ndarray]) -> None:
         self._policy, self._spec = policy, policy.network.spec
+        self.steps_between_calls = policy.n_action_steps
         self._template = make_batch(self._spec, policy.robot, policy.window(history))
         for key, points in self._spec.found_points.items():
             self._template.present[key][:] = points.camera in policy.point_models
@@ -87,14 +88,23 @@ class PolicyGraph:
                 batch.memory = inputs[MEMORY][None, -network.memory_size :]
             chunk, memories, *_ = network.plan(batch, torch.Generator().manual_seed(0))
         if memories is not None:
-            then = memories[0, self._policy.n_action_steps - 1]
+            then = memories[0, self.steps_between_calls - 1]
             outputs[f"next_{MEMORY}"] = torch.cat([outputs[f"next_{MEMORY}"], then])
-        previous, limits = inputs.get(PREVIOUS), self._policy.limits
-        widest = torch.empty(spec.recorded.action_size)
+        return self._actions(chunk, now, inputs) | outputs
+
+    def _actions(
+        self, chunk: Tensor, now: dict[str, Tensor], inputs: dict[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """From the network's `chunk` (1, T, ...), and the last step of each input."""
+        chunk = self._decoded(chunk, now, previous := inputs.get(PREVIOUS))
+        return {"actions": self._policy.limits.apply(chunk, previous, now)[0]}
+
+    def _decoded(self, chunk: Tensor, now: dict[str, Tensor], previous: Tensor | None) -> Tensor:
+        actions, widest = self._spec.actions, torch.empty(self._spec.recorded.action_size)
         before = None if previous is None else _padded(previous, widest)
-        if network.encodes_actions:
-            chunk = spec.actions.decode(chunk, before, spec.actions.state_of(now))
-        return {"actions": limits.apply(chunk[..., : len(limits.low)], previous, now)[0]} | outputs
+        if self._policy.network.encodes_actions:
+            chunk = actions.decode(chunk, before, actions.state_of(now))
+        return chunk[..., : len(self._policy.limits.low)]
 
     def _found(self, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """By camera, packed points (1, n_obs_steps, N, 4) in stored pixels; and the outputs."""

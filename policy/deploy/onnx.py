@@ -17,6 +17,7 @@ from trackpolicy.common.files import atomic_file
 from trackpolicy.datasets.spec.fields import INSTRUCTION
 from trackpolicy.points.finders.detector import DetectorFinder
 from trackpolicy.points.learning import finder_name
+from trackpolicy.policy.deploy.acting_graph import SCHEDULE, ActingGraph
 from trackpolicy.policy.deploy.graph import MEMORY, NOISE, PREVIOUS, Noise, PolicyGraph
 from trackpolicy.policy.deploy.policy import Policy
 
@@ -24,9 +25,13 @@ _TOLERANCE = 0.01  # of the largest action; a faithful graph is far closer
 
 
 def write_onnx(
-    policy: Policy, file: Path, instruction: str | None = None, previous_action: bool = False
+    policy: Policy,
+    file: Path,
+    instruction: str | None = None,
+    previous_action: bool = False,
+    act: bool = False,
 ) -> float:
-    """Returns the largest difference from `predict`, on another input than the traced one."""
+    """Returns the largest difference from PyTorch, on another input than the traced one."""
     runtime, _ = import_extra("onnxruntime", "onnx"), import_extra("onnxscript", "onnx")
     _require_exportable(policy, instruction)
     policy = policy.clone()
@@ -34,9 +39,15 @@ def write_onnx(
     (history, traced, _), (_, fed, expected) = (
         example_call(policy, seed, instruction, previous_action) for seed in (0, 1)
     )
-    graph = PolicyGraph(policy, history)
-    for inputs in (traced, fed) if policy.follows_points else ():
-        inputs[MEMORY] = np.zeros(graph.memory_size, np.float32)
+    graph = (ActingGraph if act else PolicyGraph)(policy, history)
+    zeros, outputs = dict[str, np.ndarray](), ["actions"]
+    if isinstance(graph, ActingGraph):
+        zeros[SCHEDULE] = np.zeros(graph.schedule_shape, np.float32)
+        expected, outputs = expected[:, : graph.steps_between_calls], [*outputs, f"next_{SCHEDULE}"]
+    if policy.follows_points:
+        zeros[MEMORY] = np.zeros(graph.memory_size, np.float32)
+        outputs += ["points", f"next_{MEMORY}"]
+    traced, fed = traced | zeros, fed | zeros
     names, values = list(traced), tuple(map(torch.from_numpy, traced.values()))
 
     def run(*inputs: Tensor) -> tuple[Tensor, ...]:
@@ -58,7 +69,7 @@ def write_onnx(
                 flat.eval(),
                 values,
                 input_names=names,
-                output_names=["actions", *(["points", f"next_{MEMORY}"] * policy.follows_points)],
+                output_names=outputs,
                 dynamo=True,
                 verbose=False,
             )
@@ -70,7 +81,7 @@ def write_onnx(
     assert program is not None
     about: dict[str, Any] = {
         "fps": policy.fps,
-        "n_action_steps": policy.n_action_steps,
+        "n_action_steps": graph.steps_between_calls,
         "columns": policy.columns,
     }
     about["points"] = [

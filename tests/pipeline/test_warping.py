@@ -148,9 +148,9 @@ def test_a_replay_is_exported_again_from_its_checkpoint(replay):
 
 def test_the_onnx_graph_replays_as_act_does_even_if_the_cup_is_moved(replay, tmp_path):
     policy, hand = load_policy(replay.policy_path), np.float32([64, 16])
-    write_onnx(policy, tmp_path / "replay.onnx", previous_action=True)
+    write_onnx(policy, tmp_path / "replay.onnx", act=True)
     session = onnxruntime.InferenceSession(tmp_path / "replay.onnx")
-    memory = np.zeros(session.get_outputs()[-1].shape, np.float32)
+    schedule, memory = (np.zeros(each.shape, np.float32) for each in session.get_inputs()[-2:])
 
     for plan in range(8):
         seen = {
@@ -158,12 +158,11 @@ def test_the_onnx_graph_replays_as_act_does_even_if_the_cup_is_moved(replay, tmp
             "state": hand,
         }
         fed = {key: value[None, None] for key, value in seen.items()}
-        chunk, _, memory = session.run(
-            None, fed | {"memory": memory, "previous_action": hand[None]}
-        )
+        fed |= {"schedule": schedule, "memory": memory}
+        chunk, schedule, _, memory = session.run(None, fed)
         acted = [policy.act({key: value[None] for key, value in seen.items()}) for _ in range(2)]
 
-        assert chunk[0, :2] == pytest.approx(np.vstack(acted), abs=0.1)
+        assert chunk[0] == pytest.approx(np.vstack(acted), abs=0.1)
         hand = acted[-1][0]
 
 

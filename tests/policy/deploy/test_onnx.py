@@ -39,6 +39,31 @@ def test_onnx_runtime_gives_the_chunk_of_predict(case, arm_store, tmp_path):
     np.testing.assert_allclose(actions, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["policy.ensembling=0.3", "data.actions.mode=absolute", "data.actions.angles=[roll]"],
+        ["policy.n_action_steps=3", "policy.limits.blend=1"],
+    ],
+)
+def test_with_act_the_graph_takes_the_actions_of_act_through_an_episode(words, arm_store, tmp_path):
+    words = [*words, "policy=regression", "data.horizon=6", "policy.head.depth=1"]
+    folder = fit_arm(arm_store.path, tmp_path, *words, "policy.limits.step=3") / "policy"
+    assert main(["onnx", str(folder), "--act", "--out", str(tmp_path / "p.onnx")]) == 0
+
+    policy, session = load_policy(folder), onnxruntime.InferenceSession(tmp_path / "p.onnx")
+    schedule, waiting = np.zeros(session.get_inputs()[-1].shape, np.float32), []
+    steps = observations(arm_store[0])[:14]
+    for now, step in enumerate(steps):
+        if not waiting:
+            recent = [steps[max(now - back, 0)] for back in range(policy.n_obs_steps)][::-1]
+            history = {key: values[None] for key, values in stacked(recent).items()}
+            actions, schedule = session.run(None, history | {"schedule": schedule})
+            waiting = [*actions[0]]
+        expected = policy.act({key: value[None] for key, value in step.items()})[0]
+        assert waiting.pop(0) == pytest.approx(expected, abs=1e-4)
+
+
 def test_what_onnx_cannot_hold_is_named(arm_store, tmp_path, capsys):
     folder = fit_arm(arm_store.path, tmp_path, "augment.jpeg_quality=90") / "policy"
     assert main(["onnx", str(folder), "--out", str(tmp_path / "p.onnx")]) == 2
