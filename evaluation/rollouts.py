@@ -242,4 +242,6 @@ def _run(policy: Actor, batch: list[_Rollout], stop_at_fault: bool) -> Iterator[
                 batch[row].done = True
             else:
                 batch[row].step(actions[row])
+            if batch[row].done and getattr(policy, "points", None):
+                policy.live_points.ended.add(row)  # type: ignore
         yield sum(batch[row].done for row in running)

@@ -51,6 +51,8 @@ class LivePoints:
         """The points of the cameras among `hands` are registered too."""
         self.found: dict[str, Points] = {}  # (B, N) by camera, in the last frames
         self.registered: dict[str, np.ndarray] = {}  # (B, N, 2), from the usual viewpoint
+        self.ended = set[int]()  # episodes that are over, which keep their last points
+        self._last: dict[str, list[Points]] = {}
         self._models, self._device = models, device
         self._viewpoints, self._hands = viewpoints, hands
         self._registrations: dict[str, list[Registration]] = {}
@@ -68,8 +70,11 @@ class LivePoints:
                 self._follows[camera] = [model.follow(self._device) for _ in own]
                 viewpoint = self._viewpoints.get(camera)
                 self._registrations[camera] = [Registration(viewpoint, hand) for _ in own if hand]
-            pairs = zip(self._follows[camera], own, strict=True)
-            self.found[camera] = Points.stack(follow(frame) for follow, frame in pairs)
+            self._last[camera] = [
+                self._last[camera][row] if row in self.ended else follow(own[row])
+                for row, follow in enumerate(self._follows[camera])
+            ]
+            self.found[camera] = Points.stack(self._last[camera])
             self.registered[camera] = xy = self.found[camera].xy.copy()
             if hand:
                 rows = self._registrations[camera], own, arrays[hand.control.key], xy

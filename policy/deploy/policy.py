@@ -2,9 +2,10 @@
 
 import copy
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -158,7 +159,9 @@ class Policy:
         self._history: deque[dict[str, np.ndarray]] = deque(maxlen=self.n_obs_steps)
         self._schedule = Schedule(self.ensembling, self._spec.actions.rotations)
         self._until_plan, self._ending = 0, Ending(self.fps)
-        self._camera_checks = CameraChecks(self._viewpoints)
+        self._camera_checks = defaultdict[int, CameraChecks](
+            partial(CameraChecks, self._viewpoints)
+        )
         self._last_action: np.ndarray | None = None
         self._is_driven = np.zeros(1, bool)
         # (B, steps, M): the network's memory now, and as it last foresaw it
@@ -312,7 +315,7 @@ class Policy:
         faults = {}
         for camera in self._viewpoints:
             frames = stored.get(camera) or map(self.cameras[camera].transform, step[camera])
-            found = [self._camera_checks(camera, frame) for frame in frames]
+            found = [self._camera_checks[row](camera, frame) for row, frame in enumerate(frames)]
             if message := next(filter(None, found), None):
                 faults[camera] = Fault(
                     f"Camera {camera!r} {message}", np.array([*map(bool, found)])

@@ -108,6 +108,16 @@ def test_a_damaged_store_is_no_reason_to_blend(run, replay, monkeypatch):
         run("damaged")
 
 
+def test_an_episode_that_has_ended_keeps_its_points_while_the_others_go_on(replay):
+    policy, hand = load_policy(replay.policy_path), np.float32([64, 16])
+
+    for cup in (PLACES[0], (36, 61)):
+        policy.act({"top": np.stack([tabletop(hand, cup, PLACES[1])] * 2), "state": [hand, hand]})
+        policy.live_points.ended.add(0)
+
+    assert policy.points["top"]["cup"].xy == pytest.approx(np.array([PLACES[0], (36, 61)]), abs=1)
+
+
 def test_replay_gives_each_point_a_position_in_the_robots_frame(replay):
     policy, hand = load_policy(replay.policy_path), np.float32([64, 16])
 
