@@ -138,7 +138,7 @@ def _largest_jump(
 
 def _follow(policy: Policy, episode: ResampledEpisode) -> _Followed:
     _check_columns(policy, episode)
-    actions, keys = episode.actions, list(policy.inputs)
+    actions, keys, envelope = episode.actions, list(policy.inputs), policy.limits.envelope
     if (count := len(episode) - policy.n_latency_steps) <= 0:
         raise InputError(
             f"Episode {episode.episode.id} is shorter than the policy's latency. Exclude it."
@@ -149,8 +149,10 @@ def _follow(policy: Policy, episode: ResampledEpisode) -> _Followed:
     policy.limits.observations = "ignore" if policy.limits.observations == "ignore" else "warn"
     acted, faults, blanked = [], list[str](), {camera: list[np.ndarray]() for camera in blind}
     with warnings.catch_warnings(action="ignore", category=ObservationWarning):
-        for seen in episode.observations(keys, count):
+        for step, seen in enumerate(episode.observations(keys, count)):
             acted.append(policy.act(seen))
+            if envelope:  # it was the recorded actions that drove this robot
+                policy.is_driven = envelope.moves(actions[None, step:][:, : policy.n_planned_steps])
             faults += policy.faults.values()
             for camera, actor in blind.items():
                 blanked[camera].append(actor.act(seen | {camera: np.zeros_like(seen[camera])}))
@@ -159,7 +161,7 @@ def _follow(policy: Policy, episode: ResampledEpisode) -> _Followed:
         "action_error": np.vstack(acted).astype(float),
         "holding_error": actions[np.maximum(planned_at + policy.n_latency_steps - 1, 0)],
     }
-    if envelope := policy.limits.envelope:  # unlike the last, these know no more than the policy
+    if envelope:  # unlike the last, these know no more than the policy
         mean = guesses["mean_action_error"] = np.tile(envelope.mean, (count, 1))
         if envelope.followed.any() or envelope.velocities:
             inputs = {key: episode.array(key)[planned_at] for key in keys if key not in blind}

@@ -34,7 +34,7 @@ class Demonstration:
     def rest(self) -> np.ndarray:
         """(N, 2): where each point lies until it is touched. NaN if it is not seen there."""
         rest = np.full(self.xy.shape[1:], np.nan)
-        for point in np.flatnonzero(self.visible.any(axis=0)):
+        for point in np.flatnonzero(self.visible.any(axis=0)).tolist():
             steps = np.flatnonzero(self.visible[:, point])
             if 0 < self.grasp < steps[0] and self._span(point, steps) > self._moved(point):
                 continue  # it was already in hand when it came into view

@@ -27,12 +27,14 @@ class ActingGraph(PolicyGraph):
     def _actions(
         self, chunk: Tensor, now: dict[str, Tensor], inputs: dict[str, Tensor]
     ) -> dict[str, Tensor]:
-        steps, (actions, plans) = self.steps_between_calls, inputs[SCHEDULE].tensor_split([-1], 1)
+        steps, limits = self.steps_between_calls, self._policy.limits
+        actions, plans = inputs[SCHEDULE][:, :-1], inputs[SCHEDULE][:, -1:]
         has_begun, befores = plans[0] > 0, (actions[:1], None)
-        chunk = torch.where(has_begun, *(self._decoded(chunk, now, each)[0] for each in befores))
-        joined = self._joined(torch.where(plans[1:] > 0, actions[1:], chunk), chunk, plans[1:])
-        limited = (self._policy.limits.apply(joined[None, :steps], each, now) for each in befores)
-        taken = torch.where(has_begun, *(each[0] for each in limited))
+        later, first = (self._decoded(chunk, now, each)[0] for each in befores)
+        new = torch.where(has_begun, later, first)
+        joined = self._joined(torch.where(plans[1:] > 0, actions[1:], new), new, plans[1:])
+        later, first = (limits.apply(joined[None, :steps], each, now)[0] for each in befores)
+        taken = torch.where(has_begun, later, first)
         rest = torch.cat([joined, plans[1:] + 1], 1)[steps:]
         schedule = torch.cat([pad(taken[:, -1], (0, 1), value=1), pad(rest, (0, 0, 0, steps))])
         return {"actions": taken, f"next_{SCHEDULE}": schedule}

@@ -163,7 +163,7 @@ class Policy:
             partial(CameraChecks, self._viewpoints)
         )
         self._last_action: np.ndarray | None = None
-        self._is_driven = np.zeros(1, bool)
+        self.is_driven = np.zeros(1, bool)  # (B,): whether the robot is known to be told to move
         # (B, steps, M): the network's memory now, and as it last foresaw it
         self._memories = np.zeros((1, 1, self.network.memory_size), np.float32)
         self._memories[..., :1] = -1
@@ -238,6 +238,7 @@ class Policy:
 
     def observe(self, steps: Mapping[str, Any]) -> None:
         """Take in any number of steps (B, T, ...) that follow those of earlier calls."""
+        self.is_driven[:] = False  # a person may be holding it still
         self._observe(_in_turn(self._checked(steps, ("batch", "steps"))))
 
     def plan(
@@ -273,6 +274,7 @@ class Policy:
         if previous is not None:
             shape = (_batch_size(steps), self._action_size)
             previous = checked_array("previous_action", previous, shape)
+        self.is_driven &= not interrupted
         self._observe(_in_turn(steps))
         if interrupted:
             self._memories[..., :1], self._ending = -1, Ending(self.fps)
@@ -290,7 +292,7 @@ class Policy:
             frames = {c: [*map(self.cameras[c].transform, step[c])] for c in self.point_models}
             found = self._found(step, frames)
             if self.limits.observations != "ignore":
-                self._faults |= self._checks(step, self._is_driven) | self._camera_faults(
+                self._faults |= self._checks(step, self.is_driven) | self._camera_faults(
                     step, frames
                 )
                 if found:
@@ -373,7 +375,7 @@ class Policy:
             chunk = self._spec.actions.decode(chunk, previous, state)
         chunk = chunk[..., : self._action_size]
         if self.limits.envelope:
-            self._is_driven = self.limits.envelope.moves(chunk)
+            self.is_driven = self.limits.envelope.moves(chunk)
         return chunk
 
     def window(self, history: dict[str, np.ndarray]) -> Window:

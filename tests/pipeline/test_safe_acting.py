@@ -74,6 +74,10 @@ def test_a_state_that_stops_updating_is_a_fault_if_a_camera_shows_the_motion_ask
 
     with pytest.raises(InputError, match="'state' has stopped updating"):
         acted(policy, stale)
+    policy.reset()
+    policy.act({key: stale[key][:1] for key in policy.inputs})
+    policy.observe({key: stale[key][None, 1:] for key in policy.inputs})
+    assert not policy.faults  # a person has taken over, and pauses
     stale["front"][10:] = stale["front"][10]
     assert acted(policy, stale).shape == (40, 2)  # a robot that is held still
 
