@@ -74,8 +74,9 @@ class ObservationChecks:
                 message = f"{key!r} has stopped updating while the robot moves. Check its source."
                 faults[key] = Fault(message, episodes)
         state = np.hstack([np.zeros((size, 0)), *states.values()])
-        for camera in samples:
-            for what, episodes in self._camera_faults(camera, step[camera], state, is_inside):
+        for camera, sample in samples.items():
+            found = self._camera_faults(camera, step[camera], sample, state, is_inside)
+            for what, episodes in found:
                 if episodes.any():
                     message = f"Camera {camera!r} {what}. Check that it is connected and open."
                     faults[camera] = Fault(message, episodes)
@@ -136,7 +137,12 @@ class ObservationChecks:
         return values, low, high, np.maximum(high - low, narrowest)
 
     def _camera_faults(
-        self, camera: str, frames: np.ndarray, state: np.ndarray, is_inside: np.ndarray
+        self,
+        camera: str,
+        frames: np.ndarray,
+        sample: np.ndarray,
+        state: np.ndarray,
+        is_inside: np.ndarray,
     ) -> Iterator[tuple[str, np.ndarray]]:
         same = np.zeros(len(frames), bool)
         if (last := self._frames.get(camera)) is not None:
@@ -146,7 +152,6 @@ class ObservationChecks:
         moved = (np.abs(state - then) > _MOVED).any(axis=1)
         frozen = self._lasts(f"{camera} frozen", same & is_inside, self._frozen - 1, moved)
         yield "is frozen: it keeps repeating one frame as the robot moves", frozen
-        sample = _sampled(frames)
         before = sample if last is None or last.shape != frames.shape else _sampled(last)
         self._cuts[camera] = _changed(sample, before, _CUT_LEVELS) > _CUT_SHARE
         plain = ((sample.std(axis=1) < _BLANK) & (np.ptp(sample, axis=1) < 8 * _BLANK)).all(axis=1)

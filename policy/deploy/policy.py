@@ -292,9 +292,8 @@ class Policy:
             frames = {c: [*map(self.cameras[c].transform, step[c])] for c in self.point_models}
             found = self._found(step, frames)
             if self.limits.observations != "ignore":
-                self._faults |= self._checks(step, self.is_driven) | self._camera_faults(
-                    step, frames
-                )
+                self._faults |= self._checks(step, self.is_driven)
+                self._faults |= self._camera_faults(step, frames)
                 if found:
                     visible = np.hstack([points.visible for points in self.points.values()])
                     self._faults |= self._checks.points(visible, self.point_models)
