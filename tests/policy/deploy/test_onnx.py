@@ -44,6 +44,12 @@ def test_onnx_runtime_gives_the_chunk_of_predict(case, arm_store, tmp_path):
     [
         ["policy.ensembling=0.3", "data.actions.mode=absolute", "data.actions.angles=[roll]"],
         ["policy.n_action_steps=3", "policy.limits.blend=1"],
+        [
+            "policy.n_action_steps=3",
+            "data.actions.mode=delta",
+            "data.actions.state=state",
+            "data.actions.absolute=[gripper,speed]",
+        ],
     ],
 )
 def test_with_act_the_graph_takes_the_actions_of_act_through_an_episode(words, arm_store, tmp_path):
