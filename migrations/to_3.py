@@ -111,6 +111,7 @@ def policy(file: Json) -> Json:
     robots = len(spec["embodiments"])
     envelopes = [each and _envelope(each) for each in file.get("envelopes") or [None] * robots]
     is_predictor = not spec["fields"]["action_size"]
+    longest = {"points unseen": _NEVER, "points lost": _NEVER}
     ours = "trackpolicy.policy.networks."
     takes_features = file["network"]["_target_"].startswith(ours) and not is_predictor
     return file | {
@@ -124,7 +125,7 @@ def policy(file: Json) -> Json:
         "ensembling": file.get("ensembling"),
         "limits": _LIMITS | (file.get("limits") or {}),
         "envelopes": envelopes,
-        "usual": [{"points unseen": _NEVER, "points lost": _NEVER}] * robots,
+        "usual": [{"longest": longest, "palettes": {}, "steps": _NEVER}] * robots,
         "files": file.get("files", {}),
     }
 

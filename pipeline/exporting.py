@@ -1,8 +1,11 @@
 """Writing a run's policy, with what its limits and checks must know of the demonstrations."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +19,9 @@ from trackpolicy.points.cameras import Viewpoint, find_viewpoint, registered_fra
 from trackpolicy.points.geometry.hand_views import HandViews, hand_patches
 from trackpolicy.policy.deploy.export import Export, write_export
 from trackpolicy.policy.deploy.observation_checks import ObservationChecks
+from trackpolicy.policy.deploy.usual import Palette, Usual
+
+T = TypeVar("T")
 
 _CHECKED_EPISODES, _CHECKED_STEPS = 16, 300  # whose frames are decoded
 _EPISODES_WITH_POINTS = 200
@@ -52,7 +58,7 @@ def _hand_views(data: TrainingData, warping: Warping) -> dict[str, HandViews]:
     for points in data.spec.found_points.values() if every else ():
         camera, hands, patches = windows.stored_name(points.camera), [], []
         pinhole = scene.cameras[camera].camera
-        for record, demo, contact in every[:: math.ceil(len(every) / _CHECKED_EPISODES)]:
+        for record, demo, contact in _few(every, _CHECKED_EPISODES):
             steps = np.unique(demo.travel[: contact + 1] // _VIEWED_CM, return_index=True)[1]
             frames = windows.store.episode(record).frames(camera, steps)
             frames = registered_frames(frames, scene.viewpoints[camera])
@@ -68,31 +74,48 @@ def _viewpoints(
     spec: DataSpec, windows: WindowDataset, warping: Warping | None
 ) -> dict[str, Viewpoint]:
     episodes = [*map(windows.store.episode, windows.records[:: len(windows.records) // 200 + 1])]
-    cameras = {*spec.fields.cameras, *(each.camera for each in spec.found_points.values())}
     find = warping.scene.viewpoints.get if warping else partial(find_viewpoint, episodes)
-    found = {each: find(windows.stored_name(each)) for each in sorted(cameras)}
+    found = {each: find(windows.stored_name(each)) for each in _cameras(spec)}
     return {camera: viewpoint for camera, viewpoint in found.items() if viewpoint}
 
 
-def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[str, int]:
+def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> Usual:
+    episodes, palettes = [*map(windows.store.episode, windows.records)], {}
+    for camera in _cameras(spec):
+        name = windows.stored_name(camera)
+        if own := [each for each in episodes if name in each.cameras]:
+            clips = (e.stream(name, _few(range(len(e)), 4)) for e in _few(own, _CHECKED_EPISODES))
+            palettes[camera] = Palette.of(chain.from_iterable(clips))
+    return Usual(_conditions(spec, robot, windows), palettes, sum(map(len, episodes)))
+
+
+def _cameras(spec: DataSpec) -> list[str]:
+    return sorted({*spec.fields.cameras, *(each.camera for each in spec.found_points.values())})
+
+
+def _few(items: Sequence[T], most: int) -> list[T]:
+    return [*items[:: math.ceil(len(items) / most)]]
+
+
+def _conditions(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> dict[str, int]:
     """For how many steps the demonstrations themselves met the condition of each check."""
     episodes = [windows.store.episode(record) for record in windows.records]
     cameras = [each.camera for each in spec.found_points.values()]
     checks = []
-    for episode in episodes[:: math.ceil(len(episodes) / _CHECKED_EPISODES)]:
+    for episode in _few(episodes, _CHECKED_EPISODES):
         recorded = ResampledEpisode(episode, windows.aliases, windows.stride)
         keys = [key for key in dict.fromkeys([*cameras, *spec.inputs]) if recorded.has(key)]
-        checks.append(ObservationChecks(robot, spec.fps, {}))
+        checks.append(ObservationChecks(robot, spec.fps))
         for step in recorded.observations(keys, min(len(recorded), _CHECKED_STEPS)) if keys else ():
             checks[-1](robot.unwrap(step))
     usual, checks = _longest(checks, _COMMON), []
     found = [points for points, _ in windows.points.values() if points.names]
     sets = {windows.stored_name(points.camera): points.track_set for points in found}
-    for episode in episodes[:: math.ceil(len(episodes) / _EPISODES_WITH_POINTS)]:
+    for episode in _few(episodes, _EPISODES_WITH_POINTS):
         visible = [
             episode.tracks(c, name).visible for c, name in sets.items() if c in episode.cameras
         ]
-        checks.append(ObservationChecks(robot, spec.fps, {}))
+        checks.append(ObservationChecks(robot, spec.fps))
         for each in np.hstack(visible)[:: windows.stride] if visible else ():
             checks[-1].points(each[None])
     return usual | _longest(checks, 1)

@@ -235,14 +235,14 @@ class Survey:
         return [number for number in np.flatnonzero(found).tolist() if not self._followed[number]]
 
     def _lead(self, rotations: Rotations, follows: list[Column | None]) -> np.ndarray:
-        """(A,): how far commands were from the pose, in most steps and in every first one."""
+        """(A,): how far commands were from the pose, in most steps and in most first ones."""
         poses = self.actions.copy()
         for dimension, column in enumerate(follows):
             if column:
                 poses[:, dimension] = np.vstack(self._states[column[0]])[:, column[1]]
         gaps = np.nan_to_num(np.abs(rotations.nearest(self.actions, poses) - poses))
         firsts = np.cumsum([0, *map(len, self.episodes[:-1])])
-        return np.maximum(np.quantile(gaps, _STEP_QUANTILE, axis=0), gaps[firsts].max(axis=0))
+        return np.maximum(np.quantile(gaps, _STEP_QUANTILE, axis=0), np.median(gaps[firsts], 0))
 
     def _drifts(self, rotations: Rotations) -> np.ndarray:
         spans = [np.ptp(rotations.nearest(each, each[0]), axis=0) for each in self.episodes]

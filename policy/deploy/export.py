@@ -28,6 +28,7 @@ from trackpolicy.points.geometry.hand_views import HandViews, load_hand_views, s
 from trackpolicy.points.model import OWN_FINDERS, PointModel, load_models, save_models
 from trackpolicy.policy.building import build_module
 from trackpolicy.policy.deploy.limits import ACTING_KEYS
+from trackpolicy.policy.deploy.usual import Usual
 from trackpolicy.policy.features.language import ModelEncoder, TextEncoder, WordEncoder
 from trackpolicy.policy.networks import Network
 
@@ -46,7 +47,7 @@ class Export(NamedTuple):
     predictor: "Export | None" = None
     points: dict[str, PointModel] | None = None  # by camera
     envelopes: Sequence[Envelope | None] = ()  # these three have an entry for each embodiment
-    usual: Sequence[dict[str, int]] = ()  # see `ObservationChecks`
+    usual: Sequence[Usual] = ()
     viewpoints: Sequence[dict[str, Viewpoint]] = ()  # of the cameras that are fixed
     hand_views: dict[str, HandViews] | None = None  # by camera, if the demonstrations were warped
 
@@ -84,7 +85,7 @@ def write_export(folder: Path, export: Export) -> None:
         "format_version": POLICY_VERSION,
         **export.acting,
         "envelopes": [each and asdict(each) for each in export.envelopes],
-        "usual": export.usual,
+        "usual": [each.to_json() for each in export.usual],
         "network": export.config,
         "language": export.text and export.text.kind,
         "guided": export.predictor is not None,
@@ -124,7 +125,7 @@ def read_export(folder: Path, allowed: Collection[str]) -> Export:
         network.load_state_dict(weights, strict=False)
         envelopes = [each and Envelope.from_json(each) for each in config["envelopes"]]
         acting = {key: config[key] for key in ACTING_KEYS if network.spec.has_actions}
-        usual = config["usual"]
+        usual = [*map(Usual.from_json, config["usual"])]
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise _damaged(folder, error) from error
     points = load_models(folder / "points.npz", allowed) if network.spec.found_points else None

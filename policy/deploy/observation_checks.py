@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trackpolicy.datasets.spec.data_spec import Embodiment
+from trackpolicy.policy.deploy.usual import Usual, sampled
 
 POINTS = "points"  # the key of a fault of the points that are found in the frames
 
 _FAR = 2.0  # widths of the training range, beyond either of its ends
+_ENOUGH_STEPS = 30  # the range of fewer says little, so it may be left by more
 _NARROWEST = 0.1  # of an input's widest column: the width that an idle one is given
 _OUTSIDE = 0.04  # likewise: so far beyond the range, the robot may have left the picture
 _BLANK = 6.0  # levels of deviation across a frame; a covered lens has only noise
@@ -34,9 +36,9 @@ class ObservationChecks:
     longest  by condition, such as "front blank", the most steps on end that it has held so far
     """
 
-    def __init__(self, robot: Embodiment, fps: float | None, usual: Mapping[str, int]) -> None:
-        """`usual` is `longest` of the demonstrations. What they did too is no fault."""
-        self._robot, self._usual = robot, usual
+    def __init__(self, robot: Embodiment, fps: float | None, usual: Usual | None = None) -> None:
+        self._robot, self._usual = robot, usual or Usual({}, {}, math.inf)
+        self._far = _FAR * max(1, _ENOUGH_STEPS / self._usual.steps)
         self._frozen = max(_FROZEN_STEPS, math.ceil(_FROZEN_SECONDS * (fps or 0)))
         self._hidden = max(_HIDDEN_STEPS, math.ceil(_HIDDEN_SECONDS * (fps or 0)))
         self._frames: dict[str, np.ndarray] = {}
@@ -59,7 +61,7 @@ class ObservationChecks:
             states[key] = (values / widths).reshape(size, -1)
             beyond = np.maximum(low - values, values - high)
             is_inside &= ~(beyond > _OUTSIDE * widths.max()).any(axis=(1, 2))
-            far = (beyond > _FAR * widths) | _in_other_units(values, low, high, widths)
+            far = (beyond > self._far * widths) | _in_other_units(values, low, high, widths)
             for *place, column in np.argwhere(far)[:1]:
                 names = self._robot.schema.arrays[key].columns
                 message = (
@@ -68,7 +70,7 @@ class ObservationChecks:
                     f"{high[column]:.4g}. Check its units and the order of the columns."
                 )
                 faults[key] = Fault(message, far.any(axis=(1, 2)))
-        samples = {c: _sampled(step[c]) for c in step if c in self._robot.schema.cameras}
+        samples = {c: sampled(step[c]) for c in step if c in self._robot.schema.cameras}
         for key in (key for key, values in states.items() if values.shape[1] > 1):
             if (episodes := self._is_frozen(key, states, samples, is_driven)).any():
                 message = f"{key!r} has stopped updating while the robot moves. Check its source."
@@ -127,7 +129,7 @@ class ObservationChecks:
         runs = self._runs[condition] = (self._runs.get(condition, 0) + 1) * holds
         if longest := int((runs * counts).max()):
             self.longest[condition] = max(longest, self.longest.get(condition, 0))
-        return counts & (runs > np.maximum(least, 2 * self._usual.get(condition, 0)))
+        return counts & (runs > np.maximum(least, 2 * self._usual.longest.get(condition, 0)))
 
     def _columns(self, key: str, values: np.ndarray) -> tuple[np.ndarray, ...]:
         values = values.reshape(len(values), -1, (1, *values.shape[1:])[-1])
@@ -152,7 +154,7 @@ class ObservationChecks:
         moved = (np.abs(state - then) > _MOVED).any(axis=1)
         frozen = self._lasts(f"{camera} frozen", same & is_inside, self._frozen - 1, moved)
         yield "is frozen: it keeps repeating one frame as the robot moves", frozen
-        before = sample if last is None or last.shape != frames.shape else _sampled(last)
+        before = sample if last is None or last.shape != frames.shape else sampled(last)
         self._cuts[camera] = _changed(sample, before, _CUT_LEVELS) > _CUT_SHARE
         plain = ((sample.std(axis=1) < _BLANK) & (np.ptp(sample, axis=1) < 8 * _BLANK)).all(axis=1)
         for row in np.flatnonzero(plain):  # the sample may have missed a small object
@@ -161,12 +163,6 @@ class ObservationChecks:
             "is blank: it shows one colour, such as black",
             self._lasts(f"{camera} blank", plain, 0),
         )
-
-
-def _sampled(frames: np.ndarray) -> np.ndarray:
-    """int (B, N, 3): a coarse grid of the pixels (B, H, W, 3)."""
-    stride = max(1, min(frames.shape[1:3]) // 24)
-    return frames[:, ::stride, ::stride].reshape(len(frames), -1, 3).astype(int)
 
 
 def _changed(sample: np.ndarray, before: np.ndarray, levels: int) -> np.ndarray:

@@ -2,10 +2,9 @@
 
 import copy
 import warnings
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -159,9 +158,7 @@ class Policy:
         self._history: deque[dict[str, np.ndarray]] = deque(maxlen=self.n_obs_steps)
         self._schedule = Schedule(self.ensembling, self._spec.actions.rotations)
         self._until_plan, self._ending = 0, Ending(self.fps)
-        self._camera_checks = defaultdict[int, CameraChecks](
-            partial(CameraChecks, self._viewpoints)
-        )
+        self._camera_checks = CameraChecks(self._viewpoints, self._usual.palettes)
         self._last_action: np.ndarray | None = None
         self.is_driven = np.zeros(1, bool)  # (B,): whether the robot is known to be told to move
         # (B, steps, M): the network's memory now, and as it last foresaw it
@@ -289,11 +286,12 @@ class Policy:
                 raise InputError(
                     f"The batch changed from {was} to {_batch_size(step)}. Call reset()."
                 )
-            frames = {c: [*map(self.cameras[c].transform, step[c])] for c in self.point_models}
-            found = self._found(step, frames)
+            frames = {c: [*step[c]] for c in step if c in self.cameras}
+            for camera in {*self.point_models, *self._viewpoints}:
+                frames[camera] = [*map(self.cameras[camera].transform, frames[camera])]
+            found = self._found(step, {camera: frames[camera] for camera in self.point_models})
             if self.limits.observations != "ignore":
-                self._faults |= self._checks(step, self.is_driven)
-                self._faults |= self._camera_faults(step, frames)
+                self._faults |= self._checks(step, self.is_driven) | self._camera_checks(frames)
                 if found:
                     visible = np.hstack([points.visible for points in self.points.values()])
                     self._faults |= self._checks.points(visible, self.point_models)
@@ -311,17 +309,6 @@ class Policy:
         for key in self.faults.keys() - self._warned:
             warnings.warn(self.faults[key], ObservationWarning, stacklevel=3)
             self._warned.add(key)
-
-    def _camera_faults(self, step: dict[str, np.ndarray], stored: _Frames) -> dict[str, Fault]:
-        faults = {}
-        for camera in self._viewpoints:
-            frames = stored.get(camera) or map(self.cameras[camera].transform, step[camera])
-            found = [self._camera_checks[row](camera, frame) for row, frame in enumerate(frames)]
-            if message := next(filter(None, found), None):
-                faults[camera] = Fault(
-                    f"Camera {camera!r} {message}", np.array([*map(bool, found)])
-                )
-        return faults
 
     def _recent(self) -> dict[str, np.ndarray]:
         return {key: np.stack([s[key] for s in self._history], axis=1) for key in self._history[0]}

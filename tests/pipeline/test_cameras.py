@@ -1,5 +1,6 @@
 """Cameras that are not where, or not as, they were in the demonstrations."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -92,3 +93,46 @@ def test_a_camera_that_is_plainly_wrong_is_a_fault(store, policy, change, messag
     policy.act(step if message else changed)
 
     assert not policy.faults
+
+
+def plain_views(seed, table=(190, 140, 80), floor=(60, 60, 60)):
+    """Two cameras with no landmarks, and a red block that moves in both."""
+    noise = np.random.default_rng(seed).integers(0, 6, (2, 12, 32, 32, 3))
+    frames = np.uint8(noise + np.reshape([table, floor], (2, 1, 1, 1, 3)))
+    for t in range(12):
+        frames[:, t, 8:14, 2 * t : 2 * t + 6] = 220, 30, 30
+    return dict(zip(("top", "side"), frames, strict=True))
+
+
+@pytest.fixture(scope="module")
+def plain_policy(tmp_path_factory):
+    folder, episodes = tmp_path_factory.mktemp("plain"), []
+    for seed in range(3):
+        episode, views = handling(seed)[0], plain_views(seed)
+        arrays = {key: values[:12] for key, values in episode.arrays.items()}
+        cameras = {name: camera(frames) for name, frames in views.items()}
+        episodes.append(replace(episode, length=12, arrays=arrays, cameras=cameras))
+    store = ingest(episodes, folder / "store")
+    assert train("trainer.max_steps=1", "eval.episodes=0", store=store.path, run_dir=folder) == 0
+    return load_policy(folder / "policy"), store[0].array("state")[:1]
+
+
+@pytest.mark.parametrize(
+    ("colours", "message"),
+    [
+        (((190, 140, 80), (60, 60, 60)), None),
+        (((90, 70, 40), (30, 30, 30)), None),  # dim, so that one camera is like the other
+        (((40, 180, 60), (60, 60, 60)), None),  # a new tablecloth
+        (((80, 140, 190), (60, 60, 60)), "has red and blue exchanged"),
+        (((60, 60, 60), (190, 140, 80)), "shows what 'side' showed"),
+    ],
+)
+def test_colours_tell_a_wrong_camera_where_there_are_no_landmarks(plain_policy, colours, message):
+    (policy, state), views = plain_policy, plain_views(9, *colours)
+    step = {name: frames[:1] for name, frames in views.items()} | {"state": state}
+    policy.reset()
+
+    with pytest.raises(InputError, match=f"'top' {message}") if message else nullcontext():
+        policy.act(step)
+
+    assert bool(policy.faults) == bool(message)
