@@ -47,7 +47,7 @@ $(LEROBOT)/ready:
 	touch $@
 
 demo: .venv/ready ## Track, train and evaluate on the embedded scene
-	$(BIN)/python train.py task=demo
+	$(BIN)/python train.py task=demo policy.tracks=auxiliary
 
 test: setup ## Run the tests
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal

@@ -38,7 +38,7 @@ def trained(out, name, *words):
 
 
 def demo(out, name="demo", *words):
-    return trained(out, name, "task=demo", f"store={out}/store", *words)
+    return trained(out, name, "task=demo", "policy.tracks=auxiliary", f"store={out}/store", *words)
 
 
 @contextmanager

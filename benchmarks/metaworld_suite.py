@@ -16,6 +16,8 @@ os.environ |= {"OMP_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}  # before PyTorch 
 
 import numpy as np
 
+from trackpolicy.datasets.video import write_video
+from trackpolicy.evaluation.metaworld import MetaWorldSource
 from trackpolicy.evaluation.metrics import wilson_interval
 from trackpolicy.pipeline import InputError, configure, evaluate, prepare, train
 from trackpolicy.policy.deploy.export import read_export, write_export
@@ -35,7 +37,7 @@ GROUPS = {
 }
 GROUPS = {name: tasks.split() for name, tasks in GROUPS.items()}
 CLICKS = Path(__file__).with_name("clicks")
-TRACKS = ["tracker=klt", "queries=reseed", "queries.strategy.parts.grid.count=1"]
+DEMONSTRATIONS, VIDEOS = 10, 50
 CLICKED = ["recipe=points", "points={clicks}"]
 ROWS = {
     "clicks": CLICKED,
@@ -44,12 +46,9 @@ ROWS = {
     "blended": [*CLICKED, "network=mlp", "data.synthesis.warp=false"],
     "unwarped": CLICKED,
     "patches": [*CLICKED, "finder=patches"],
-    "pixels": ["recipe=pixels", "policy.tracks=none", "policy.limits.enabled=false"],
-    "tracks": [
-        *("recipe=pixels", *TRACKS, "policy.tracks=auxiliary", "data.batch_size=48"),
-        *("data.mix=[{{store: '{videos}'}}]", "data.tracks.horizon=24", "policy.track_weight=0.3"),
-        "policy.limits.enabled=false",
-    ],
+    "pixels": ["recipe=pixels"],
+    "uncropped": ["recipe=pixels", "policy.crop_cm=null"],
+    "videos": ["recipe=pixels", "videos={videos}"],
 }
 
 
@@ -67,6 +66,16 @@ def leave_unwarped(folder):
     write_export(folder, export)
 
 
+def film(task, folder):
+    """The expert's next episodes, as H.264 clips and nothing else."""
+    source = MetaWorldSource(task, VIDEOS, first=DEMONSTRATIONS)
+    folder.mkdir(parents=True, exist_ok=True)
+    for ref in source.episodes():
+        if not (file := folder / f"{ref.id}.mp4").exists():
+            episode = source.load(ref.id)
+            write_video(file, episode.cameras["image"].frames(), episode.fps)
+
+
 def run_task(task, options):
     """A result for each seed. Making the demonstrations and the rollouts is not timed."""
     folder, file = options.out / task, options.out / task / "results.json"
@@ -74,15 +83,13 @@ def run_task(task, options):
     places = {"clicks": options.clicks / f"{task}.json", "videos": folder / "videos"}
     row = [word.format(**places) for word in ROWS[options.row]] + options.overrides
     base = ["task=metaworld", f"task.env.name={task}", "logger=csv", "preprocess.previews=0"]
-    stores = [[*base, f"store={folder}/store", *(w for w in row if w.startswith("reader."))]]
-    if options.row == "tracks":
-        others = ["reader.first=1000", "reader.episodes=50", "mapping.arrays=[]"]
-        stores.append([*base, f"store={places['videos']}", *others])
+    readers = [word for word in row if word.startswith("reader.")]
     words, results = [*base, f"store={folder}/store", *row], []
+    if options.row == "videos":
+        film(task, places["videos"])
     try:
-        for store in stores:
-            prepare(configure(*store, "tracker=none"))
-        minutes = timed(prepare, *words) + sum(timed(prepare, *s, *TRACKS) for s in stores[1:])
+        prepare(configure(*words[: len(base) + 1], *readers, "tracker=none"))
+        minutes = timed(prepare, *words)
     except InputError as error:  # no policy, so every start fails
         print(f"{task}: {error}")
         return [{"minutes": 0, "successes": [False] * options.episodes}] * options.seeds

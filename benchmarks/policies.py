@@ -22,9 +22,9 @@ from trackpolicy.cli import main as trackpolicy
 from trackpolicy.policy import load_policy
 
 RUNS = {
-    "flow": "task=demo policy=flow",
-    "diffusion": "task=demo policy=diffusion",
-    "bc": "task=demo policy=bc",
+    "flow": "task=demo policy=flow policy.tracks=auxiliary",
+    "diffusion": "task=demo policy=diffusion policy.tracks=auxiliary",
+    "bc": "task=demo policy=bc policy.tracks=auxiliary",
     "predictor": "task=demo policy=track_predictor",
     "guided": "task=demo encoder=none policy.tracks=guided policy.predictor={out}/predictor/policy",
     "language": "experiment=demo_language",

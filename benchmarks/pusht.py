@@ -1,9 +1,9 @@
-"""Train and score the Push-T experiments, and rewrite the tables and the plot of docs/results.md.
+"""Train and score the Push-T experiments, and rewrite the tables of docs/results.md.
 
     python -m benchmarks.pusht [RUN ...] --source PATH --out DIR
 
 Each run takes one core. Finished ones are kept in DIR, so several of these commands may share the
-work. A table is rewritten once all its runs are there.
+work. The first table is rewritten once all its runs are there, and the second row by row.
 """
 
 import argparse
@@ -18,13 +18,11 @@ from statistics import fmean
 
 from safetensors.numpy import load_file
 
-from benchmarks.speed.pages import ROOT, publish, table
-from trackpolicy.evaluation.metrics import mean_interval
+from benchmarks.speed.pages import publish, table
 
 SCORES = ("clicks", "keypoints", "image", "keypoints_90", "image_90")
-USES, SEEDS = ("none", "auxiliary", "guided"), (0, 1, 2)
+USES, SEEDS = ("none", "labels", "auxiliary", "guided"), (0, 1, 2)
 TRACKS = tuple(f"{use}-{seed}" for use in USES for seed in SEEDS)
-PLOT = ROOT / "docs/images/do_tracks_help.svg"
 
 
 def trackpolicy(*words: str) -> float:
@@ -78,48 +76,15 @@ def scores_table(results: dict[str, dict]) -> str:
     return table(["`experiment=`", "Score", "Success", "CPU-minutes", "Parameters"], rows)
 
 
-def tracks_table(runs: dict[str, list[dict]]) -> str:
-    """Intervals are over the training seeds. All runs share their starts."""
-    scores = {use: [run["score"] for run in runs[use]] for use in USES}
-    rows = []
-    for use in USES:
-        gains = [own - plain for own, plain in zip(scores[use], scores["none"], strict=True)]
-        rows.append(
-            [
-                f"`pusht_tracks_{use}`",
-                ", ".join(f"{score:.3f}" for score in scores[use]),
-                with_interval(fmean(scores[use]), mean_interval(scores[use]), ".3f"),
-                "" if use == "none" else with_interval(fmean(gains), mean_interval(gains), "+.3f"),
-                f"{fmean(run['success_rate'] for run in runs[use]):.1%}",
-                f"{fmean(run['minutes'] for run in runs[use]):.1f}",
-                f"{runs[use][0]['parameters']:,}",
-            ]
-        )
-    header = ["`experiment=`", "Score by seed", "Mean", "Over none", "Success", "CPU-minutes"]
-    return table([*header, "Parameters"], rows)
-
-
-def plot(runs: dict[str, list[dict]]) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 3.2), layout="constrained")
-    axes = figure.add_subplot()
-    for place, use in enumerate(USES):
-        mean = fmean(run["score"] for run in runs[use])
-        axes.bar(place, mean, 0.6, color="0.8" if use == "none" else "#f5c189")
-        axes.text(place, 0.03, f"{mean:.2f}", ha="center")
-        for seed, run in zip(SEEDS, runs[use], strict=True):
-            margin = run["score"] - run["score_ci95"][0]
-            axes.errorbar(
-                place + 0.15 * (seed - 1), run["score"], margin, fmt="o", color="0.2", ms=4
-            )
-    axes.set_xticks(range(len(USES)), USES)
-    axes.set(ylim=(0, 1), ylabel="Score", xlabel="Use of tracks")
-    axes.set_title("Push-T with actions for 20 episodes", loc="left")
-    axes.spines[["top", "right"]].set_visible(False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(PLOT, metadata={"Date": None, "Creator": None})
+def tracks_row(runs: list[dict]) -> str:
+    """The cells of one use of tracks, from its seeds. All runs share their starts."""
+    cells = [
+        ", ".join(f"{run['score']:.3f}" for run in runs),
+        f"{fmean(run['score'] for run in runs):.3f}",
+        f"{fmean(run['success_rate'] for run in runs):.1%}",
+        f"{fmean(run['minutes'] for run in runs):.1f}",
+    ]
+    return " | ".join(cells)
 
 
 def main() -> None:
@@ -136,8 +101,9 @@ def main() -> None:
 
     source = f"source={options.source or 'null'}"
     names = options.runs or SCORES + TRACKS
-    experiment = "experiment=pusht_tracks" if {*names} & {*TRACKS} else "experiment=pusht_image"
-    trackpolicy("preprocess", experiment, source, f"store={out / 'store'}")
+    is_tracked = any(name.startswith(("auxiliary", "guided")) for name in names)
+    words = ["experiment=pusht_tracks"] if is_tracked else ["task=pusht", "tracker=none"]
+    trackpolicy("preprocess", *words, source, f"store={out / 'store'}")
     for name in names:
         if not (file := out / f"{name}.json").exists():
             file.write_text(json.dumps(measure(name, out)))
@@ -145,10 +111,9 @@ def main() -> None:
     results = {file.stem: json.loads(file.read_text()) for file in out.glob("*.json")}
     if results.keys() >= set(SCORES):
         publish({"pusht-scores": scores_table(results)})
-    if results.keys() >= set(TRACKS):
-        runs = {use: [results[f"{use}-{seed}"] for seed in SEEDS] for use in USES}
-        publish({"pusht-tracks": tracks_table(runs)})
-        plot(runs)
+    for use in USES:
+        if runs := [results[name] for name in TRACKS if name in results and name.startswith(use)]:
+            publish({f"pusht-{use}": tracks_row(runs)})
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class PolicyConfig:
     action_seconds: float | None = None  # sets `n_action_steps` from the data's rate
     ensembling: float | None = None  # a decay such as 0.01: look at every step, and average chunks
     limits: LimitSettings = field(default_factory=LimitSettings)
-    tracks: str = "auto"  # none, auxiliary, guided, or auto: auxiliary if the store has tracks
+    tracks: str = "auto"  # auto labels episodes without actions; or none, auxiliary, guided
     track_weight: float = 1.0
     replay: bool = False  # replay warped demonstrations where there are any, and train no network
     predictor: str | None = None  # the exported track predictor that tracks=guided reads
@@ -79,6 +79,7 @@ class PolicyConfig:
     encoder: Any = None  # from the group `encoder`
     width: int = 256
     subtract_background: bool = False  # for fixed cameras: encode a frame minus the usual one
+    crop_cm: float | None = None  # and of that, only a square of this side about the hand
     guide_grid: int = 12  # points a side that a predictor is asked about
     tokens: list[str] = field(default_factory=list)  # image points to read as a set; some may hide
     origin: str | None = None  # an input (x, y) to measure image points from
@@ -119,6 +120,7 @@ class EvalConfig:
 class Config:
     source: str | None = None  # the demonstrations; only ever read
     corrections: str | None = None  # rollouts in which a person took over from a policy
+    videos: str | None = None  # more clips from the same cameras, with no state or actions
     store: str | None = None  # by default under outputs/stores/, named after source and settings
     run_dir: str | None = None  # by default under outputs/runs/, named after the overrides
     seed: int = 0

@@ -18,7 +18,7 @@ Json = dict[str, Any]
 
 def upgrade_track_settings(settings: Json) -> Json:
     """Those that a track set records. The rest of a store of version 1 reads as it is."""
-    return to_2.track_settings(settings)
+    return to_3.track_settings(to_2.track_settings(settings))
 
 
 def upgrade_point_model(arrays: Json) -> Json:

@@ -30,7 +30,7 @@ _SETTINGS = {
         "split": {"rule": "diffusion_policy"},
         "actions": {"quaternions": [], "rotation_vectors": []},
     },
-    "policy": {"subtract_background": False},
+    "policy": {"subtract_background": False, "crop_cm": None},
 }
 _CONFIG = {
     "points": None,
@@ -78,6 +78,7 @@ def checkpoint(record: Json, run_config: Json | None) -> Json:
         "data.synthesis.route_gap": None,
         "data.synthesis.warp": False,
         "policy.replay": False,
+        "policy.crop_cm": None,
         "policy.language": settings["policy"]["language"],
         "policy.limits.enabled": limits["enabled"],
         "policy.limits.observations": limits["observations"],
@@ -96,6 +97,9 @@ def checkpoint(record: Json, run_config: Json | None) -> Json:
             "trainer.max_steps": config.get("trainer", {}).get("max_steps"),
         }
         kept |= {key: value for key, value in recipe.items() if value is not None}
+    if settings["policy"]["subtract_background"]:  # recipe=pixels had these otherwise
+        steps = ((run_config or {}).get("trainer") or {}).get("max_steps", 4000)
+        kept |= {"trainer.max_steps": steps, "policy.limits.snap": limits["snap"]}
     changes = {"settings": settings, "spec": _spec(record["spec"]), "kept": kept}
     return {"trained_on": None, "reads_words": False} | record | changes
 
@@ -128,6 +132,15 @@ def policy(file: Json) -> Json:
         "usual": [{"longest": longest, "palettes": {}, "steps": _NEVER}] * robots,
         "files": file.get("files", {}),
     }
+
+
+def track_settings(settings: Json) -> Json:
+    """A set that the earlier `klt` or `hybrid` began goes on with today's."""
+    tracker = settings.get("tracker")
+    if isinstance(tracker, dict) and tracker.get("name") in ("klt", "hybrid"):
+        own = {key: value for key, value in tracker.items() if key != "hybrid_version"}
+        return settings | {"tracker": own | {"version": max(2, own["version"])}}
+    return settings
 
 
 def point_model(arrays: Json) -> Json:

@@ -3,6 +3,8 @@
 import inspect
 import logging
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +17,8 @@ from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.pipeline.data import Needs, TrainingDataConfig, instructions, training_data
 from trackpolicy.pipeline.depth import read_depth
+from trackpolicy.pipeline.hand import HandShifts, fit_hand, hand_cameras
+from trackpolicy.pipeline.labelling import LABELS, label_videos, load_labels
 from trackpolicy.pipeline.points import PointsConfig, learned_name, point_models, point_set
 from trackpolicy.pipeline.run_record import RunRecord
 from trackpolicy.pipeline.source import DataSource
@@ -22,6 +26,7 @@ from trackpolicy.pipeline.targets import Target
 from trackpolicy.pipeline.teacher import Teacher
 from trackpolicy.pipeline.warping import Warping, fit_warping
 from trackpolicy.pipeline.widening import taught_spec, widened_spec
+from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import (
     Export,
@@ -71,7 +76,6 @@ def assemble(
     needs = Needs(
         frames=bool(config.network.get("encoder", True) or policy.detect or policy.predictor),
         language=bool(language or (predictor and predictor.text)),
-        tracks=learns_tracks,
         found_points={
             f"points of {camera}": ImagePoints(camera, track_set=name, names=model.names)
             for camera, model in points.items()
@@ -81,6 +85,10 @@ def assemble(
     data = training_data(config.training_data, run, needs)
     acting = {key: value for key, value in asdict(policy).items() if acts and key in ACTING_KEYS}
     warping, teacher = fit_warping(data), None
+    if warping and source.videos:
+        raise InputError("Warped demonstrations have no use for videos=. Give recipe=pixels.")
+    if acts and not warping:
+        _use_hand(config, data, run)
     if warping and not run:
         data.spec = widened_spec(data.spec, warping)
     if warping and policy.replay:
@@ -104,6 +112,31 @@ def assemble(
     if policy.freeze:
         freeze(network, policy.freeze)
     return data, Export(network, config.network, acting, text, predictor, points), warping
+
+
+def _use_hand(config: ModelConfig, data: TrainingData, run: RunRecord | None) -> None:
+    """Crop the frames about the hand, and label the episodes that have no actions."""
+    file, policy = Path(config.training_data.run_dir) / LABELS, config.policy
+    hand = cache(partial(fit_hand, data))
+    if policy.crop_cm and not run:
+        try:
+            data.spec = replace(data.spec, hand=hand_cameras(hand(), data.spec))
+        except CannotWarp as reason:
+            log.warning(
+                f"The policy reads whole frames, and no crop about the hand, since {reason}"
+            )
+    if data.spec.hand and data.settings.synthesis.perturb:
+        data.synthesizer = HandShifts.of(data)
+    if policy.tracks != "auto" or data.spec.track_horizon or not data.splits[0].action_free:
+        return
+    try:
+        is_kept = run and file.exists()
+        data.add_labels(load_labels(file) if is_kept else label_videos(data, hand(), config.seed))
+    except CannotWarp as reason:
+        message = f"The episodes without actions cannot be labelled, since {reason}."
+        if config.finding.data_source.videos:
+            raise InputError(f"{message} Leave out videos=.") from None
+        log.warning(f"{message} They are not used.")
 
 
 def _replay(spec: DataSpec, warping: Warping, acting: dict[str, Any]) -> Export:

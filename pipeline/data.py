@@ -40,7 +40,6 @@ class Needs(NamedTuple):
 
     frames: bool
     language: bool
-    tracks: bool  # whether it can learn from them
     found_points: dict[str, ImagePoints]
     point_sets: list[str | None]  # the track set that holds those, in each store
 
@@ -70,7 +69,7 @@ def training_data(config: TrainingDataConfig, run: RunRecord | None, needs: Need
     mix = []
     for number, entry in enumerate(source.stores):
         store, use = EpisodeStore(entry.store), "targets" if video_only else config.policy.tracks
-        name = run.track_sets[number] if run else _track_set(store, entry.tracks, use, needs)
+        name = run.track_sets[number] if run else _track_set(store, entry.tracks, use)
         if name and entry.tracks and name != entry.tracks:
             raise InputError(
                 f"{config.run_dir} was trained on the track set {name!r}, not {entry.tracks!r}. "
@@ -136,9 +135,8 @@ def tracker_sets(store: EpisodeStore) -> list[str]:
     return [name for name, settings in store.track_sets.items() if not is_point_set(settings)]
 
 
-def _track_set(store: EpisodeStore, name: str | None, use: str, needs: Needs) -> str | None:
-    made = tracker_sets(store)
-    if use in ("none", "guided") or (use == "auto" and not (needs.tracks and (name or made))):
+def _track_set(store: EpisodeStore, name: str | None, use: str) -> str | None:
+    if use not in ("auxiliary", "targets"):
         return None
     known = {n for schema in store.index.schemas for n in schema.known_tracks}
     if name and name not in store.track_sets and name not in known:
@@ -146,7 +144,7 @@ def _track_set(store: EpisodeStore, name: str | None, use: str, needs: Needs) ->
             f"The store {store.path} has no track set {name!r}; it has "
             f"{sorted({*store.track_sets, *known})}. Add it with `trackpolicy preprocess`."
         )
-    return name or only_track_set(made)
+    return name or only_track_set(tracker_sets(store))
 
 
 def _describe(data: TrainingData, read_only: bool) -> None:

@@ -8,7 +8,7 @@ from trackpolicy.common.files import mentions_path
 
 HIDDEN = "(local path)"
 PATH_KEYS = (
-    *("source", "corrections", "store", "run_dir", "calibration", "exclude"),
+    *("source", "corrections", "videos", "store", "run_dir", "calibration", "exclude"),
     *("points", "checkpoint", "init", "predictor"),
 )
 

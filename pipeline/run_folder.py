@@ -16,7 +16,7 @@ from trackpolicy.common.formats import leaves
 _WRITTEN = (
     *("config.yaml", "statistics.json", "last.ckpt", "best.ckpt", "policy", "evaluated_policy"),
     *("eval.json", "evaluations", "rollouts", "open_loop", "predictions.png"),
-    *("metrics.csv", "images", "wandb_id.txt", "points.png", "warps.png"),
+    *("metrics.csv", "images", "wandb_id.txt", "points.png", "warps.png", "labels.npz"),
 )
 _DRAFT = "." + "[0-9a-f]" * 8 + "."  # and then the file's name
 _LOCK = ".trackpolicy.lock"

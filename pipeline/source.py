@@ -17,8 +17,8 @@ from trackpolicy.datasets.exclusions import (
     unpinned_ids,
 )
 from trackpolicy.datasets.loading.settings import DataConfig
-from trackpolicy.datasets.sources import apply_mapping, open_source
-from trackpolicy.datasets.sources.corrected import CorrectedSource
+from trackpolicy.datasets.sources import apply_mapping
+from trackpolicy.datasets.sources.extended import CorrectedSource, FilmedSource
 from trackpolicy.datasets.sources.listing import listing_of
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.encoding import FrameEncoder
@@ -39,6 +39,7 @@ class MixEntry:
 class DataSource:
     source: str | None
     corrections: str | None
+    videos: str | None
     store: str
     task: TaskConfig
     reader: Target
@@ -73,8 +74,8 @@ class DataSource:
         mapping = {key: value for key, value in self.mapping.items() if value is not None}
         location = str(as_path(self.source)) if self.source else self.task.name
         source = apply_mapping(build(reader), **mapping)
-        if self.corrections:
-            source = CorrectedSource(source, open_source(self.corrections), self.data.aliases)
+        for kind, path in ((CorrectedSource, self.corrections), (FilmedSource, self.videos)):
+            source = kind(source, path, self.data.aliases) if path else source
         return Ingester(source, self.ingest, location)
 
     def excluded(self) -> set[str]:

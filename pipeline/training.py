@@ -20,6 +20,7 @@ from trackpolicy.pipeline.devices import TrainerConfig, on_gpu
 from trackpolicy.pipeline.evaluation import EvaluationConfig, RunEpisodes, evaluate_policy
 from trackpolicy.pipeline.exporting import export_policy
 from trackpolicy.pipeline.guidance import judge_predictor, require_guide
+from trackpolicy.pipeline.labelling import LABELS, save_labels
 from trackpolicy.pipeline.loggers import RunLog, open_log
 from trackpolicy.pipeline.points import report_points
 from trackpolicy.pipeline.preparation import previews
@@ -122,6 +123,8 @@ def _begin_log(
         draft.write_text(config.as_yaml, "utf-8")
     write_json(run_dir / "statistics.json", [each.statistics for each in data.spec.embodiments])
     report_points(data.train[0], run_dir / "points.png")
+    if data.train[0].labels:
+        save_labels(run_dir / LABELS, data.train[0])
     if warping:
         report_warps(warping, data, run_dir / "warps.png")
     return open_log(config.log, run_dir, step)

@@ -4,6 +4,7 @@ head: ${policy.head}
 width: ${policy.width}
 encoder: ${policy.encoder}
 subtract_background: ${policy.subtract_background}
+crop_cm: ${policy.crop_cm}
 detector: ${policy.detector}
 origin: ${policy.origin}
 tokens: ${policy.tokens}

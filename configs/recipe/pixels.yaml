@@ -1,5 +1,5 @@
 # @package _global_
-# A few demonstrations before fixed cameras, without points. See docs/results.md.
+# A few demonstrations before fixed cameras, without points. See docs/pixels.md.
 defaults:
   - override /policy: regression
   - override /normalize: mean_std
@@ -16,9 +16,11 @@ policy:
   n_action_steps: 4
   width: 128
   subtract_background: true
+  crop_cm: 50
+  limits: {snap: false} # where this head hedges, snapping would work the gripper too soon
 
 optimizer:
   lr: 3.0e-3
 
 trainer:
-  max_steps: 4000
+  max_steps: 3000

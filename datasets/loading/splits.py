@@ -30,7 +30,7 @@ class Split:
 
     train: list[str]
     val: list[str]
-    action_free: list[str]  # training episodes whose actions are withheld
+    action_free: list[str]  # training episodes whose actions are withheld, or were never recorded
     corrections: list[str] = field(default_factory=list)  # training episodes that were taken over
 
 
@@ -55,6 +55,8 @@ class SplitRule:
         records = [record for record in store.records if record.id not in excluded]
         if not records:
             raise InputError(f"Every episode of {store.path} is excluded or has left its source.")
+        if filmed := _filmed(store, records):
+            records = [record for record in records if record.id not in filmed]
         rollouts = _rollouts(store, records)
         corrections = [name for name, is_corrected in rollouts.items() if is_corrected]
         if not ((records := [r for r in records if r.id not in rollouts]) or corrections):
@@ -74,8 +76,8 @@ class SplitRule:
             r.id for task in tasks.values() for r in self._at_most(task, self.action_episodes)
         }
         ids = [record.id for record in train]
-        withheld = [name for name in ids if name not in acting]
-        return Split([*ids, *corrections], [record.id for record in val], withheld, corrections)
+        withheld = [*(name for name in ids if name not in acting), *filmed]
+        return Split([*ids, *corrections, *filmed], [r.id for r in val], withheld, corrections)
 
     def _hold_out(
         self, store: EpisodeStore, records: list[Record]
@@ -113,6 +115,13 @@ class SplitRule:
 
     def _draw(self, population: int, count: int) -> list[int]:
         return np.random.default_rng(self.seed).choice(population, count, replace=False).tolist()
+
+
+def _filmed(store: EpisodeStore, records: list[Record]) -> dict[str, None]:
+    """The ids of those that have only frames, where others have more. None is held out."""
+    schemas, parts = store.index.schemas, store.index.parts
+    ids = dict.fromkeys(r.id for r in records if not schemas[parts[r.part][0] or 0].arrays)
+    return ids if len(ids) < len(records) else {}
 
 
 def _rollouts(store: EpisodeStore, records: list[Record]) -> dict[str, bool]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -32,7 +32,7 @@ from trackpolicy.datasets.spec.image_points import ImagePoints, frame_statistics
 from trackpolicy.datasets.spec.schema import ArraySchema, Schema
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.format import recorded_ingest
-from trackpolicy.datasets.windows.dataset import WindowDataset, schemas_of
+from trackpolicy.datasets.windows.dataset import Labels, WindowDataset, schemas_of
 from trackpolicy.datasets.windows.future_tracks import FutureTracks
 
 log = logging.getLogger(__name__)
@@ -106,6 +106,13 @@ class TrainingData:
         kept = [record.id for record in self.train[0].records if record.id not in ids]
         self.train[0] = self._windows(self.mix[0], self.spec.embodiments[0], kept, self.splits[0])
 
+    def add_labels(self, labels: Mapping[str, Labels]) -> None:
+        """Train on these episodes of the first store too. The limits stay the demonstrations'."""
+        self.surveys  # noqa: B018
+        split, robot = self.splits[0], self.spec.embodiments[0]
+        ids = [name for name in split.train if name in labels or name not in split.action_free]
+        self.train[0] = self._windows(self.mix[0], robot, ids, split, labels)
+
     def fresh_splits(self) -> list[Split]:
         """Those that a run would have if it began now."""
         rule = self.settings.split
@@ -114,7 +121,10 @@ class TrainingData:
     def content(self) -> str:
         """Identifies the frames and arrays of the run's episodes, wherever the stores now lie."""
         return stable_hash(
-            [[r.digest for r in windows.records] for windows in self.train + self.val]
+            [
+                [r.digest for n, r in enumerate(windows.records) if n not in windows.labels]
+                for windows in self.train + self.val
+            ]
         )
 
     @cached_property
@@ -295,7 +305,12 @@ class TrainingData:
         return rates[0] / self.settings.stride if rates else None
 
     def _windows(
-        self, item: WeightedStore, robot: Embodiment, ids: list[str], split: Split
+        self,
+        item: WeightedStore,
+        robot: Embodiment,
+        ids: list[str],
+        split: Split,
+        labels: Mapping[str, Labels] | None = None,
     ) -> WindowDataset:
         settings = self.settings
         cameras = robot.schema.cameras
@@ -317,6 +332,7 @@ class TrainingData:
             aliases=item.aliases,
             episodes=ids,
             action_free=split.action_free,
+            labels=labels,
             corrections=split.corrections,
             points=points,
             tracks=item.tracks or (tracks and replace(tracks, name=None)),

@@ -40,6 +40,8 @@ class Batch:
     memory: Tensor = field(default_factory=lambda: torch.zeros(0, 1))
     # float32 (B, horizon): a teacher's labels for that number, after each of the next steps.
     progress: Tensor = field(default_factory=lambda: torch.zeros(0, 0))
+    # float32 (B, 3) or empty: the centimetres by which the state has the hand off its true place.
+    hand_shift: Tensor = field(default_factory=lambda: torch.zeros(0, 3))
     seed: int = 0  # for the network's noise
 
     def __len__(self) -> int:
@@ -93,6 +95,7 @@ def make_batch(
         tracks={k: TrackTargets(**_tensors(one)) for k, one in window.get("tracks", {}).items()},
         memory=torch.from_numpy(window.get("memory", np.full((size, 1), -1, np.float32))),
         progress=torch.from_numpy(window.get("progress", np.zeros((size, 0), np.float32))),
+        hand_shift=torch.from_numpy(window.get("hand_shift", np.zeros((0, 3), np.float32))),
         pending={camera: _tensors(matrices) for camera, matrices in pending.items()},
     )
 

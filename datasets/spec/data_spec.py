@@ -9,6 +9,7 @@ from trackpolicy.datasets.spec.actions import ActionSpace
 from trackpolicy.datasets.spec.arrays import Array
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.fields import Fields
+from trackpolicy.datasets.spec.hand_cameras import HandCameras
 from trackpolicy.datasets.spec.image_points import ImagePoints
 from trackpolicy.datasets.spec.normalization import Affine, Normalization, Statistics
 from trackpolicy.datasets.spec.schema import Schema
@@ -56,6 +57,7 @@ class DataSpec:
     track_horizon: int  # 0 without track targets
     uses_language: bool = False  # whether each episode's instruction is an input too
     has_progress: bool = False  # whether training batches tell how far the task has got
+    hand: HandCameras | None = None  # if the policy reads crops about it
 
     @classmethod
     def from_json(cls, spec: dict[str, Any]) -> "DataSpec":
@@ -72,6 +74,7 @@ class DataSpec:
             "normalization": Normalization(**spec["normalization"]),
             "augmentation": Augmentation(**spec["augmentation"]),
             "image_points": {key: ImagePoints(**p) for key, p in spec["image_points"].items()},
+            "hand": HandCameras(**spec["hand"]) if spec.get("hand") else None,
         }
         return cls(**spec | parsed)
 

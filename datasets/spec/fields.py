@@ -31,8 +31,9 @@ class Window(TypedDict, total=False):
     action_mask: np.ndarray  # bool (B, horizon): False in padding, and without actions
     action_dims: np.ndarray  # bool (B, A): False for dimensions that the episode lacks
     previous_action: np.ndarray  # float32 (B, A): the step before `action`
-    memory: np.ndarray  # these two are as in Batch
+    memory: np.ndarray  # these three are as in Batch
     progress: np.ndarray
+    hand_shift: np.ndarray
     tracks: dict[str, dict[str, np.ndarray]]  # by camera: see FutureTracks
 
 

@@ -1,5 +1,6 @@
 """Writing to a store. Any number of processes may do so at once, with no lock."""
 
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,8 @@ from trackpolicy.datasets.store.track_sets import (
     write_track_set,
 )
 from trackpolicy.migrations import STORE_VERSION, upgrade_track_settings
+
+log = logging.getLogger(__name__)
 
 
 class StoreWriter:
@@ -70,6 +73,11 @@ class StoreWriter:
             raise InputError(
                 f"The track set {name!r} in {self.path} was made with other settings ({changes}). "
                 "Restore them, or add a set with tracks.name=NEW_NAME."
+            )
+        if "tracker.version" in differences(read_attributes(group), settings):
+            log.warning(
+                f"An earlier, less exact tracker began the set {name!r}, and its tracks stay. To "
+                "track all episodes anew, add a set with tracks.name=NEW_NAME."
             )
 
     def forget_track_settings(self, name: str) -> None:

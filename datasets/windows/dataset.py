@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,13 @@ _VALUES_IN_MEMORY = 8_000_000  # arrays larger than this in all are read window 
 _SAMPLED = 16
 
 
+class Labels(NamedTuple):
+    """What has been recovered for an episode of T steps that has only frames."""
+
+    arrays: dict[str, np.ndarray]  # (T, D) of its state and its action
+    confidence: np.ndarray  # (T,), from 0 to 1: in the window whose present step that is
+
+
 class WindowDataset:
     """A window is `horizon` steps, and the last of its first `n_obs_steps` is "now".
 
@@ -48,6 +55,7 @@ class WindowDataset:
         aliases: Mapping[str, str] | None = None,
         episodes: Sequence[str] | None = None,
         action_free: Collection[str] = (),
+        labels: Mapping[str, Labels] | None = None,
         corrections: Collection[str] = (),
         tracks: FutureTracks | None = None,
         points: Mapping[str, tuple[ImagePoints, Size]] | None = None,
@@ -56,9 +64,9 @@ class WindowDataset:
 
         `stride` is the distance between a window's steps. `aliases` gives stored names by the
         names to use. `episodes` are ids, as are those of `action_free`, which give only frames
-        and tracks: the state is withheld too, because it reveals the actions. In `corrections`,
-        only a person's actions count. `points` are the inputs that track sets hold, each with the
-        size of its camera's stored frames.
+        and tracks: the state is withheld too, because it reveals the actions. `labels` stand in
+        for both, by id. In `corrections`, only a person's actions count. `points` are the inputs
+        that track sets hold, each with the size of its camera's stored frames.
         """
         if not 1 <= n_obs_steps <= horizon or n_latency_steps < 0 or stride < 1:
             raise InputError(
@@ -73,6 +81,8 @@ class WindowDataset:
         self.action_free = frozenset(action_free)
         self.records = store.records if episodes is None else _records(store, episodes)
         self.withheld = np.array([record.id in self.action_free for record in self.records], bool)
+        ids = enumerate(record.id for record in self.records)
+        self.labels = {n: labels[name] for n, name in ids if labels and name in labels}
         # By position in `records`, bool (T,): where a person had taken over.
         self.marks = {
             number: marks
@@ -207,6 +217,9 @@ class WindowDataset:
         values, widths = self._arrays[key](numbers, steps)
         if self.action_free and key not in self.points:
             values[self.withheld[numbers]], widths[self.withheld[numbers]] = 0, 0
+        for row, number in enumerate(numbers.tolist()) if self.labels else ():
+            if number in self.labels and (own := self.labels[number].arrays.get(key)) is not None:
+                values[row], widths[row] = own[steps[row]].reshape(values.shape[1:]), own.shape[1]
         return values, widths
 
 

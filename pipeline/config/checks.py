@@ -23,7 +23,7 @@ _AT_LEAST = {
         *("data.batch_size", "data.n_obs_steps", "data.horizon", "data.stride"),
         *("data.endings.repeats", "policy.n_action_steps", "trainer.accumulate_grad_batches"),
         *("trainer.val_check_interval", "trainer.log_every_n_steps", "eval.batch_size"),
-        "data.auto_size",
+        *("data.auto_size", "policy.crop_cm"),
     ),
 }
 _CHOICES = {
@@ -34,7 +34,7 @@ _CHOICES = {
 _LIMITS = [f"policy.limits.{key}" for key in ("margin", "step", "snap", "blend", "observations")]
 _NETWORK_KEYS = (
     *("head", "encoder", "width", "guide_grid", "tokens", "origin", "object", "object_jitter"),
-    *("detector", "point_encoder", "subtract_background"),
+    *("detector", "point_encoder", "subtract_background", "crop_cm"),
 )
 
 
@@ -83,6 +83,8 @@ def _check_acting(cfg: DictConfig) -> None:
             "policy.tracks=guided and policy.predictor=RUN_DIR/policy go together. "
             "A run with policy=track_predictor makes that folder."
         )
+    if cfg.videos and cfg.policy.tracks in ("none", "guided"):
+        raise InputError(f"policy.tracks={cfg.policy.tracks} has no use for videos=. Give auto.")
     if not (cfg.data.horizon_seconds or cfg.policy.action_seconds):
         check_chunks(cfg)
     if not cfg.policy.limits.enabled and is_overridden(cfg, *_LIMITS):

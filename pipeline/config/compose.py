@@ -34,6 +34,7 @@ CONFIGS = "trackpolicy.configs"
 _PATH_KEYS = (
     "source",
     "corrections",
+    "videos",
     "store",
     "run_dir",
     "calibration",

@@ -46,8 +46,9 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
         from trackpolicy.datasets.sources.download import fetch_archive
 
         cfg.source = str(fetch_archive(**cfg.task.download))
-    if cfg.corrections and cfg.source is None and not cfg.task.embedded:
-        raise InputError("corrections= adds to the demonstrations. Give their source= too.")
+    for key in ("corrections", "videos"):
+        if cfg[key] and cfg.source is None and not cfg.task.embedded:
+            raise InputError(f"{key}= adds to the demonstrations. Give their source= too.")
     if ingester := read(DataSource, cfg).open():
         cfg.store = str(as_path(cfg.store or _default_store(ingester)))
     elif cfg.store is None:
@@ -78,9 +79,6 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
 
 def settle_run(cfg: DictConfig) -> Path:
     """Fill in `run_dir` and return it. The jobs of a sweep get a folder each, and one W&B group."""
-    wants_tracks = cfg.policy.predicts == "tracks" or cfg.policy.tracks != "none"
-    if not (wants_tracks or is_overridden(cfg, "tracker", "tracks", "queries")):
-        cfg.tracker = {"_target_": None}
     if cfg.command.sweep and cfg.run_dir is not None:
         cfg.run_dir = str(_named_in(as_path(cfg.run_dir), cfg))
     cfg.run_dir = str(run_folder(cfg))
@@ -90,6 +88,9 @@ def settle_run(cfg: DictConfig) -> Path:
         from trackpolicy.pipeline.run_record import read_checkpoint
 
         keep_defaults(cfg, read_checkpoint(last)["trackpolicy"]["kept"])
+    wants_tracks = cfg.policy.predicts == "tracks" or cfg.policy.tracks in ("auxiliary", "guided")
+    if not (wants_tracks or is_overridden(cfg, "tracker", "tracks", "queries")):
+        cfg.tracker = {"_target_": None}
     return Path(cfg.run_dir)
 
 

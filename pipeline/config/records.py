@@ -18,24 +18,29 @@ _SECTIONS = ("seed", "inputs", "data", "augment", "normalize", "policy", "optimi
 _FREE_DATA_KEYS = ("batch_size", "workers", "augment_on_device", "val_batches", "horizon_seconds")
 
 
-def is_usual(cfg: DictConfig, key: str) -> bool:
-    """Whether `key` has its default, or the value of recipe=points."""
-    today, recipe = _usual_configs()
-    usual = OmegaConf.select(today, key)
-    return OmegaConf.select(cfg, key) in (usual, OmegaConf.select(recipe, key, default=usual))
+def is_usual(cfg: DictConfig, key: str, *recipes: str) -> bool:
+    """Whether `key` has its default, or the value of one of these `recipes`."""
+    usual = OmegaConf.select(_defaults(), key)
+    others = (OmegaConf.select(_recipe(name), key, default=usual) for name in recipes)
+    return OmegaConf.select(cfg, key) in (usual, *others)
 
 
 @cache
-def _usual_configs() -> tuple[DictConfig, DictConfig]:
-    recipe = files(CONFIGS).joinpath("recipe/points.yaml").read_text("utf-8")
-    return OmegaConf.create(default_config()), DictConfig(OmegaConf.create(recipe))
+def _defaults() -> DictConfig:
+    return OmegaConf.create(default_config())
+
+
+@cache
+def _recipe(name: str) -> DictConfig:
+    text = files(CONFIGS).joinpath(f"recipe/{name}.yaml").read_text("utf-8")
+    return DictConfig(OmegaConf.create(text))
 
 
 def keep_defaults(cfg: DictConfig, kept: dict[str, Any]) -> None:
     """A run goes on with the defaults that it began with, where the user has set nothing else."""
     for key, value in kept.items():
         is_group = isinstance(value, dict)  # whose default the schema does not have
-        if (is_group or is_usual(cfg, key)) and not is_overridden(cfg, key):
+        if (is_group or is_usual(cfg, key, "points", "pixels")) and not is_overridden(cfg, key):
             OmegaConf.update(cfg, key, value, merge=False, force_add=True)
 
 

@@ -25,7 +25,7 @@ def settle_replay(cfg: DictConfig) -> None:
         return
     given = (key for key in overridden(cfg) if not is_within(key, *_OF_BOTH))
     asking = [key for key in given if is_within(key, *_OF_NETWORKS)]
-    asking += [key for key in _OFTEN_IN_FILES if not is_usual(cfg, key)]
+    asking += [key for key in _OFTEN_IN_FILES if not is_usual(cfg, key, "points")]
     asking += ["policy.language"] * (cfg.policy.language not in (None, "auto", "words"))
     if asking and is_overridden(cfg, "policy.replay"):
         raise InputError(f"Replay trains no network, so it cannot use {asking[0]}. Leave one out.")

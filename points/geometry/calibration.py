@@ -2,6 +2,7 @@
 
 The objects that the hand meets say where it is in the picture. Tracks near that place, and the
 objects while they are held, say how it moves there. The arm's other parts move differently.
+With no objects known, the hand is the cluster of tracks that keeps best to its motion.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ _GUESSED_TRACKS = 500
 _TRACK_ERROR_CM, _OBJECT_ERROR_CM = 0.5, 0.7
 _NEAR_CM = 8.0  # from the hand's place in the picture, where its tracks are
 _GRASP_CM = 5.0  # from that place to a point of the object
+_REPEATS = 10  # demonstrations that the lens counts for, where no points tell their number
 _FEWEST_LEGS, _EXPLAINED = 3, 0.4
 _LEVEL = 0.25  # the sine of the steepest angle at which a camera may look up
 _AGREEING = 0.3  # of the tracks near the hand
@@ -34,6 +36,15 @@ class Calibration(NamedTuple):
     camera: Pinhole  # in centimetres
     residual: float  # pixels: the median error of what moves with the hand
     cost: float
+
+
+class _Guess(NamedTuple):
+    """A camera without perspective."""
+
+    rotation: np.ndarray  # (3, 3)
+    scale: float  # pixels to a centimetre
+    pixel: np.ndarray  # (2,): of the `middle`
+    middle: np.ndarray  # (3,): the hand's mean place
 
 
 def met_places(
@@ -57,20 +68,20 @@ def met_places(
 
 
 def calibrate(tracks: Moves, met: Sequence[Moves], size: Size) -> Calibration:
-    """`tracks` are of all that moves, and `met` has the `met_places` of one point or more.
+    """`tracks` are of all that moves, and `met` has the `met_places` of any points.
 
     Raises CannotWarp, with the reason, if the motion does not determine the camera.
     """
     if len(np.unique(tracks.leg)) < _FEWEST_LEGS:
         raise CannotWarp("too little moves in its picture while the hand does")
     guesses, is_planar = _guesses(tracks, Moves.joined(met)), not tracks.hand[..., 2].any()
-    fit = _Fit(tracks, met, size, guesses[0][1])
+    fit = _Fit(tracks, met, size, guesses[0].scale)
     # Without perspective, a camera below the table would give the mirror image of one above it.
     views = [
-        (rotation * np.array([[1], [1], [ahead]]), scale)
-        for rotation, scale in guesses
+        guess._replace(rotation=guess.rotation * np.array([[1], [1], [ahead]]))
+        for guess in guesses
         for ahead in (1, -1)
-        if (ahead > 0 if is_planar else ahead * rotation[2, 2] < _LEVEL)
+        if (ahead > 0 if is_planar else ahead * guess.rotation[2, 2] < _LEVEL)
     ]
     # An object that tilts or slips in the hand can favour a camera that the tracks rule out.
     refusals = []
@@ -97,20 +108,20 @@ def _residual(camera: Pinhole, fit: "_Fit", tracks: Moves, met: Sequence[Moves])
         raise CannotWarp(f"what it shows follows the hand along only {explained:.0%} of its path")
     if fits[: len(near.leg)].mean() < _AGREEING:
         raise CannotWarp("most of what moves near the hand does not follow it")
-    places = Moves.joined(met).hand[:, 0]
+    places = Moves.joined(met or [near]).hand[:, 0]
     directions = np.vstack([steps[fits], places - places.mean(axis=0)])
     if (spread := np.linalg.svd(directions, compute_uv=False))[1] < _SPREAD * spread[0]:
         raise CannotWarp("the hand moves along one line only")
     return float(np.median(errors[fits]))
 
 
-def _guesses(tracks: Moves, met: Moves) -> list[tuple[np.ndarray, float]]:
-    """The best few cameras without perspective, as a rotation and the pixels to a centimetre."""
+def _guesses(tracks: Moves, met: Moves) -> list[_Guess]:
+    """The best few."""
     tracks = Moves(*(each[:: len(each) // _GUESSED_TRACKS + 1] for each in tracks))
     met = Moves(*(each[:: len(each) // 50 + 1] for each in met))
+    middle = (met if len(met.leg) else tracks).hand[:, 1].mean(axis=0)
     rotations = Rotation.random(_GUESSES, random_state=0).as_matrix().astype("f4")
     shifts, moves = (np.diff(each, axis=1)[:, 0].astype("f4") for each in tracks[:2])
-    middle, pixel = met.hand[:, 1].mean(axis=0), met.xy[:, 1].mean(axis=0)
 
     def seen(places: np.ndarray) -> np.ndarray:
         return places.astype("f4") @ rotations[:, :2].mT
@@ -123,20 +134,25 @@ def _guesses(tracks: Moves, met: Moves) -> list[tuple[np.ndarray, float]]:
     in_leg = (tracks.leg[:, None] == np.unique(tracks.leg)).astype("f4")
     scales = np.median(np.linalg.norm(shifts, axis=1) / lengths) * np.geomspace(0.7, 2.4, 7)
     predicted = seen(moves), seen(tracks.hand[:, 0] - middle), seen(met.hand[:, 1] - middle)
-    votes = np.zeros((len(scales), _GUESSES))
-    for row, scale in zip(votes, scales, strict=True):
+    votes, pixels = np.zeros((len(scales), _GUESSES)), np.zeros((len(scales), _GUESSES, 1, 2))
+    near = np.array(1.5 * _NEAR_CM)
+    for row, pixel, scale in zip(votes, pixels, scales, strict=True):
         fits = closeness(shifts / scale, predicted[0], 0.25 * lengths)
-        fits *= closeness((tracks.xy[:, 0] - pixel) / scale, predicted[1], np.array(1.5 * _NEAR_CM))
+        if len(met.leg):
+            pixel[:] = met.xy[:, 1].mean(axis=0)
+            met_at = (met.xy[:, 1] - pixel[0]) / scale
+            row += closeness(met_at, predicted[2], 1 + 0.25 * reach).mean(axis=1)
+        else:
+            implied, weights = tracks.xy[:, 0].astype("f4") - scale * predicted[1], fits[:, None]
+            pixel[:] = weights @ implied / weights.sum(axis=2, keepdims=True)
+        fits *= closeness((tracks.xy[:, 0] - pixel) / scale, predicted[1], near)
         row += np.tanh(fits @ in_leg).mean(axis=1)  # a leg has one vote, however many its tracks
-        row += closeness((met.xy[:, 1] - pixel) / scale, predicted[2], 1 + 0.25 * reach).mean(
-            axis=1
-        )
     is_planar = not tracks.hand[..., 2].any()
     votes *= np.where(is_planar | (rotations[:, 2, 2] < _LEVEL), 1, 0.95)  # few frames are mirrored
     guesses = []
     for _ in range(_STARTS):
         level, best = np.unravel_index(votes.argmax(), votes.shape)
-        guesses.append((rotations[best], float(scales[level])))
+        guesses.append(_Guess(rotations[best], scales[level], pixels[level, best, 0], middle))
         votes[:, np.einsum("nij,ij->n", rotations, rotations[best]) > 2.7] = 0
     return guesses
 
@@ -160,17 +176,22 @@ class _Fit:
     def __init__(self, tracks: Moves, met: Sequence[Moves], size: Size, scale: float) -> None:
         """`scale` is about the pixels to a centimetre."""
         self._tracks, self._met, self._width, self.scale = tracks, met, size[1], scale
-        self._centre, every = (np.array(size[::-1]) - 1) / 2, Moves.joined(met)
-        self._repeats = len(np.unique(every.leg)) / len(met)
-        self._middle, self._pixel = every.hand[:, 1].mean(axis=0), every.xy[:, 1].mean(axis=0)
+        self._centre = (np.array(size[::-1]) - 1) / 2
+        self._repeats = len(np.unique(Moves.joined(met).leg)) / len(met) if met else _REPEATS
 
-    def solve(self, rotation: np.ndarray, scale: float) -> tuple[Pinhole, float]:
+    def solve(
+        self, rotation: np.ndarray, scale: float, pixel: np.ndarray, middle: np.ndarray
+    ) -> tuple[Pinhole, float]:
+        if self._met:  # a guess has seen only some of them
+            xy, hand, _ = Moves.joined(self._met)
+            pixel, middle = xy[:, 1].mean(axis=0), hand[:, 1].mean(axis=0)
+        self._middle = middle
         self._mirror = np.array([[np.sign(np.linalg.det(rotation))], [1], [1]])
         rotation = self._mirror * rotation
         turn, rest = Rotation.from_matrix(rotation).as_rotvec(), np.zeros(2 + 3 * len(self._met))
-        x = np.hstack([turn, self._pixel - self._centre, np.log(scale), rest])
+        x = np.hstack([turn, pixel - self._centre, np.log(scale), rest])
         # A guess has the view's direction, from which the camera's own axis is turned.
-        ray = np.append((self._pixel - self._centre) / self._width, 1) * self._mirror[:, 0]
+        ray = np.append((pixel - self._centre) / self._width, 1) * self._mirror[:, 0]
         x[:3] = (
             Rotation.align_vectors([ray], [[0, 0, 1]])[0] * Rotation.from_rotvec(turn)
         ).as_rotvec()
@@ -205,7 +226,10 @@ class _Fit:
             gaps = camera.project(met.hand[:, 1] + offset) - met.xy[:, 1]
             errors = np.where(is_first, gaps, _errors(camera, met._replace(hand=met.hand + offset)))
             parts.append(np.where(is_first, 2, 1) * _robust(errors / self.scale / _OBJECT_ERROR_CM))
+        if not self._met:
+            gaps = camera.project(tracks.hand[:, 0]) - tracks.xy[:, 0]
+            parts.append(weights * _robust(gaps / self.scale / _NEAR_CM))
         # Demonstrations repeat each other's errors, so more of them must not outvote the lens.
         lens = x[6:8] / (0.15, 0.03) * self._repeats**0.5
-        priors = lens, grasps / _GRASP_CM, grasps.mean(axis=0)
+        priors = lens, grasps / _GRASP_CM, grasps.sum(axis=0) / max(len(grasps), 1)
         return np.hstack([*map(np.ravel, (*parts, *priors))])

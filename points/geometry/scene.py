@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trackpolicy.datasets.recording import Recording
-from trackpolicy.points.cameras import Viewpoint, find_viewpoint, moved
+from trackpolicy.points.cameras import Viewpoint, find_viewpoint, is_fixed, moved
 from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.points.geometry.calibration import Calibration, calibrate, met_places
 from trackpolicy.points.geometry.contacts import Contact, Demonstration, find_contacts
@@ -29,6 +29,14 @@ class Scene(NamedTuple):
     def pinholes(self) -> list[Pinhole]:
         """One for each point."""
         return [self.cameras[name].camera for name, own in self.points.items() for _ in own]
+
+
+class FittedCamera(NamedTuple):
+    camera: Pinhole  # in the pixels of the viewpoint
+    viewpoint: Viewpoint | None
+
+    def registration(self, frame: np.ndarray) -> np.ndarray:
+        return _registration(self.viewpoint, frame)
 
 
 class _Footage(NamedTuple):
@@ -81,13 +89,35 @@ def fit_scene(
     return Scene(demos, contacts, points, cameras, {c: f.viewpoint for c, f in footage.items()})
 
 
+def fit_camera(
+    episodes: Sequence[Recording], hands: Sequence[np.ndarray], camera: str
+) -> FittedCamera:
+    """From tracks alone, so it takes the hand's position to the middle of the hand's body."""
+    every = [*zip(episodes, hands, strict=True)][:: len(episodes) // _TRACKED + 1]
+    clips = (e.frames(camera, [0, len(e) // 2, len(e) - 1]) for e, _ in every)
+    if 2 * sum(map(is_fixed, clips)) <= len(every):
+        raise CannotWarp("it is not fixed")
+    viewpoint, tracks = find_viewpoint(episodes, camera), []
+    for episode, hand in every:
+        motion = _registration(viewpoint, episode.frames(camera, [0])[0])
+        moves = _moves(episode, camera, hand)
+        tracks.append(moves._replace(xy=moved(moves.xy, motion)))
+    fit = calibrate(Moves.joined(tracks), [], episodes[0].frame_size(camera))
+    return FittedCamera(fit.camera, viewpoint)
+
+
+def _registration(viewpoint: Viewpoint | None, frame: np.ndarray) -> np.ndarray:
+    """The homography from `frame` to the viewpoint."""
+    motion = viewpoint.correction(frame) if viewpoint else None
+    return np.eye(3) if motion is None else motion
+
+
 def _footage(
     episodes: Sequence[Recording], hands: Sequence[np.ndarray], camera: str, track_set: str
 ) -> _Footage:
     viewpoint, xy, visible, tracks = find_viewpoint(episodes, camera), [], [], []
     for number, (episode, hand) in enumerate(zip(episodes, hands, strict=True)):
-        motion = viewpoint.correction(episode.frames(camera, [0])[0]) if viewpoint else None
-        motion = np.eye(3) if motion is None else motion
+        motion = _registration(viewpoint, episode.frames(camera, [0])[0])
         points = Points.of(episode.segments(camera, track_set)[0])
         xy.append(moved(points.xy, motion))
         visible.append(points.visible)

@@ -10,6 +10,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
 from trackpolicy.policy.features.base import EpisodeArrays, History
+from trackpolicy.policy.features.hand import HandCrop
 from trackpolicy.policy.features.language import LANGUAGE_EMBEDDING, Film
 from trackpolicy.policy.normalizer import Normalizer
 
@@ -30,7 +31,13 @@ class CameraFeatures(History):
     background: Tensor | None
 
     def __init__(
-        self, spec: DataSpec, key: str, encoder: Any, language_width: int, background: bool = False
+        self,
+        spec: DataSpec,
+        key: str,
+        encoder: Any,
+        language_width: int,
+        background: bool = False,
+        crop_cm: float | None = None,
     ) -> None:
         """With `background`, the encoder sees how a frame differs from the usual one."""
         super().__init__()
@@ -42,7 +49,10 @@ class CameraFeatures(History):
             raise InputError(
                 "policy.subtract_background needs frames as they are. Use augment=none."
             )
-        size = spec.fields.cameras[key]
+        size, hand = spec.fields.cameras[key], spec.hand
+        self.crop = (
+            HandCrop(hand, key, crop_cm) if crop_cm and hand and key in hand.scales else None
+        )
         self.register_buffer("background", torch.zeros(*size, 3) if background else None)
 
     def fit(self, episodes: EpisodeArrays) -> None:
@@ -67,5 +77,6 @@ class CameraFeatures(History):
     def _planes(self, batch: Batch) -> Tensor:
         if self.background is not None:
             differences = (batch.obs[self.key] - self.background) / _USUAL_DIFFERENCE
-            return differences.flatten(0, 1).permute(0, 3, 1, 2)
+            planes = differences.flatten(0, 1).permute(0, 3, 1, 2)
+            return self.crop(planes, batch) if self.crop else planes
         return self.normalizer.planes(batch.obs[self.key], batch.embodiment)

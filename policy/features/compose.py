@@ -12,6 +12,7 @@ from trackpolicy.policy.features.arrays import ArrayFeatures
 from trackpolicy.policy.features.cameras import CameraFeatures
 from trackpolicy.policy.features.detection import DetectedPoints
 from trackpolicy.policy.features.guides import TrackGuide
+from trackpolicy.policy.features.hand import HandPlace
 from trackpolicy.policy.features.language import LanguageFeatures, TextEncoder
 from trackpolicy.policy.features.object_frame import ObjectFrame
 from trackpolicy.policy.features.points import PointFeatures
@@ -29,6 +30,7 @@ def build_features(
     object: str | None,
     object_jitter: float,
     subtract_background: bool = False,
+    crop_cm: float | None = None,
     text: TextEncoder | None = None,
     predictor: Any = None,
 ) -> dict[str, nn.Module | None]:
@@ -45,6 +47,8 @@ def build_features(
         )
     if (tokens or predictor) and not point_encoder:
         raise InputError("policy.tokens and policy.tracks=guided need a policy.point_encoder.")
+    if crop_cm and not subtract_background:
+        raise InputError("policy.crop_cm needs policy.subtract_background=true, or else null.")
     detected = [DetectedPoints(spec, k, detector) for k in fields.arrays if k not in spec.inputs]
     unread = fields.cameras.keys() - {points.camera for points in detected}
     if unread and not (encoder or predictor):
@@ -52,10 +56,9 @@ def build_features(
             f"Nothing reads camera {min(unread)!r}. Add encoder=cnn, or leave it out of `inputs`."
         )
     language = LanguageFeatures(text) if text else None
+    words = language.width if language else 0
     cameras = [
-        CameraFeatures(
-            spec, key, build_module(encoder), language.width if language else 0, subtract_background
-        )
+        CameraFeatures(spec, key, build_module(encoder), words, subtract_background, crop_cm)
         for key in fields.cameras
         if encoder
     ]
@@ -73,6 +76,7 @@ def build_features(
     return {
         "detected": nn.ModuleList(detected),
         "language": language,
+        "hand": HandPlace(spec.hand) if spec.hand else None,
         "features": nn.ModuleList([*cameras, *arrays]),
         "predictor": predictor and predictor.requires_grad_(False).eval(),
         "guides": nn.ModuleList(guides),

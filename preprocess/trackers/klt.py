@@ -1,4 +1,4 @@
-"""Lucas-Kanade from frame to frame, corrected against each point's first appearance."""
+"""Flow from frame to frame, corrected against each point's first look and a still background."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
@@ -11,16 +11,24 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.images import Size
 from trackpolicy.datasets.tracks import Tracks, inside
 from trackpolicy.preprocess.trackers.anchors import Anchors, PatchPose
+from trackpolicy.preprocess.trackers.background import with_still_background
 from trackpolicy.preprocess.trackers.base import Frames, Tracker, checked_queries
+from trackpolicy.preprocess.trackers.regions import RegionFlow
 
-_VERSION = 1  # raise it when results change, so that old and new tracks never share a set
+_VERSION = 2  # raise it when results change
 _BATCH = 2048  # points at a time; OpenCV cannot sample 32,767
 _LEVELS = 4
 _BLUR = 0.7  # pixels
 _STILL = 1.5  # grey levels, root mean square, by which a patch may change and be left alone
 _FITS = 0.4  # the least agreement with its anchor at which a point counts as found
 _UNCOVERED = 0.3  # likewise for the centre alone, below which something is in front of the point
-_STAY_BONUS = 0.01  # so that points on blank surfaces are not swept along by passing things
+_REGION_BONUS = 0.01  # to the score of the region's guess
+# An anchor overrules the region if it scores so much better, lies so far off, fits so exactly,
+# or fits so much of its patch.
+_BETTER, _FAR_PX, _EXACT, _WHOLE = 0.055, 2.0, 0.3, 0.92
+_AGREES_PX = 1.0  # with no anchor, a region counts only if the point's own flow is so near
+# A point is hidden once the two have disagreed by so much in all, since its last very exact fit.
+_DOUBTFUL_PX, _VERY_EXACT = 20.0, 0.45
 # Flow follows the strongest edges. A square root gives those of dark objects, like grippers, a say.
 _LIFT_SHADOWS = np.rint(255 * np.sqrt(np.arange(256) / 255)).astype(np.uint8)
 
@@ -47,7 +55,7 @@ class KltTracker(Tracker):
         starts = np.where(inside(queries[:, 1:], size), queries[:, 0], np.inf)
         xy = np.tile(queries[:, 1:], (len(frames), 1, 1))
         visible = np.zeros(xy.shape[:2], bool)
-        points = self._new_state(_as_complex(queries[:, 1:]))
+        points = KltState(self, _as_complex(queries[:, 1:]))
         before = None
         for step in range(int(starts.min(initial=len(frames))), len(frames)):
             now = FlowFrame.of(frames[step])
@@ -59,10 +67,7 @@ class KltTracker(Tracker):
             xy[step] = as_xy(points.pose.position)
             visible[step] = points.visible & inside(xy[step], size)
             before = now
-        return Tracks(xy, visible)
-
-    def _new_state(self, position: np.ndarray) -> "KltState":
-        return KltState(self, position)
+        return with_still_background(Tracks(xy, visible), frames, queries)
 
     def _in_reach(self, xy: np.ndarray, size: Size) -> np.ndarray:
         """Which points still have some of their patch on the frame. The others are given up."""
@@ -89,7 +94,7 @@ class KltState:
     def __init__(self, options: KltTracker, position: np.ndarray) -> None:
         self.pose = PatchPose.upright(position)
         self.visible = np.zeros(len(position), bool)  # whether the point was seen at its position
-        self._options = options
+        self._options, self._doubts = options, np.zeros(len(position))
         self._anchors = Anchors(len(position), radius=options.window // 2)
         self._last_seen = np.zeros_like(self._anchors.patches)
 
@@ -110,34 +115,42 @@ class KltState:
     def _follow(
         self, points: np.ndarray, in_place: np.ndarray, before: FlowFrame, now: FlowFrame
     ) -> None:
-        """Find points whose patches, `in_place` (N, K, 3), have changed."""
-        anchors, pose = self._anchors, self.pose.take(points)
+        """Find points whose patches, `in_place` (N, K, 3), have changed.
 
+        A patch on a bare surface fits in many places, so its anchor must earn the last word.
+        """
+        anchors, pose, window = self._anchors, self.pose.take(points), self._options.window
+        colors = anchors.patches[points, anchors.patches.shape[1] // 2]  # at their centres
+        shift, warp = RegionFlow(before.frame, now.frame).at(as_xy(pose.position), colors)
+        region = PatchPose(pose.position + shift, pose.warp * warp, pose.gain)
         # A wide window catches fast motion, and a narrow one small objects.
-        wide, _ = _flow(before, now, pose.position, self._options.window)
-        narrow = self._narrow_flow(before, now, pose.position)
+        narrow, wide = (
+            _flow(before, now, pose.position, side)[0] for side in (max(3, window // 2 - 1), window)
+        )
 
-        scores = [anchors.score(points, in_place) + _STAY_BONUS]
-        for guess in (wide, narrow):
-            samples = anchors.sample(now.color, pose._replace(position=guess))
-            scores.append(anchors.score(points, samples))
-        best = np.choose(np.argmax(scores, axis=0), [pose.position, wide, narrow])
-        aligned = anchors.align(now.color, points, pose._replace(position=best))
-        found, centre = self._found(points, aligned, anchors.sample(now.color, aligned))
+        guesses = [region, *(pose._replace(position=each) for each in (narrow, wide))]
+        by_region, *by_flow = (anchors.score(points, anchors.sample(now.color, g)) for g in guesses)
+        best = np.argmax([by_region + _REGION_BONUS, anchors.score(points, in_place), *by_flow], 0)
+        place = np.choose(best, [region.position, pose.position, narrow, wide])
+        start = PatchPose(place, np.where(best == 0, region.warp, pose.warp), pose.gain)
+        aligned = anchors.align(now.color, points, start)
+        samples = anchors.sample(now.color, aligned)
+        overall, centre = anchors.match(points, samples)
+        found, exactness = (
+            (overall >= _FITS) & aligned.is_plausible(),
+            anchors.exactness(points, samples),
+        )
+        apart = np.abs(aligned.position - region.position)
+        is_sure = anchors.score(points, samples) > by_region + _BETTER
+        is_sure |= (apart > _FAR_PX) | (exactness > _EXACT) | (overall > _WHOLE)
 
-        self.pose.position[points] = wide
+        flowed = np.where(found | (abs(wide - region.position) < _AGREES_PX), region.position, wide)
         self.pose.put(points[found], aligned.take(found))
+        self.pose.position[points] = np.where(found & is_sure, aligned.position, flowed)
         self._update_visibility(points, pose.position, found, centre, before, now)
-
-    def _narrow_flow(self, before: FlowFrame, now: FlowFrame, position: np.ndarray) -> np.ndarray:
-        return _flow(before, now, position, max(3, self._options.window // 2 - 1))[0]
-
-    def _found(
-        self, points: np.ndarray, pose: PatchPose, samples: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each anchor fits the `samples` under `pose`, and how well its centre does."""
-        overall, centre = self._anchors.match(points, samples)
-        return (overall >= _FITS) & pose.is_plausible(), centre
+        doubts = self._doubts[points] + apart.clip(max=_FAR_PX)
+        self._doubts[points] = np.where(found & (exactness > _VERY_EXACT), 0, doubts)
+        self.visible[points] &= self._doubts[points] < _DOUBTFUL_PX
 
     def _update_visibility(
         self,

@@ -2,7 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
+from support.footage import texture
 from trackpolicy.preprocess.trackers.hybrid import HybridTracker
+from trackpolicy.preprocess.trackers.klt import KltTracker
 from trackpolicy.preprocess.trackers.regions import RegionFlow
 
 
@@ -14,7 +16,7 @@ def test_it_follows_a_patch_and_keeps_what_that_passes_over_in_place():
         frame[14:34, 4 + 2 * step :][:, :20] = cloth[:20, :20] // 2 + 120
     queries = [[0, 14, 24], [0, 50, 24], [5, 80, 5], [0, -3, 5]]
 
-    tracks = HybridTracker().track(frames, queries)
+    tracks = KltTracker().track(frames, queries)
 
     np.testing.assert_allclose(tracks.xy[:, 0], [[14 + 2 * t, 24] for t in range(30)], atol=1)
     assert tracks.visible[:, 0].all() and not tracks.visible[:, 3].any()
@@ -23,13 +25,25 @@ def test_it_follows_a_patch_and_keeps_what_that_passes_over_in_place():
     assert tracks.visible[:, 2].tolist() == [False] * 5 + [True] * 25
 
 
-def test_its_recorded_settings_are_those_that_stores_hold():
-    klt = {"version": 1, "window": 21, "max_error": 0.1}
-    assert HybridTracker().settings() == {"name": "hybrid", "hybrid_version": 2, **klt}
+def test_hybrid_is_klt_with_a_strict_check():
+    assert HybridTracker().settings() == KltTracker(max_error=0.1).settings() | {"name": "hybrid"}
+
+
+def test_a_passing_bar_carries_off_next_to_none_of_the_background():
+    table, bar = texture(96, 186), texture(96, 24, 1) // 2
+    frames = np.stack([table] * 45)
+    for step, frame in enumerate(frames):
+        frame[:, 3 * step :][:, :24] = bar
+    places = np.mgrid[8:96:12, 8:96:12].reshape(2, -1).T
+
+    tracks = KltTracker().track(frames[:, :, 30:126], np.pad(places, ((0, 0), (1, 0))))
+
+    is_wrong = tracks.visible & (np.linalg.norm(tracks.xy - places, axis=2) > 4)
+    assert is_wrong.any(axis=0).mean() < 0.1 and tracks.visible[-1].mean() > 0.9
 
 
 def test_no_queries_give_empty_tracks():
-    tracks = HybridTracker().track(np.zeros((3, 8, 8, 3), np.uint8), np.zeros((0, 3)))
+    tracks = KltTracker().track(np.zeros((3, 8, 8, 3), np.uint8), np.zeros((0, 3)))
     assert tracks.xy.shape == (3, 0, 2)
 
 
@@ -39,7 +53,7 @@ def test_the_middle_of_a_blank_object_is_not_taken_for_background():
     for step, frame in enumerate(frames):
         frame[16 + step :][:16, 32 + step :][:, :16] = 220, 40, 30
 
-    tracks = HybridTracker().track(frames, [[0, 40, 24]])
+    tracks = KltTracker().track(frames, [[0, 40, 24]])
 
     np.testing.assert_allclose(tracks.xy[-1, 0], [55, 39], atol=1)
 
@@ -47,7 +61,7 @@ def test_the_middle_of_a_blank_object_is_not_taken_for_background():
 @pytest.mark.parametrize("size", [(2, 3), (9, 200), (64, 48), (480, 640)])
 def test_frames_of_any_size_give_finite_tracks(size):
     frames = np.random.default_rng(0).integers(0, 256, (3, *size, 3), np.uint8)
-    assert np.isfinite(HybridTracker().track(frames, [[0, 1, 1]]).xy).all()
+    assert np.isfinite(KltTracker().track(frames, [[0, 1, 1]]).xy).all()
 
 
 @pytest.mark.parametrize("size", [(90, 120), (480, 640)])

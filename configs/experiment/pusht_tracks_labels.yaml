@@ -1,0 +1,11 @@
+# @package _global_
+# The same policy, after the agent's track has given the other episodes actions.
+defaults:
+  - pusht_tracks_auxiliary
+
+policy:
+  tracks: auto
+  track_weight: 1.0
+
+trainer:
+  max_steps: 15000

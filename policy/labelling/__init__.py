@@ -1,0 +1,1 @@
+"""Recovering the state and the actions of a video from the track of the hand."""
