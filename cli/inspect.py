@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import yaml
 
 from trackpolicy.cli.data_arguments import NAMES, data_parser, names, open_data
 from trackpolicy.common.terminal import counted, printable, some, table
@@ -51,6 +52,8 @@ def _lines(found: dict[str, Any], stats: bool) -> Iterator[str]:
         header = ["key", "shape", "dtype", *(_FIGURES if stats else ()), ""]
         yield ""
         yield from table([header, *_key_rows(found, stats)], right=range(3, len(header) - 1))
+    if "topics" in found:
+        yield from _topic_lines(found)
     for key, values in found["unique"].items():
         yield f"\n{printable(key)}: {counted(len(values), 'value')}"
         unit = "steps" if values and "steps" in values[0] else "episodes"
@@ -59,6 +62,19 @@ def _lines(found: dict[str, Any], stats: bool) -> Iterator[str]:
     if damaged := found["unreadable"]:
         yield "\nUnreadable (trackpolicy check lists all):"
         yield from (printable(f"  {one['episode']}: {one['message']}") for one in damaged[:5])
+
+
+def _topic_lines(found: dict[str, Any]) -> Iterator[str]:
+    header = ["topic", "type", "messages", "Hz", "longest gap, s", "skew, s"]
+    figures = ("messages", "rate", "longest_gap", "skew")
+    rows = [
+        [name, facts["type"], *(_number(facts.get(each)) for each in figures)]
+        for name, facts in found["topics"].items()
+    ]
+    yield ""
+    yield from table([header, *rows], right=range(2, len(header)))
+    yield "\nA mapping to begin with, for a task file:\n"
+    yield from yaml.safe_dump({"mapping": found["mapping"]}, sort_keys=False).splitlines()
 
 
 def _facts(found: dict[str, Any]) -> Iterator[list[str]]:

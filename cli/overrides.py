@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 
 import hydra
@@ -22,6 +23,11 @@ from trackpolicy.pipeline.config.compose import CONFIGS, complete, explained, sp
 from trackpolicy.pipeline.preparation import EpisodesFailed, Prepared
 from trackpolicy.pipeline.stages import Run
 
+_WITH_VALUE = (
+    *("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp"),
+    *("--cfg", "-c", "--package", "-p", "--info", "-i", "--experimental-rerun"),
+)
+
 
 def run_stage(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
     if {"-h", "--help"} & {*argv}:
@@ -39,6 +45,13 @@ def _with_named_path(verb: str, argv: list[str]) -> list[str]:
         return argv
     key = "run_dir" if verb == "eval" else "store" if is_store(as_path(argv[0])) else "source"
     return [f"{key}={argv[0]}", *argv[1:]]
+
+
+def _options_last(argv: list[str]) -> list[str]:
+    """Hydra's parser takes overrides only in one unbroken run."""
+    pairs = zip(["", *argv], argv, strict=False)
+    is_option = [word.startswith("-") or before in _WITH_VALUE for before, word in pairs]
+    return [word for _, word in sorted(zip(is_option, argv, strict=True), key=itemgetter(0))]
 
 
 def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
@@ -66,6 +79,7 @@ def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> i
         elif current_ranks().is_first and message:
             print(f"error: {message}", file=sys.stderr)
 
+    argv = _options_last(argv)
     words = [f"trackpolicy {verb}", *spelled_out(sweep.with_callback(argv) if is_sweep else argv)]
     own_argv, sys.argv = sys.argv, words  # Hydra takes no argument for it
     try:

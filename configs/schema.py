@@ -19,7 +19,7 @@ from trackpolicy.policy.optimization import Optimization
 # Each has several forms, which the mapping checks itself: see docs/mapping.md.
 _MAPPING = (
     *("cameras", "arrays", "shape_meta", "size", "fit", "flip", "swap_channels", "stride", "fps"),
-    *("instruction", "shift_actions", "trim_idle"),
+    *("instruction", "shift_actions", "trim_idle", "next_pose"),
 )
 _EPISODES = (
     *("first", "min_length", "max_length", "include", "exclude", "splits", "instruction"),

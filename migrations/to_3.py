@@ -36,7 +36,7 @@ _CONFIG = {
     "points": None,
     "finder": {"_target_": _PATCHES},
     "rigid_points": False,
-    "mapping": {"shift_actions": None, "trim_idle": None},
+    "mapping": {"shift_actions": None, "trim_idle": None, "next_pose": None},
     "ingest": {"large": "jpeg"},
     "tracks": {"compact": False},
     "data": {"horizon_seconds": None},

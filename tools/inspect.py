@@ -1,6 +1,7 @@
 """What a store or source holds."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,11 +14,14 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
 from trackpolicy.common.terminal import as_json, with_progress
 from trackpolicy.datasets.recording import Recording
+from trackpolicy.datasets.sources.bags.topics import COMMAND
 from trackpolicy.tools.keys import as_names, select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
 from trackpolicy.tools.summaries import ArraySummary, FrameSummary, TextSummary
 
 _FACTS = ("instruction", "split")
+_CAMERA_ENDING = re.compile(r"(/(color|rgb|image\w*|compressed\w*|ffmpeg|video))+$")
+_UNCOMMON = re.compile(r"/(velocity|effort)$")  # as inputs of a policy
 _SUMMARIES: dict[str, type[FrameSummary | TextSummary]] = {
     "camera": FrameSummary,
     "text": TextSummary,
@@ -37,13 +41,28 @@ def inspect(
     "instruction" or "split", or of entries of the episodes' metadata.
     """
     data = data if isinstance(data, Recordings) else Recordings(data)
-    description = _Description(as_names(keys), stats, as_names(unique))
+    description = _Description(as_names(keys), stats, as_names(unique), data.format == "bags")
     for episode in with_progress(data, len(data), "Reading"):
         description.add(episode)
     head = {"path": str(data.path), "format": data.format}
     return as_json(
         head | description.result() | {"excluded": data.excluded, "skipped": data.skipped}
     )
+
+
+def _proposal(keys: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """A mapping for a bag, guessed from the names of its topics."""
+    cameras = [key for key, facts in keys.items() if facts["kind"] == "camera"]
+    short = [_CAMERA_ENDING.sub("", key).rpartition("/")[2] for key in cameras]
+    vectors = [k for k, facts in keys.items() if "columns" in facts and not _UNCOMMON.search(k)]
+    commands = [key for key in vectors if COMMAND.search(key)]
+    arrays = {"state": [key for key in vectors if key not in commands], "action": commands}
+    return {
+        "cameras": dict(
+            zip(short if len({*short}) == len(short) else cameras, cameras, strict=True)
+        ),
+        "arrays": {name: own if len(own) > 1 else own[0] for name, own in arrays.items() if own},
+    } | ({} if commands else {"next_pose": "state"})
 
 
 @dataclass
@@ -55,8 +74,8 @@ class _Form:
 
 
 class _Description:
-    def __init__(self, wanted: list[str], stats: bool, unique: list[str]) -> None:
-        self._wanted, self._stats = wanted, stats
+    def __init__(self, wanted: list[str], stats: bool, unique: list[str], has_topics: bool) -> None:
+        self._wanted, self._stats, self._has_topics = wanted, stats, has_topics
         self._values: dict[str, Counter[str]] = {key: Counter() for key in unique}  # as JSON
         self._per_step: set[str] = set()
         self._forms: dict[tuple[str, tuple[int, ...], str], _Form] = {}
@@ -68,6 +87,7 @@ class _Description:
         self._instructions: set[str] = set()
         self._tracks: Counter[str] = Counter()
         self._unreadable: list[dict[str, str | None]] = []
+        self._topics: dict[str, Any] = {}  # of a bag, as its first episode has them
 
     def add(self, episode: Recording | Unreadable) -> None:
         if isinstance(episode, Unreadable):
@@ -79,6 +99,8 @@ class _Description:
         self._instructions.update([episode.instruction] if episode.instruction else [])
         self._tracks.update(episode.track_sets)
         self._metadata |= dict.fromkeys(episode.metadata)
+        if self._has_topics:
+            self._topics = episode.metadata.get("topics", {}) | self._topics
         for key in [*episode.cameras, *episode.keys]:
             self._names[key] = None
             try:
@@ -97,7 +119,7 @@ class _Description:
         if self._lengths:
             select(self._wanted, self._names)
             self._check_unique()
-        lengths = self._lengths
+        lengths, keys = self._lengths, self._described_keys()
         return {
             "episodes": len(lengths),
             "steps": sum(lengths),
@@ -111,11 +133,11 @@ class _Description:
             "splits": dict(self._splits),
             "instructions": len(self._instructions),
             "track_sets": dict(self._tracks),
-            "keys": self._described_keys(),
+            "keys": keys,
             "metadata": list(self._metadata),
             "unique": {key: list(self._counted(key)) for key in self._values},
             "unreadable": self._unreadable,
-        }
+        } | ({"topics": self._topics, "mapping": _proposal(keys)} if self._topics else {})
 
     def _add_camera(self, episode: Recording, camera: str) -> None:
         form = self._form(episode, camera, "camera", (*episode.frame_size(camera), 3), "uint8")

@@ -13,6 +13,7 @@ from trackpolicy.datasets.loading.inputs import (
     UNREAD_PICTURES,
     default_inputs,
     require_one_layout,
+    state_keys,
     vectors_of,
 )
 from trackpolicy.datasets.loading.memory import require_memory
@@ -195,8 +196,9 @@ class TrainingData:
             names = ", ".join(schemas[0][0].arrays) or "no arrays"
             raise InputError(
                 f"The store {self.mix[0].store.path} has no `action` to learn; it has {names}. "
-                "Name one with +data.aliases.action=KEY, add the store to another's data.mix, "
-                "or learn its motion with policy=track_predictor."
+                "If no commands were recorded, learn the next pose: ingest into a new store with "
+                f"mapping.next_pose={next(iter(state_keys(schemas[0][0].arrays)), 'KEY')}. If they "
+                "have another name, give +data.aliases.action=KEY. Plain clips go in videos=."
             )
         unknown = settings.normalization.per_key.keys() - {*keys, ACTION}
         if unknown and not settings.video_only:

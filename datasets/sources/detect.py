@@ -23,7 +23,9 @@ READERS = {
     "replay_buffer": "replay_buffer.source.ReplayBufferSource",
     "hdf5": "hdf5.source.HDF5Source",
     "rollouts": "rollouts.RolloutSource",
+    "bags": "bags.source.BagSource",
     "npz": "npz.source.NPZSource",
+    "tables": "tables.source.TableSource",
     "videos": "videos.VideoSource",
     "pictures": "pictures.PictureSource",
 }

@@ -10,6 +10,7 @@ from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import hydra
 import yaml
@@ -17,6 +18,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException, ValidationError
@@ -93,7 +95,7 @@ def complete(cfg: DictConfig) -> DictConfig:
         cfg = whole_config(cfg)
     if OmegaConf.is_missing(cfg.task, "name"):
         raise InputError(
-            "The task's file must have `# @package _global_` as its very first line, and a `task:` "
+            "The task's file must have `# @package _global_` near its top, and a `task:` "
             "section with a `name`."
         )
     for key in _PATH_KEYS:
@@ -145,9 +147,15 @@ def group_choices() -> dict[str, list[str]]:
 def explained() -> Iterator[None]:
     """Whatever Hydra, OmegaConf or YAML objects to becomes an InputError."""
     try:
-        yield
+        with mock.patch.object(ConfigSource, "_get_header_dict", staticmethod(_header)):
+            yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(_explain(error)) from error
+
+
+def _header(text: str, read: Any = ConfigSource._get_header_dict) -> Any:
+    """Hydra itself seeks `# @package` only until a byte order mark, a comment or `---`."""
+    return read("\n".join(re.findall(r"^\ufeff?\s*(#\s*@package .*)", text, re.MULTILINE)))
 
 
 @contextmanager

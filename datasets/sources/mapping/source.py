@@ -104,7 +104,9 @@ class MappedSource(Source):
         result = self._paired(episode_id, result)
         if spec.trim_idle and (idle := Motion(result.arrays).idle_start()[1]):
             result = sliced(result, range(idle, result.length))
-        return result if spec.stride == 1 else sliced(result, range(0, result.length, spec.stride))
+        if spec.stride > 1:
+            result = sliced(result, range(0, result.length, spec.stride))
+        return _with_next_pose(result, spec.next_pose) if spec.next_pose else result
 
     @cached_property
     def _shift(self) -> int:
@@ -209,6 +211,22 @@ def _shifted(episode: SourceEpisode, steps: int) -> SourceEpisode:
         raise InputError(f"mapping.shift_actions={steps} needs more actions than this episode has.")
     earlier = sliced(episode, range(episode.length - steps))
     return replace(earlier, arrays=earlier.arrays | {"action": episode.arrays["action"][steps:]})
+
+
+def _with_next_pose(episode: SourceEpisode, key: str) -> SourceEpisode:
+    """At the last step, the action is to stay."""
+    if key not in episode.arrays:
+        hint = suggest(key, episode.arrays)
+        raise MappingError(f"mapping.next_pose: there is no array {key!r}. {hint}")
+    if "action" in episode.arrays:
+        raise MappingError(
+            "mapping.next_pose would replace the recorded action. Leave that out of mapping.arrays."
+        )
+    poses, names = episode.arrays[key], episode.columns.get(key)
+    arrays = episode.arrays | {"action": np.concatenate([poses[1:], poses[-1:]])}
+    return replace(
+        episode, arrays=arrays, columns=episode.columns | ({"action": names} if names else {})
+    )
 
 
 def _expanded(rules: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:

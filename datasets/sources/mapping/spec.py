@@ -61,11 +61,12 @@ class MappingSpec:
     # An observation gets the action of so many steps later. None asks the source how many.
     shift_actions: int | None = None
     trim_idle: bool | None = None
+    next_pose: str | None = None  # the array whose next value is the action
 
 
 def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
     known: tuple[str, ...] = ("cameras", "arrays", *_TRANSFORM, "stride", "fps", "instruction")
-    known += ("shift_actions", "trim_idle")
+    known += ("shift_actions", "trim_idle", "next_pose")
     known += ("episodes", "shape_meta")  # read elsewhere
     given = section(mapping, known, "mapping")
     cameras = _rules(given.get("cameras"), _camera, "mapping.cameras")
@@ -90,6 +91,7 @@ def parse_mapping(mapping: Mapping[str, Any]) -> MappingSpec:
         instruction,
         shift_actions=shift,
         trim_idle=flag(given, "trim_idle", "mapping") or None,
+        next_pose=_name(given["next_pose"], "mapping.next_pose") if "next_pose" in given else None,
     )
 
 

@@ -1,0 +1,1 @@
+"""A table for each episode, beside a video for each camera."""
