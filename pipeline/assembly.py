@@ -76,6 +76,7 @@ def assemble(
     needs = Needs(
         frames=bool(config.network.get("encoder", True) or policy.detect or policy.predictor),
         language=bool(language or (predictor and predictor.text)),
+        tracks=learns_tracks,
         found_points={
             f"points of {camera}": ImagePoints(camera, track_set=name, names=model.names)
             for camera, model in points.items()
@@ -125,16 +126,18 @@ def _use_hand(config: ModelConfig, data: TrainingData, run: RunRecord | None) ->
             log.warning(
                 f"The policy reads whole frames, and no crop about the hand, since {reason}"
             )
-    if data.spec.hand and data.settings.synthesis.perturb:
+    synthesis, videos = data.settings.synthesis, config.finding.data_source.videos
+    if data.spec.hand and synthesis.perturb and not (synthesis.blend or synthesis.detour):
         data.synthesizer = HandShifts.of(data)
-    if policy.tracks != "auto" or data.spec.track_horizon or not data.splits[0].action_free:
+    labels = videos or (policy.tracks == "auto" and not data.spec.track_horizon)
+    if not (labels and data.splits[0].action_free):
         return
     try:
         is_kept = run and file.exists()
         data.add_labels(load_labels(file) if is_kept else label_videos(data, hand(), config.seed))
     except CannotWarp as reason:
         message = f"The episodes without actions cannot be labelled, since {reason}."
-        if config.finding.data_source.videos:
+        if videos:
             raise InputError(f"{message} Leave out videos=.") from None
         log.warning(f"{message} They are not used.")
 

@@ -40,6 +40,7 @@ class Needs(NamedTuple):
 
     frames: bool
     language: bool
+    tracks: bool  # whether it can learn from them
     found_points: dict[str, ImagePoints]
     point_sets: list[str | None]  # the track set that holds those, in each store
 
@@ -69,8 +70,8 @@ def training_data(config: TrainingDataConfig, run: RunRecord | None, needs: Need
     mix = []
     for number, entry in enumerate(source.stores):
         store, use = EpisodeStore(entry.store), "targets" if video_only else config.policy.tracks
-        name = run.track_sets[number] if run else _track_set(store, entry.tracks, use)
-        if name and entry.tracks and name != entry.tracks:
+        name = run.track_sets[number] if run else _track_set(store, entry.tracks, use, needs)
+        if (name or (use == "auto" and needs.tracks)) and entry.tracks not in (None, name):
             raise InputError(
                 f"{config.run_dir} was trained on the track set {name!r}, not {entry.tracks!r}. "
                 "Restore tracks.name to resume, or give a new run_dir."
@@ -135,8 +136,9 @@ def tracker_sets(store: EpisodeStore) -> list[str]:
     return [name for name, settings in store.track_sets.items() if not is_point_set(settings)]
 
 
-def _track_set(store: EpisodeStore, name: str | None, use: str) -> str | None:
-    if use not in ("auxiliary", "targets"):
+def _track_set(store: EpisodeStore, name: str | None, use: str, needs: Needs) -> str | None:
+    """Under auto there is a `name` only if the user has asked for tracks."""
+    if use in ("none", "guided") or (use == "auto" and not (name and needs.tracks)):
         return None
     known = {n for schema in store.index.schemas for n in schema.known_tracks}
     if name and name not in store.track_sets and name not in known:

@@ -3,6 +3,9 @@
 defaults:
   - pusht_tracks_auxiliary
 
+tracks:
+  name: null
+
 policy:
   tracks: auto
   track_weight: 1.0

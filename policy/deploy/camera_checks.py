@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import cv2
 import numpy as np
@@ -26,7 +27,7 @@ class CameraChecks:
     ) -> None:
         self._viewpoints, self._palettes = viewpoints, palettes
         # By camera and episode. It spares most searches for landmarks.
-        self._passed = defaultdict[tuple[str, int], Changes](lambda: Changes(0.6))
+        self._passed = defaultdict[tuple[str, int], Changes](partial(Changes, 0.6))
 
     def __call__(self, frames: Mapping[str, Sequence[np.ndarray]]) -> dict[str, Fault]:
         """From B frames of each camera. Those of a fixed one must be as a store would have them."""

@@ -105,7 +105,7 @@ def test_a_dry_run_describes_and_writes_nothing(folder, capsys):
 @pytest.mark.parametrize(
     "text",
     [
-        "---\n# @package _global_\ntask: {name: mine}\nmapping: {size: [8, 8]}\n",
+        "task: {name: mine}\nmapping: {size: [8, 8]}\n",
         "# @package _global_\ntask:\n\tname: mine\n",
         "# @package _global_\ntask: mine\n",
         "# @package _global_\ntask: {name: mine}\nmaping: {size: [8, 8]}\n",

@@ -120,7 +120,7 @@ def test_a_batch_is_copied_without_blocking_on_a_stream_that_steps_wait_for(tran
 
     transfer(batch_of(torch.ones(2)))
 
-    assert calls == [(copies, True)] * 8 + [steps] * 8
+    assert calls == [(copies, True)] * 9 + [steps] * 9
     steps.wait_stream.assert_called_once_with(copies)
 
 

@@ -129,7 +129,7 @@ def test_other_data_under_the_same_ids_is_refused(tmp_path, capsys):
 
 
 def test_a_config_that_does_not_fit_is_named(trained, store, capsys):
-    run_dir = trained()
+    run_dir = trained("tracks.name=klt")
     before = (run_dir / "last.ckpt").read_bytes()
 
     assert train("data.horizon=6", store=store, run_dir=run_dir) == 2

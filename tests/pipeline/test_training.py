@@ -33,10 +33,29 @@ OPTIONS = {key: value for key, value in plain(SMALL.network).items() if key != "
 
 
 def test_the_losses_fall(trained):
-    run_dir = trained("trainer.max_steps=150", "trainer.log_every_n_steps=25", "optimizer.lr=1e-2")
+    words = "trainer.max_steps=150", "trainer.log_every_n_steps=25", "optimizer.lr=1e-2"
+    run_dir = trained(*words, "policy.tracks=auxiliary")
     for name in ("train/action_loss", "train/tracks_loss"):
         losses = metric(run_dir, name)
         assert losses[150] < 0.6 * losses[25]
+
+
+def test_dense_tracks_are_made_and_learned_only_when_asked_for(source, tmp_path, capsys):
+    def run(name, *words):
+        code = train(
+            "trainer.max_steps=1",
+            *words,
+            source=source,
+            store=tmp_path / "store",
+            run_dir=tmp_path / name,
+        )
+        return code, [*EpisodeStore(tmp_path / "store").track_sets], "".join(capsys.readouterr())
+
+    plain, unread, asked = run("a"), run("b", "policy.track_weight=2"), run("c", "tracker=klt")
+
+    assert plain[:2] == (0, []) and "Track targets: none" in plain[2]
+    assert unread[:2] == (2, []) and "Add policy.tracks=auxiliary" in unread[2]
+    assert asked[:2] == (0, ["klt"]) and "Track targets: klt" in asked[2]
 
 
 def test_padding_counts_in_neither_half_of_the_loss():
@@ -112,7 +131,7 @@ def test_validating_and_logging_do_not_change_the_weights(trained, baseline):
 
 
 def test_augmenting_on_the_device_trains_alike(trained):
-    words = ("augment=strong", "trainer.precision=32-true")
+    words = ("augment=strong", "trainer.precision=32-true", "policy.tracks=auxiliary")
     runs = [trained(*words, f"data.augment_on_device={where}") for where in ("true", "false")]
     first, second = (metric(run_dir, "train/loss")[3] for run_dir in runs)
     assert first == pytest.approx(second, rel=0.01) and first != second
@@ -140,7 +159,7 @@ def test_the_demo_is_tracked_trained_evaluated_and_logged(tmp_path, capsys):
     run_dir, places = tmp_path / "run", {"store": tmp_path / "store", "run_dir": tmp_path / "run"}
     for steps in (4, 8):
         words = ("trainer.log_every_n_steps=2", "trainer.val_check_interval=4")
-        words += ("logger.upload_footage=true",)
+        words += ("logger.upload_footage=true", "policy.tracks=auxiliary")
         assert train(*DEMO, *words, f"trainer.max_steps={steps}", logger="wandb", **places) == 0
 
     result = json.loads((run_dir / "eval.json").read_text())
