@@ -43,7 +43,7 @@ class Bag:
         from mcap import records
         from mcap.stream_reader import StreamReader, breakup_chunk
 
-        schemas, channels = dict[int, Any](), dict[int, Any]()
+        schemas, channels = dict[int, Any](), dict[int, tuple[str, str, bytes, str]]()
         with _Whole(io.FileIO(self.path)) as file:
             for outer in StreamReader(file, emit_chunks=True).records:
                 is_chunk = isinstance(outer, records.Chunk)

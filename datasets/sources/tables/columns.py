@@ -1,6 +1,7 @@
 """The columns of one JSON, CSV or Parquet file, by name."""
 
 import csv
+import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ def as_array(values: list[Any]) -> np.ndarray | None:
         return np.array(values)
     try:
         array = np.array(values)
-        return array if array.dtype.kind in "biu" else array.astype(np.float32)
+        return array if array.dtype.kind in "biu" else array.astype(float)
     except (ValueError, TypeError):
         return None
 
@@ -49,8 +50,10 @@ def grouped(arrays: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict[
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for key, values in arrays.items():
         if values.ndim == 1 and values.dtype.kind in "biuf" and not _BOOKKEEPING.search(key):
-            match = _MEMBER.fullmatch(key) or re.fullmatch(r"(actions?|states?)[._/ ](.+)", key)
-            groups[match[1] if match else ""][key] = match[2] if match else key
+            match = _MEMBER.fullmatch(key) or re.fullmatch(
+                r"(actions?|states?)[._/ ](.+)", key, re.I
+            )
+            groups[match[1].lower() if match else ""][key] = match[2] if match else key
     loose = {key: key for name, own in groups.items() if len(own) == 1 or not name for key in own}
     vectors = {name: own for name, own in groups.items() if name and len(own) > 1}
     vectors = {"state": loose} | vectors if len(loose) > 1 else vectors
@@ -75,14 +78,14 @@ def _flat(content: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _csv(file: Path, delimiter: str) -> dict[str, Any]:
     with guards.as_input_error(UnicodeDecodeError, f"{file} is not UTF-8", "Save it as UTF-8."):
-        lines = file.read_text("utf-8-sig").split("\n")
+        lines = io.StringIO(file.read_text("utf-8-sig"))
     with guards.as_input_error(csv.Error, f"{file} is no sound table", "Repair it."):
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     rows = {line: row for line, row in numbered if any(row)}
     names = rows.pop(min(rows)) if rows else []
     if (
-        len(names) < 2
+        len([*filter(None, names)]) < 2
         or any(_NUMBER.fullmatch(name) for name in names)
         or names.count("") > len(names) / 2
     ):

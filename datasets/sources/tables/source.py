@@ -41,14 +41,12 @@ class TableSource(FileSource):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        """A JSON file with no steps in it is only a note beside a video."""
+        """A file with no column of measurements is only a note beside a video."""
         for table in [*_paired(path)[0]][:1] if path.is_dir() else ():
             try:
                 columns = (each for each in read_table(table).values() if isinstance(each, list))
                 arrays = (as_array(each) for each in columns if len(each) > 2)
-                return table.suffix.lower() != ".json" or any(
-                    a is not None and a.dtype.kind == "f" for a in arrays
-                )
+                return any(each is not None and each.dtype.kind == "f" for each in arrays)
             except InputError:  # reading it says why
                 return True
         return False
@@ -146,7 +144,7 @@ def _paired(root: Path) -> tuple[dict[Path, list[Path]], list[Path]]:
     for table in walk_files(root, SUFFIXES):
         by_stem[table.stem].append(table)
         by_folder[table.parent].append(table)
-    paired, alone = defaultdict(list), []
+    paired, alone = defaultdict[Path, list[Path]](list), list[Path]()
     for video in walk_files(root, VideoSource.suffixes) if by_stem else ():
         parts = video.relative_to(root).with_suffix("").parts
         cuts = [match.start() for match in re.finditer(r"[-_. ]", parts[-1])]
@@ -155,22 +153,27 @@ def _paired(root: Path) -> tuple[dict[Path, list[Path]], list[Path]]:
         folders = [each for each in video.parents[:2] if each.is_relative_to(root) and each != root]
         tables = tables or next((by_folder[f] for f in folders if len(by_folder[f]) == 1), [])
         # Of several, such as train/0001 and val/0001, it is the one that shares most of its path.
-        likeness = {t: (len({*t.relative_to(root).parts} & {*parts}), len(t.stem)) for t in tables}
-        best = [table for table, own in likeness.items() if own == max(likeness.values())]
+        likeness = {
+            t: (len({*t.relative_to(root).parts} & {*parts}), t.stem in parts[:-1], len(t.stem))
+            for t in tables
+        }
+        most = max(likeness.values(), default=None)
+        best = [table for table, own in likeness.items() if own == most]
         (paired[best[0]] if len(best) == 1 else alone).append(video)
     return paired, alone
 
 
 def _cameras(table: Path, videos: list[Path], root: Path) -> dict[str, Path]:
     """Each is named by the parts of its path that are not the table's, nor shared by all."""
-    own = [
-        [
-            re.sub(rf"^{re.escape(table.stem)}([-_. ]|$)|[-_. ]{re.escape(table.stem)}$", "", part)
-            for part in parts
-            if part not in table.relative_to(root).parts
-        ]
-        for parts in (video.relative_to(root).with_suffix("").parts for video in videos)
-    ]
+    stem, own = re.escape(table.stem), []
+    for video in videos:
+        parts = [*video.relative_to(root).with_suffix("").parts]
+        parts = [part for part in parts if part not in table.relative_to(root).parts]
+        if table.stem in parts:
+            parts.remove(table.stem)
+        else:
+            parts = [re.sub(rf"^{stem}[-_. ]|[-_. ]{stem}$", "", part) for part in parts]
+        own.append(parts)
     shared = {"", "video", "videos"} | (set.intersection(*map(set, own)) if len(own) > 1 else set())
     names = ["/".join(part for part in parts if part not in shared) or "video" for parts in own]
     if len({*names}) < len(names):

@@ -50,6 +50,15 @@ def test_each_table_finds_its_own_videos(tmp_path, table, video):
     assert shown == [{"left": 0, "wrist": 1}, {"left": 2, "wrist": 3}]
 
 
+def test_episodes_and_cameras_may_have_the_same_numbers(tmp_path):
+    videos = [f"videos/{take}/{camera}.mp4" for take in (0, 1) for camera in (0, 1)]
+    cameras = open_source(make(tmp_path, ["0.csv", "1.csv"], videos)).load("1").cameras
+
+    shown = {name: round(next(each.frames()).mean() / 40) for name, each in cameras.items()}
+
+    assert shown == {"camera_0": 2, "camera_1": 3}
+
+
 def parquet():
     pyarrow.parquet.write_table(
         pyarrow.Table.from_pylist(ROWS), out := pyarrow.BufferOutputStream()
@@ -63,13 +72,14 @@ def parquet():
         ("csv", CSV),
         ("csv", "\ufeff" + CSV.replace("\n", "\r\n").replace(",", ", ") + ",,,,,\r\n"),
         ("csv", "".join(f"{n or ''},{line}\n" for n, line in enumerate(CSV.splitlines()))),
+        ("csv", CSV.replace("action_", "Action ")),
         ("tsv", CSV.replace(",", "\t")),
         ("json", json.dumps(COLUMNS | {"texts": ["Go."], "fast": [[0.0]] * 9})),
         ("json", json.dumps({"steps": ROWS, "success": True})),
         ("jsonl", "\n".join(map(json.dumps, ROWS))),
         ("parquet", parquet()),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 @pytest.mark.parametrize("frames", [3, 4])
 def test_every_form_gives_the_same_episode(tmp_path, suffix, content, frames):
