@@ -47,7 +47,6 @@ ROWS = {
     "unwarped": CLICKED,
     "patches": [*CLICKED, "finder=patches"],
     "pixels": ["recipe=pixels"],
-    "uncropped": ["recipe=pixels", "policy.crop_cm=null"],
     "videos": ["recipe=pixels", "videos={videos}"],
 }
 

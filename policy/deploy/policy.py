@@ -286,9 +286,9 @@ class Policy:
                 raise InputError(
                     f"The batch changed from {was} to {_batch_size(step)}. Call reset()."
                 )
-            frames = {c: [*step[c]] for c in step if c in self.cameras}
-            for camera in {*self.point_models, *self._viewpoints}:
-                frames[camera] = [*map(self.cameras[camera].transform, frames[camera])]
+            frames = {
+                camera: self._stored(camera, step) for camera in step if camera in self.cameras
+            }
             found = self._found(step, {camera: frames[camera] for camera in self.point_models})
             if self.limits.observations != "ignore":
                 self._faults |= self._checks(step, self.is_driven) | self._camera_checks(frames)
@@ -309,6 +309,13 @@ class Policy:
         for key in self.faults.keys() - self._warned:
             warnings.warn(self.faults[key], ObservationWarning, stacklevel=3)
             self._warned.add(key)
+
+    def _stored(self, camera: str, step: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """As a store would have them. Where only their colours count, they are not resized."""
+        transform = self.cameras[camera].transform
+        if camera in self.point_models or camera in self._viewpoints:
+            return [*map(transform, step[camera])]
+        return [*step[camera][..., :: -1 if transform.swap_channels else 1]]
 
     def _recent(self) -> dict[str, np.ndarray]:
         return {key: np.stack([s[key] for s in self._history], axis=1) for key in self._history[0]}

@@ -26,8 +26,10 @@ ONE_STEP = [
 ]
 # The first word that a command contains chooses its sample. Otherwise that is LeRobot's.
 SAMPLE_FOR = {
-    **{name: name for name in ("droid", "real_pusht", "pusht", "libero", "bridge", "clips")},
-    **{"fractal": "bridge", ".hdf5": "robomimic"},
+    **{
+        name: name for name in ("droid", "real_pusht", "pusht", "libero", "bridge", "clips", "bags")
+    },
+    **{"fractal": "bridge", ".hdf5": "robomimic", "videos=": "takes"},
 }
 
 
@@ -85,6 +87,7 @@ def filled_in(words, lab, name):
     things = {
         "source": lambda: lab.sample(name),
         "store": lambda: f"new {name} store" if "source" in given else lab.store(name),
+        "videos": lambda: lab.sample("takes filmed"),
         "calibration": lambda: lab.sample("calibration"),
         "policy.init": lambda: f"'{lab.trained(name)}/run/policy'",
         "points": lambda: write_clicks(lab.store(name)),
@@ -131,6 +134,9 @@ def test_the_commands_of_a_page_run(page, lab, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     # After its one step of training, a track predictor would be refused.
     monkeypatch.setattr("trackpolicy.pipeline.guidance._beats_standing_still", lambda *_: True)
+    for part in ("hand_tracker", "inverse_model"):
+        monkeypatch.setattr(f"trackpolicy.policy.labelling.{part}.STEPS", 1)
+    monkeypatch.setattr("trackpolicy.pipeline.labelling._FOUND", 0)
     if page.name == "cotracker.md":
         use_upstream(monkeypatch)
     for words in commands(page):

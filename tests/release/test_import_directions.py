@@ -27,7 +27,7 @@ MAY_IMPORT = {
 }
 # Within a package, from the top. Those in one string do not import each other.
 LAYERS = {
-    "policy": ["remote", "deploy", "networks", "features", "encoders heads"],
+    "policy": ["remote", "deploy labelling", "networks", "features", "encoders heads"],
     "datasets": ["loading", "windows", "store", "sources", "spec video"],
 }
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from support import buffers, droid, hdf5, lerobot, rlds
+from support import bags, buffers, droid, hdf5, lerobot, rlds
 from support.clips import write_clip
 from support.frames import painted_frames
+from support.spots import handling
+from trackpolicy.datasets.video import write_video
 
 TAKES = [droid.Take(f"1{hour}:00:00", filmed=True) for hour in range(3)]
 
@@ -39,7 +41,29 @@ def write_clips(folder):
     return folder
 
 
+def write_bags(folder):
+    frames = [(t / 10, "/top", bags.image(frame)) for t, frame in enumerate(painted_frames(8))]
+    arm = [(t / 50, "/joint_states", bags.joints(a=t, b=t * t)) for t in range(40)]
+    return bags.write_bag(folder / "take.mcap", frames + arm).parent
+
+
+def write_takes(folder, is_filmed=False):
+    """A hand that a camera can be fitted to: demonstrations, or else plain videos."""
+    folder.mkdir()
+    for seed in range(3):
+        episode = handling(seed + 3 * is_filmed, length=31)[0]
+        frames = [*episode.cameras["top"].frames()]
+        if is_filmed:
+            write_video(folder / f"{seed}.mp4", frames, 10)
+        else:
+            np.savez(folder / f"{seed}.npz", top=frames, fps=10, **episode.arrays)
+    return folder
+
+
 WRITERS = {
+    "bags": write_bags,
+    "takes": write_takes,
+    "takes filmed": lambda path: write_takes(path, is_filmed=True),
     "bridge": write_bridge,
     "calibration": lambda path: droid.write_per_episode(path, TAKES),
     "clips": write_clips,
