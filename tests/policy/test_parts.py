@@ -322,6 +322,7 @@ def test_a_predictor_inside_a_policy_is_trusted_no_more_than_the_policy(demo, pr
 def test_fine_tuning_keeps_frozen_parts_and_lists_the_rest(demo, tmp_path, capsys):
     first = fit(demo, tmp_path / "first", *RESNET, "inputs=[image]", "policy.tracks=none")
     words = (*RESNET, f"policy.init={first}", "policy.freeze=[encoder.*.backbone]", "seed=1")
+    words += ("policy.tracks=auxiliary",)
     second = fit(demo, tmp_path, *words, "data.val_batches=1", "trainer.val_check_interval=1")
 
     before, after = (load_file(folder / "model.safetensors") for folder in (first, second))
@@ -382,7 +383,10 @@ def test_the_temperature_can_change_after_training(demo, tmp_path):
         ("encoder=vit policy.encoder.name=vat", "timm has no model"),
         ("policy.tokens=[agent_pos]", "listed in data.image_points"),
         ("policy.detect=[truth] data.image_points.truth.camera=side", "No episode has 'truth'"),
-        ("policy.freeze=[neck]", "The parts are encoder.image, track_head.image, trunk, head"),
+        (
+            "policy.freeze=[neck] policy.tracks=auxiliary",
+            "The parts are encoder.image, track_head.image, trunk, head",
+        ),
         ("policy.freeze=trunk", "give a list"),
         ("policy.init={predictor}", "must be a policy for a policy"),
         ("policy.language={predictor}", "Cannot load the text encoder"),
