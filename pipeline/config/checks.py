@@ -85,10 +85,6 @@ def _check_acting(cfg: DictConfig) -> None:
         )
     if cfg.videos and cfg.policy.tracks in ("none", "guided"):
         raise InputError(f"policy.tracks={cfg.policy.tracks} has no use for videos=. Give auto.")
-    is_unasked = cfg.policy.tracks == "auto" and not cfg.tracks.name
-    for key in ("policy.track_weight", "data.tracks") if is_unasked else ():
-        if is_overridden(cfg, key) and not is_overridden(cfg, "tracker", "queries"):
-            raise InputError(f"Only the auxiliary loss reads {key}. Add policy.tracks=auxiliary.")
     if not (cfg.data.horizon_seconds or cfg.policy.action_seconds):
         check_chunks(cfg)
     if not cfg.policy.limits.enabled and is_overridden(cfg, *_LIMITS):

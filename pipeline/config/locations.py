@@ -10,6 +10,8 @@ from trackpolicy.common.files import as_path, user_cache
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import escape, suggest
 from trackpolicy.datasets.marker import is_store
+from trackpolicy.datasets.recording import only_track_set
+from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.format import recorded_ingest, require_store
 from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.pipeline.config.records import keep_defaults
@@ -19,6 +21,7 @@ from trackpolicy.preprocess.ingest import Ingester
 
 _OUTPUTS = Path("outputs")
 _MAX_LABEL = 60
+_AUXILIARY = ("policy.track_weight", "data.tracks")  # only that loss reads them, so they ask for it
 
 
 def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
@@ -70,6 +73,11 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
             )
     elif cfg.tracker._target_ and (ingester or adds_tracks or chosen):
         cfg.tracks.name = cfg.command.tracker
+    elif cfg.policy.tracks == "auto" and is_overridden(cfg, *_AUXILIARY) and not ingester:
+        from trackpolicy.pipeline.data import tracker_sets
+
+        made = tracker_sets(EpisodeStore(cfg.store))
+        cfg.tracks.name = only_track_set(made) if made else None
     group = Path(cfg.store) / "track_sets" / escape(cfg.tracks.name or "")
     if cfg.tracker.get("precision") == "auto" and (group / "zarr.json").exists():
         # A set goes on in the precision that it began with.
@@ -89,7 +97,7 @@ def settle_run(cfg: DictConfig) -> Path:
 
         keep_defaults(cfg, read_checkpoint(last)["trackpolicy"]["kept"])
     wants_tracks = cfg.policy.predicts == "tracks" or cfg.policy.tracks in ("auxiliary", "guided")
-    if not (wants_tracks or is_overridden(cfg, "tracker", "tracks", "queries")):
+    if not (wants_tracks or is_overridden(cfg, "tracker", "tracks", "queries", *_AUXILIARY)):
         cfg.tracker = {"_target_": None}
     return Path(cfg.run_dir)
 

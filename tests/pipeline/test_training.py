@@ -49,13 +49,12 @@ def test_dense_tracks_are_made_and_learned_only_when_asked_for(source, tmp_path,
             store=tmp_path / "store",
             run_dir=tmp_path / name,
         )
-        return code, [*EpisodeStore(tmp_path / "store").track_sets], "".join(capsys.readouterr())
+        targets = capsys.readouterr().out.partition("Track targets: ")[2].split()[0]
+        return code, [*EpisodeStore(tmp_path / "store").track_sets], targets
 
-    plain, unread, asked = run("a"), run("b", "policy.track_weight=2"), run("c", "tracker=klt")
-
-    assert plain[:2] == (0, []) and "Track targets: none" in plain[2]
-    assert unread[:2] == (2, []) and "Add policy.tracks=auxiliary" in unread[2]
-    assert asked[:2] == (0, ["klt"]) and "Track targets: klt" in asked[2]
+    assert run("a") == (0, [], "none")
+    assert run("b", "policy.track_weight=2") == run("c", "tracker=klt") == (0, ["klt"], "klt")
+    assert run("d") == (0, ["klt"], "none")
 
 
 def test_padding_counts_in_neither_half_of_the_loss():
