@@ -28,18 +28,25 @@ class VideoCameras:
     def add(self, episode: SourceEpisode, name: str, path: Path, indices: np.ndarray) -> None:
         """Give `episode` the camera `name`, which shows the frame `indices[t]` at step t."""
         episode.cameras[name] = Camera(partial(self._frames, path, indices))
-        if repeats := len(indices) - len(np.unique(indices)):
-            episode.metadata.setdefault("repeated_frames", {})[name] = repeats
-            self._warnings.note(
-                "repeats",
-                f"{path} has no frame in {repeats} steps, which repeat a frame of another step. "
-                "In every episode, metadata['repeated_frames'] counts such steps.",
-            )
+        count_repeats(episode, name, indices, str(path), self._warnings)
 
     def _frames(self, path: Path, indices: np.ndarray) -> Iterator[np.ndarray]:
         with VideoReader(path, self._backend, allow_truncated=True, **self._options) as video:
             _require_8_bit_colour(video.info)
             yield from video.stream(indices)
+
+
+def count_repeats(
+    episode: SourceEpisode, name: str, indices: np.ndarray, origin: str, warnings: WarnOnce
+) -> None:
+    """Record how many steps of the camera `name` show the same frame of `origin` as another."""
+    if repeats := len(indices) - len(np.unique(indices)):
+        episode.metadata.setdefault("repeated_frames", {})[name] = repeats
+        warnings.note(
+            "repeats",
+            f"{origin} has no frame in {repeats} steps, which repeat a frame of another step. "
+            "In every episode, metadata['repeated_frames'] counts such steps.",
+        )
 
 
 def _require_8_bit_colour(video: VideoInfo) -> None:

@@ -100,8 +100,7 @@ def fit_camera(
     viewpoint, tracks = find_viewpoint(episodes, camera), []
     for episode, hand in every:
         motion = _registration(viewpoint, episode.frames(camera, [0])[0])
-        moves = _moves(episode, camera, hand)
-        tracks.append(moves._replace(xy=moved(moves.xy, motion)))
+        tracks.append(_moves(episode, camera, hand, motion))
     fit = calibrate(Moves.joined(tracks), [], episodes[0].frame_size(camera))
     return FittedCamera(fit.camera, viewpoint)
 
@@ -122,13 +121,15 @@ def _footage(
         xy.append(moved(points.xy, motion))
         visible.append(points.visible)
         if number % (len(episodes) // _TRACKED + 1) == 0:
-            moves = _moves(episode, camera, hand)
-            tracks.append(moves._replace(xy=moved(moves.xy, motion)))
+            tracks.append(_moves(episode, camera, hand, motion))
     return _Footage(xy, visible, Moves.joined(tracks), viewpoint)
 
 
-def _moves(episode: Recording, camera: str, hand: np.ndarray) -> Moves:
+def _moves(episode: Recording, camera: str, hand: np.ndarray, motion: np.ndarray) -> Moves:
+    """In the pixels of the viewpoint, to which the homography `motion` leads."""
     if _GRIPPER in episode.known_track_sets and (known := episode.segments(camera, _GRIPPER)):
-        return known_moves(known[0].over_episode(len(episode)), hand)
-    steps = moving_steps(hand)
-    return track_moves(episode.stream(camera, steps), hand[steps])
+        moves = known_moves(known[0].over_episode(len(episode)), hand)
+    else:
+        steps = moving_steps(hand)
+        moves = track_moves(episode.stream(camera, steps), hand[steps])
+    return moves._replace(xy=moved(moves.xy, motion))

@@ -286,11 +286,12 @@ class Policy:
                 raise InputError(
                     f"The batch changed from {was} to {_batch_size(step)}. Call reset()."
                 )
-            frames = {
-                camera: self._stored(camera, step) for camera in step if camera in self.cameras
-            }
-            found = self._found(step, {camera: frames[camera] for camera in self.point_models})
+            frames = {camera: self._stored(camera, step) for camera in self.point_models}
+            found = self._found(step, frames)
             if self.limits.observations != "ignore":
+                frames = {
+                    c: frames.get(c) or self._stored(c, step) for c in step if c in self.cameras
+                }
                 self._faults |= self._checks(step, self.is_driven) | self._camera_checks(frames)
                 if found:
                     visible = np.hstack([points.visible for points in self.points.values()])

@@ -20,6 +20,7 @@ from trackpolicy.datasets.sources.bags.topics import COMMAND, Topic, calibration
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource
 from trackpolicy.datasets.sources.search import split_of
+from trackpolicy.datasets.sources.video_cameras import count_repeats
 
 _OF_ROS = re.compile(
     r"(^|/)(tf|tf_static|rosout|rosout_agg|clock|diagnostics|parameter_events)$|^events/"
@@ -132,18 +133,13 @@ class BagSource(FileSource):
     def _add_pictures(
         self, episode: SourceEpisode, bag: Bag, name: str, numbers: np.ndarray, first: Picture
     ) -> None:
-        if repeats := len(numbers) - len(np.unique(numbers)):
-            episode.metadata.setdefault("repeated_frames", {})[name] = repeats
-            self._warnings.note(
-                "repeats",
-                f"In {bag.path}, /{name} has no new frame in {repeats} steps, which repeat the "
-                "last. In every episode, metadata['repeated_frames'] counts such steps.",
-            )
+        origin = f"/{name} of {bag.path}"
+        count_repeats(episode, name, numbers, origin, self._warnings)
         read = partial(_pictures_at, bag, name, numbers)
         if isinstance(first, bytes) or first.dtype == np.uint8:
             episode.cameras[name] = Camera(read)
         else:
-            check_array_size((len(numbers), *first.shape), first.itemsize, f"/{name} of {bag.path}")
+            check_array_size((len(numbers), *first.shape), first.itemsize, origin)
             episode.arrays[name] = np.fromiter(read(), (first.dtype, first.shape), len(numbers))
 
     def _add_values(
