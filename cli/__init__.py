@@ -5,21 +5,21 @@ from importlib import import_module
 
 # Each verb is a module of this package with `main(argv) -> exit code`, imported when used.
 VERBS = {
-    "train": "prepare what the store lacks, train, export and evaluate",
-    "preprocess": "ingest a source into a store and add point tracks",
-    "eval": "score a trained policy in an environment, or against held-out actions",
+    "train": "train a policy on recordings, then export and evaluate it",
+    "preprocess": "copy recordings into a store and track points, without training",
+    "eval": "evaluate a trained policy in a simulator or on held-out episodes",
     "compare": "show how runs differ in their settings and results",
-    "serve": "offer a policy to a robot, over a websocket",
-    "onnx": "write a policy as one graph for ONNX Runtime",
-    "inspect": "show the episodes, keys and statistics of a store or source",
-    "replay": "print steps, or save their frames as PNGs or a video with tracks",
-    "check": "audit a store or source for faults",
-    "clean": "keep or drop episodes, without deleting anything",
-    "gc": "show what takes a store's space, and free some",
+    "serve": "serve a policy to a robot over a websocket",
+    "onnx": "convert a policy to one ONNX file",
+    "inspect": "show the episodes, keys and statistics of a data set",
+    "replay": "print an episode's steps, or save its frames as PNGs or a video",
+    "check": "look for problems in a data set, such as a frozen camera",
+    "clean": "exclude episodes from training, without deleting them",
+    "gc": "show a store's disk usage, and delete what it no longer needs",
     "annotate": "click the points that a policy should read, in a browser",
-    "report": "write a web page for looking through a store or source",
-    "export": "convert to LeRobot, Hugging Face, a replay buffer or NPZ",
-    "completion": "print the lines that set up Tab completion",
+    "report": "write a web page for browsing a data set",
+    "export": "convert a data set to LeRobot, Hugging Face, a replay buffer or NPZ",
+    "completion": "print the line that sets up Tab completion in bash",
 }
 
 
@@ -45,6 +45,6 @@ def _usage() -> str:
     verbs = "\n".join(f"  {verb:<12}{purpose}" for verb, purpose in VERBS.items())
     return (
         f"usage: trackpolicy COMMAND [ARGUMENTS]\n\n{verbs}\n\n"
-        "train, preprocess and eval take Hydra overrides, such as task=custom source=PATH.\n"
-        "Every command has --help."
+        "train, preprocess and eval take Hydra overrides, such as source=PATH recipe=arm.\n"
+        "Every command has --help. The manual begins at docs/index.md."
     )

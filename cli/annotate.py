@@ -6,8 +6,8 @@ from pathlib import Path
 
 from trackpolicy.cli.data_arguments import data_parser, open_data
 
-_DESCRIPTION = """Click the points that a policy should read, in a browser, and see where they are
-    found in the other episodes. Train on them with recipe=points points=FILE."""
+_DESCRIPTION = """Serve a web page on which you click the points that a policy should read, and see
+    where they are found in other episodes. Then train with recipe=points points=FILE."""
 _EXAMPLES = """
     trackpolicy annotate data/my_lerobot_set --out points.json
     trackpolicy annotate STORE --out points.json --port 8765
@@ -17,9 +17,19 @@ _EXAMPLES = """
 def main(argv: list[str]) -> int:
     parser = data_parser("annotate", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
-    add("--out", required=True, metavar="FILE", help="the points file; one that exists is edited")
-    add("--port", type=int, default=0, metavar="N", help="on 127.0.0.1; by default a free one")
-    add("--rigid", action="store_true", help="find them as rigid_points=true does")
+    add("--out", required=True, metavar="FILE", help="the points file to create or edit")
+    add(
+        "--port",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the port on 127.0.0.1 (default: a free one)",
+    )
+    add(
+        "--rigid",
+        action="store_true",
+        help="treat the points as one rigid object, as rigid_points=true does",
+    )
     args = parser.parse_args(argv)
 
     from trackpolicy.points.finders.detector import DetectorFinder

@@ -23,14 +23,21 @@ _SHOWN = 5  # findings of each kind and key
 
 
 def main(argv: list[str]) -> int:
-    description = f"""Audit a store or source, and exit with 1 if it has errors. Warnings are worth
-        a look, but may be meant. The kinds of finding are {", ".join(KINDS)}."""
+    description = f"""Look for problems in a data set. An error is broken data, and makes the
+        exit code 1. A warning is unusual data, which may be intended. The kinds of finding
+        are {", ".join(KINDS)}."""
     parser = data_parser("check", description, _EXAMPLES)
     add = parser.add_argument
-    add("--all", action="store_true", help=f"print every finding, not {_SHOWN} of a kind and key")
-    add("--ignore", **NAMES, default=[], metavar="KIND", help="leave these kinds out")
+    add(
+        "--all",
+        action="store_true",
+        help=f"print every finding (default: {_SHOWN} for each kind and key)",
+    )
+    add(
+        "--ignore", **NAMES, default=[], metavar="KIND", help="do not report these kinds of finding"
+    )
     add("--strict", action="store_true", help="exit with 1 on warnings too")
-    add("--no-video", action="store_true", help="decode no frames: quick, but blind to them")
+    add("--no-video", action="store_true", help="skip the checks on frames, which is faster")
     add("--json", action="store_true", help='print {"findings": [...]}, for scripts')
     args = parser.parse_args(argv)
 

@@ -11,8 +11,9 @@ from trackpolicy.tools.clean import Exclusions, clean, find_episode
 from trackpolicy.tools.review import review
 from trackpolicy.tools.trash import own_files, trash_folder
 
-_DESCRIPTION = """Keep or drop episodes. With no flags it shows each with its findings and asks.
-    Dropping writes an exclusion list that preprocess and train honour. Nothing is deleted."""
+_DESCRIPTION = """Exclude episodes from training. Dropping an episode adds it to a list that
+    preprocess and train read, and deletes nothing. With no flags, it shows each episode with the
+    findings of `trackpolicy check`, and asks whether to keep it."""
 _EXAMPLES = """
     trackpolicy clean STORE --flagged
     trackpolicy clean data/demos --drop episode_3.hdf5 episode_17.hdf5 --trash
@@ -55,14 +56,39 @@ def _parser() -> argparse.ArgumentParser:
     parser = data_parser("clean", _DESCRIPTION, _EXAMPLES, hides_excluded=False)
     add = parser.add_argument
     add("--flagged", action="store_true", help="ask only about episodes that have findings")
-    add("--drop", nargs="+", action="extend", metavar="ID", help="ids, or positions among all")
-    add("--drop-file", metavar="FILE", help="drop the ids in a text file, one a line")
-    add("--drop-finding", **NAMES, metavar="KIND", help="a kind of finding, or error or warning")
+    add(
+        "--drop",
+        nargs="+",
+        action="extend",
+        metavar="ID",
+        help="drop these episodes, by id or by position (dropped ones count too)",
+    )
+    add(
+        "--drop-file",
+        metavar="FILE",
+        help="drop the episodes in this text file, with one id on each line",
+    )
+    add(
+        "--drop-finding",
+        **NAMES,
+        metavar="KIND",
+        help="drop episodes with this kind of finding, or with any `error` or `warning`",
+    )
     add("--dry-run", action="store_true", help="say what would be dropped, and change nothing")
     add("--trash", action="store_true", help="also move dropped episodes' files to PATH.trash")
-    add("--restore", nargs="*", action="extend", metavar="ID", help="undo; with no ids, for all")
+    add(
+        "--restore",
+        nargs="*",
+        action="extend",
+        metavar="ID",
+        help="bring back these episodes, or all if no id is given",
+    )
     add("--list", action="store_true", help="show the dropped episodes and the reasons")
-    add("--exclusions", metavar="FILE", help="keep the list here, if PATH's place is read-only")
+    add(
+        "--exclusions",
+        metavar="FILE",
+        help="keep the list in this file, for data in a read-only folder",
+    )
     return parser
 
 

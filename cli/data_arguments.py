@@ -24,14 +24,14 @@ def data_parser(
         allow_abbrev=False,
     )
     parser.add_argument(
-        "path", type=_path, metavar="PATH", help="a store, or a source's file or folder"
+        "path", type=_path, metavar="PATH", help="your recordings (a file or a folder), or a store"
     )
     parser.add_argument(
         "--reader",
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="an option of the source's reader, such as format=hdf5 or ignore=[depth,mask]",
+        help="a reader option, such as format=hdf5 or ignore=[depth,mask]",
     )
     if hides_excluded:
         parser.add_argument(

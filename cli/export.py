@@ -7,8 +7,8 @@ from trackpolicy.common.files import folder_size
 from trackpolicy.common.terminal import counted, in_bytes
 
 _DESCRIPTION = """\
-Write a store or a source in another format, with its tracks. The folder appears only when it is
-complete. Episodes dropped with `trackpolicy clean` are left out."""
+Convert a data set to another format, together with its point tracks. The output folder appears
+only when it is complete. Episodes dropped with `trackpolicy clean` are left out."""
 
 _EXAMPLES = """\
 trackpolicy export my_store --format lerobot --out my_lerobot
@@ -21,22 +21,39 @@ def main(argv: list[str]) -> int:
     parser = data_parser("export", _DESCRIPTION, _EXAMPLES)
     several: dict[str, Any] = NAMES | {"metavar": "NAME"}
     add = parser.add_argument
-    add("--format", required=True, choices=["lerobot", "hf", "replay-buffer", "npz"])
+    add(
+        "--format",
+        required=True,
+        choices=["lerobot", "hf", "replay-buffer", "npz"],
+        help="the format to write",
+    )
     add("--out", required=True, metavar="DIR", help="the folder to write")
     add("--overwrite", action="store_true", help="replace an earlier export, also on the Hub")
     add = parser.add_argument_group("contents").add_argument
-    add("--keys", **several, help="only these cameras, arrays or subtrees")
-    add("--without", **several, help="leave these cameras, arrays or subtrees out")
-    add("--tracks", **several, help="only these track sets, or none")
+    add("--keys", **several, help="export only these cameras, arrays or groups of keys")
+    add("--without", **several, help="leave out these cameras, arrays or groups of keys")
+    add("--tracks", **several, help="export only these track sets, or `none`")
     add("--state", **several, help="the arrays to join into the state column of lerobot and hf")
-    add("--fps", type=float, help="the rate to state; nothing is resampled")
-    add("--lossless", action="store_true", help="for lerobot: PNG frames in place of video")
+    add("--fps", type=float, help="the frame rate to declare; nothing is resampled")
+    add(
+        "--lossless",
+        action="store_true",
+        help="with --format lerobot, write PNG frames instead of video",
+    )
     add = parser.add_argument_group("Hugging Face Hub").add_argument
-    add("--push", metavar="OWNER/NAME", help="also upload, to a private repository")
-    add("--public", action="store_true", help="let everyone see the repository")
-    add("--push-metadata", action="store_true", help="keep text, which may hold paths and names")
-    add("--description", metavar="TEXT", help="for the data set's card")
-    add("--license", "--licence", metavar="ID", help="for the card, such as cc-by-4.0")
+    add(
+        "--push",
+        metavar="OWNER/NAME",
+        help="also upload the export to this repository, which is private",
+    )
+    add("--public", action="store_true", help="make the repository public")
+    add(
+        "--push-metadata",
+        action="store_true",
+        help="also upload text metadata, which may hold local paths and people's names",
+    )
+    add("--description", metavar="TEXT", help="the description on the data set's card")
+    add("--license", "--licence", metavar="ID", help="the licence on the card, such as cc-by-4.0")
     args = parser.parse_args(argv)
     if args.tracks == ["none"]:
         args.tracks = []

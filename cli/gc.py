@@ -11,17 +11,21 @@ from trackpolicy.datasets.store.format import require_store
 from trackpolicy.datasets.store.lock import StoreLock
 from trackpolicy.tools.gc import GarbageCollector
 
-_DESCRIPTION = """List what takes a store's space, and free superseded copies and drafts. It asks
-    first, and refuses while any job has the store open."""
+_DESCRIPTION = """Show a store's disk usage, and delete outdated copies of episodes and unfinished
+    work. It asks first, and refuses to run while another process has the store open."""
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser("trackpolicy gc", description=_DESCRIPTION)
     add = parser.add_argument
-    add("store", type=Path, metavar="STORE")
+    add("store", type=Path, metavar="STORE", help="the store's folder")
     add("--tracks", nargs="+", default=[], metavar="NAME", help="also delete these track sets")
-    add("--departed", action="store_true", help="also delete episodes that have left the source")
-    add("--yes", action="store_true", help="do not ask")
+    add(
+        "--departed",
+        action="store_true",
+        help="also delete episodes that are no longer in the source",
+    )
+    add("--yes", action="store_true", help="delete without asking")
     args = parser.parse_args(argv)
     require_store(path := args.store.expanduser().resolve())
     with StoreLock(path, alone=True) as lease:

@@ -6,18 +6,36 @@ from trackpolicy.cli.policy_arguments import open_policy, policy_parser
 from trackpolicy.common.errors import import_extra
 from trackpolicy.common.files import check_replaceable
 
-_DESCRIPTION = """Write a policy's `predict` as one graph, with its resizing, normalization, sampler
-    and limits, for ONNX Runtime without PyTorch."""
+_DESCRIPTION = """Convert a policy to one ONNX file, which runs without PyTorch. The graph computes
+    `predict`, including resizing, normalization, sampling and the limits on actions."""
 
 
 def main(argv: list[str]) -> int:
     parser = policy_parser("onnx", _DESCRIPTION)
     add = parser.add_argument
-    add("--out", required=True, type=Path, metavar="FILE", help="such as policy.onnx")
-    add("--instruction", metavar="TEXT", help="the only one, for a policy that reads language")
+    add(
+        "--out",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help="the file to write, such as policy.onnx",
+    )
+    add(
+        "--instruction",
+        metavar="TEXT",
+        help="the instruction to build into the graph, if the policy reads language",
+    )
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--act", action="store_true", help="write `act` instead, which joins the chunks")
-    add("--previous-action", action="store_true", help="add that input, to go on from it")
+    add(
+        "--act",
+        action="store_true",
+        help="convert `act` instead, which cross-fades consecutive action chunks",
+    )
+    add(
+        "--previous-action",
+        action="store_true",
+        help="add the input previous_action, which the chunk continues from",
+    )
     args = parser.parse_args(argv)
 
     from trackpolicy.policy.deploy.onnx import write_onnx

@@ -10,14 +10,20 @@ if TYPE_CHECKING:
 def policy_parser(verb: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"trackpolicy {verb}", description=description)
     add = parser.add_argument
-    add("policy", metavar="POLICY", help="RUN_DIR/policy")
-    add("--robot", type=int, default=0, metavar="N", help="which store of a mix, from 0")
+    add("policy", metavar="POLICY", help="an exported policy: the folder RUN_DIR/policy")
+    add(
+        "--robot",
+        type=int,
+        default=0,
+        metavar="N",
+        help="after training with data.mix, the store whose robot to drive (default: 0)",
+    )
     add(
         "--allow-targets",
         nargs="+",
         default=[],
         metavar="CLASS",
-        help="your own, that it may import",
+        help="classes of your own that loading the policy may import",
     )
     return parser
 

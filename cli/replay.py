@@ -56,14 +56,35 @@ def main(argv: list[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = data_parser("replay", "Print an episode's steps, or save their frames.", _EXAMPLES)
     add, which = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    add("--episode", metavar="ID", help="an id, or a position from 0; by default the first")
-    which("--steps", default="all", help="3, -1, 1:5:2, 0,10,20 or all (the default)")
-    which("--random", type=_count, metavar="N", help="N random steps, of --episode or of all")
-    add("--seed", type=_count, help="makes --random repeatable")
-    add("--cameras", **NAMES, metavar="NAME", help="by default all")
+    add(
+        "--episode",
+        metavar="ID",
+        help="the episode's id, or its position from 0 (default: the first)",
+    )
+    which(
+        "--steps",
+        default="all",
+        help="which steps to show, such as 3, -1, 1:5:2 or 0,10,20 (default: all)",
+    )
+    which(
+        "--random",
+        type=_count,
+        metavar="N",
+        help="show N random steps, from --episode or else from all episodes",
+    )
+    add("--seed", type=_count, help="the seed for --random")
+    add("--cameras", **NAMES, metavar="NAME", help="the cameras to show (default: all)")
     add("--out", metavar="DIR", help="save the frames as DIR/EPISODE/CAMERA/STEP.png")
-    add("--video", metavar="FILE.mp4", help="save the cameras side by side, with their tracks")
-    add("--tracks", metavar="NAME", help="the set to draw, or none; by default all, on videos only")
+    add(
+        "--video",
+        metavar="FILE.mp4",
+        help="save a video of the cameras side by side, with their tracks",
+    )
+    add(
+        "--tracks",
+        metavar="NAME",
+        help="the track set to draw, or `none` (default: all on a video, none on PNGs)",
+    )
     add("--overwrite", action="store_true", help="replace an earlier --out or --video")
     add("--json", action="store_true", help="print a line of JSON for each step")
     return parser

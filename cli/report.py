@@ -4,8 +4,8 @@ from trackpolicy.cli.data_arguments import NAMES, data_parser, open_data
 from trackpolicy.common.terminal import in_bytes
 
 _DESCRIPTION = """\
-Write a web page about a store or a source: findings, a player with tracks and plots, histograms
-and a table of episodes. It is one file, which needs no server or network."""
+Write a web page about a data set, with the findings of `trackpolicy check`, a video player,
+histograms and a table of episodes. The page is one file, and needs no server or network."""
 
 _EXAMPLES = """\
 trackpolicy report outputs/stores/demo --out report
@@ -17,8 +17,16 @@ def main(argv: list[str]) -> int:
     parser = data_parser("report", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder to write index.html into")
-    add("--sample", type=int, default=12, metavar="N", help="episodes in the player (default: 12)")
-    add("--episodes", **NAMES, metavar="ID", help="ids or positions that the player must have")
+    add(
+        "--sample",
+        type=int,
+        default=12,
+        metavar="N",
+        help="how many episodes the player shows (default: 12)",
+    )
+    add(
+        "--episodes", **NAMES, metavar="ID", help="always show these episodes, by id or by position"
+    )
     add("--overwrite", action="store_true", help="replace an earlier report")
     args = parser.parse_args(argv)
 

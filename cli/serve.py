@@ -16,8 +16,8 @@ from trackpolicy.common.ranks import usable_gpus
 if TYPE_CHECKING:
     from trackpolicy.policy import Policy
 
-_DESCRIPTION = """Offer a policy over a websocket, in openpi's protocol. If TRACKPOLICY_API_KEY is
-    set, clients must give that key."""
+_DESCRIPTION = """Serve a policy to a robot over a websocket, in openpi's protocol. If the
+    environment variable TRACKPOLICY_API_KEY is set, clients must send that key."""
 
 
 def main(argv: list[str]) -> int:
@@ -81,21 +81,51 @@ def _steps_a_second(policy: "Policy") -> float:
 def _parser() -> argparse.ArgumentParser:
     parser = policy_parser("serve", _DESCRIPTION)
     add = parser.add_argument
-    add("--host", default="127.0.0.1", help="any but this machine's loopback needs the key")
-    add("--port", type=int, default=8000, metavar="N", help="by default 8000; 0 takes a free one")
-    add("--device", help="by default the CPU, or a GPU for a finder that needs one")
-    add("--client", choices=("aloha", "droid", "libero", "none"), help="one of openpi's examples")
+    add(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on (default: 127.0.0.1); one that other machines can reach "
+        "needs TRACKPOLICY_API_KEY",
+    )
+    add(
+        "--port",
+        type=int,
+        default=8000,
+        metavar="N",
+        help="the port, or 0 for a free one (default: 8000)",
+    )
+    add("--device", help="such as cuda (default: the CPU, unless the point finder needs a GPU)")
+    add(
+        "--client",
+        choices=("aloha", "droid", "libero", "none"),
+        help="adapt to this example program of openpi",
+    )
     add(
         "--rename",
         nargs="+",
         action="extend",
         default=[],
         metavar="KEY=INPUT",
-        help="client's keys",
+        help="read the policy's input INPUT from the client's key KEY",
     )
     add(
-        "--observations", choices=("warn", "error", "ignore"), help="that are unlike the training's"
+        "--observations",
+        choices=("warn", "error", "ignore"),
+        help="what to do about an observation that is unlike the training data (default: as "
+        "the policy was exported)",
     )
-    add("--max-connections", type=int, default=8, metavar="N", help="by default 8")
-    add("--max-megabytes", type=float, default=64, metavar="N", help="of a message; by default 64")
+    add(
+        "--max-connections",
+        type=int,
+        default=8,
+        metavar="N",
+        help="how many clients may connect at once (default: 8)",
+    )
+    add(
+        "--max-megabytes",
+        type=float,
+        default=64,
+        metavar="N",
+        help="the size limit of one message (default: 64)",
+    )
     return parser
