@@ -16,6 +16,7 @@ _EXAMPLES = """
     trackpolicy inspect data/pusht.zarr
     trackpolicy inspect demos.hdf5 --stats --keys action obs/robot0_eef_pos
     trackpolicy inspect data/bridge --unique instruction
+    trackpolicy inspect hf://datasets/lerobot/pusht --first 3
     trackpolicy inspect STORE --json | jq .steps
 """
 _FIGURES = ("min", "max", "mean", "std", "median")
@@ -35,12 +36,18 @@ def main(argv: list[str]) -> int:
         metavar="KEY",
         help="list the values of an array, of instruction or split, or of an entry of the metadata",
     )
+    add("--first", type=int, metavar="N", help="read, and so download, only the first N episodes")
     add("--json", action="store_true", help="print JSON, for scripts")
     args = parser.parse_args(argv)
+    if args.first is not None and args.first < 1:
+        parser.error("--first takes a number of episodes, 1 or more")
 
     from trackpolicy.tools.inspect import inspect
 
-    found = inspect(open_data(args), keys=args.keys, stats=args.stats, unique=args.unique)
+    data = open_data(args)
+    if args.first:
+        data = data.without({*data.ids[args.first :]})
+    found = inspect(data, keys=args.keys, stats=args.stats, unique=args.unique)
     print(json.dumps(found, indent=2) if args.json else "\n".join(_lines(found, args.stats)))
     return 0 if found["episodes"] or not found["unreadable"] else 2
 

@@ -13,7 +13,6 @@ import cv2
 
 from trackpolicy.common.coordinator import join_ranks
 from trackpolicy.common.errors import InputError
-from trackpolicy.common.files import as_path
 from trackpolicy.common.process import let_every_rank_warn
 from trackpolicy.common.ranks import current_ranks, usable_gpus
 from trackpolicy.configs.schema import PreprocessConfig
@@ -158,7 +157,7 @@ def _preparation(config: PrepareConfig, ingester: Ingester | None) -> Preparatio
         compact=tracks.compact,
         shard=Shard.parse(config.shard),
         previews=config.preprocess.previews,
-        dropped=exclusion_file(as_path(source.source)) if source.source else None,
+        dropped=exclusion_file(source.local_source) if source.local_source else None,
         ignored=cache(source.excluded),
     )
 

@@ -8,6 +8,7 @@ from typing import Any
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import as_path
 from trackpolicy.common.names import suggest
+from trackpolicy.common.urls import is_url
 from trackpolicy.configs.schema import TaskConfig, TracksConfig
 from trackpolicy.datasets.exclusions import (
     exclusion_file,
@@ -56,6 +57,11 @@ class DataSource:
         return self.source is not None or self.task.embedded
 
     @property
+    def local_source(self) -> Path | None:
+        """None for a URL, which has neither an exclusion list nor a trash beside it."""
+        return as_path(self.source) if self.source and not is_url(self.source) else None
+
+    @property
     def stores(self) -> list[MixEntry]:
         """The run's own, and then those of its mix."""
         entries = [MixEntry(as_path(self.store), 1.0, self.data.aliases, self.tracks.name)]
@@ -72,7 +78,7 @@ class DataSource:
             return None
         reader = {k: v for k, v in self.reader.items() if k != "path" or not self.task.embedded}
         mapping = {key: value for key, value in self.mapping.items() if value is not None}
-        location = str(as_path(self.source)) if self.source else self.task.name
+        location = str(self.local_source or self.source or self.task.name).rstrip("/")
         source = apply_mapping(build(reader), **mapping)
         for kind, path in ((CorrectedSource, self.corrections), (FilmedSource, self.videos)):
             source = kind(source, path, self.data.aliases) if path else source
@@ -89,20 +95,20 @@ class DataSource:
         entries = read_entries(file, lambda: listing)
         known = {*listing.stamps, *(name for store in stores for name in store.index.records)}
         _require_known(file, known)
-        if not (self.dry_run or (self.source and file.is_relative_to(as_path(self.source)))):
+        if not (self.dry_run or (self.local_source and file.is_relative_to(self.local_source))):
             pin_entries(file, lambda: listing)
         return set(entries)
 
     def _check_own_lists(self) -> None:
         """The lists beside the source and in the store may have been edited by hand."""
-        files = [exclusion_file(as_path(path)) for path in (self.source, self.store) if path]
+        files = [exclusion_file(as_path(path)) for path in (self.local_source, self.store) if path]
         if not (files := [file for file in files if unpinned_ids(file)]):
             return
         known = {*EpisodeStore(self.store).index.records} if is_store(self.store) else set()
         if ingester := self.open():
             known |= listing_of(ingester.source).stamps.keys()
-        if self.source:  # an id is its file's path, with or without the suffix
-            trash = trash_folder(as_path(self.source))
+        if self.local_source:  # an id is its file's path, with or without the suffix
+            trash = trash_folder(self.local_source)
             moved = [file.relative_to(trash) for file in trash.rglob("*")]
             known |= {name.as_posix() for file in moved for name in (file, file.with_suffix(""))}
         for file in files:

@@ -11,6 +11,7 @@ from trackpolicy.common.errors import describe
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import SourceEpisode
 from trackpolicy.datasets.sources.mapping.source import MappingError
+from trackpolicy.datasets.sources.remote_folder import RemoteError
 from trackpolicy.datasets.store.encoding import FrameEncoder
 from trackpolicy.preprocess.ingest import Ingester
 
@@ -40,7 +41,7 @@ def dry_run(ingester: Ingester, mapping: dict[str, Any], excluded: set[str]) -> 
             steps += episode.length
         except SkipEpisode as skip:
             outcomes[f"skipped: {skip.reason}"] += 1
-        except MappingError:
+        except (MappingError, RemoteError):
             raise
         except Exception as error:
             outcomes[f"failed: {describe(error)}"] += 1

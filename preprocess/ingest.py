@@ -11,6 +11,7 @@ from trackpolicy.common.files import is_storage_error
 from trackpolicy.datasets.errors import SkipEpisode
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode
 from trackpolicy.datasets.sources.mapping.source import MappingError
+from trackpolicy.datasets.sources.remote_folder import RemoteError
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.store.copies import StoredCopies
 from trackpolicy.datasets.store.encoding import FrameEncoder
@@ -50,7 +51,7 @@ class Ingester:
             try:
                 self.source.load(ref.id)
                 return
-            except MappingError:
+            except (MappingError, RemoteError):
                 raise
             except Exception:  # `ingest` meets it again, and lists it
                 continue
@@ -108,7 +109,7 @@ class Ingester:
         except SkipEpisode as skip:
             return record._replace(outcome=SKIPPED, reason=skip.reason, detail=skip.detail)
         except Exception as error:
-            if isinstance(error, MappingError) or is_storage_error(error):
+            if isinstance(error, MappingError | RemoteError) or is_storage_error(error):
                 raise
             return record._replace(outcome=FAILED, reason="unreadable", detail=describe(error))
 

@@ -15,6 +15,7 @@ from trackpolicy.common.names import suggest
 from trackpolicy.common.terminal import as_json, with_progress
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources.bags.topics import COMMAND
+from trackpolicy.datasets.sources.remote_source import RemoteSource
 from trackpolicy.tools.keys import as_names, select, selects
 from trackpolicy.tools.recordings import Recordings, Unreadable
 from trackpolicy.tools.summaries import ArraySummary, FrameSummary, TextSummary
@@ -44,7 +45,9 @@ def inspect(
     description = _Description(as_names(keys), stats, as_names(unique), data.format == "bags")
     for episode in with_progress(data, len(data), "Reading"):
         description.add(episode)
-    head = {"path": str(data.path), "format": data.format}
+    source = None if data.store is not None else data.source
+    path = source.url if isinstance(source, RemoteSource) else str(data.path)
+    head = {"path": path, "format": data.format}
     return as_json(
         head | description.result() | {"excluded": data.excluded, "skipped": data.skipped}
     )

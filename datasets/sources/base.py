@@ -12,6 +12,7 @@ import simplejpeg
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.images import FrameTransform, decode_jpeg
 from trackpolicy.datasets.limits import check_frame_size
+from trackpolicy.datasets.sources.mirror import file_version
 from trackpolicy.datasets.tracks import Segment
 
 
@@ -97,5 +98,4 @@ class Source(ABC):
 
 def file_stamp(*paths: Path) -> str:
     """A stamp that changes when any of these files is rewritten, appears or disappears."""
-    statuses = [path.stat() if path.exists() else None for path in paths]
-    return stable_hash([status and (status.st_size, status.st_mtime_ns) for status in statuses])
+    return stable_hash([file_version(path) if path.exists() else None for path in paths])

@@ -3,16 +3,18 @@
 import importlib
 import inspect
 import os
-import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import natural_key, suggest
+from trackpolicy.common.urls import is_url
 from trackpolicy.datasets.guards import check_file
 from trackpolicy.datasets.marker import is_store
 from trackpolicy.datasets.sources.base import Source
 from trackpolicy.datasets.sources.exported import restored
+from trackpolicy.datasets.sources.remote_source import RemoteSource
 
 # Format -> module and class. The first to recognise a path reads it, so layouts that contain
 # others (a LeRobot data set holds videos) come before them.
@@ -32,7 +34,9 @@ READERS = {
 
 
 def open_source(path: str | Path, format: str = "auto", **options: Any) -> Source:
-    """Open the data set at `path`. `options` go to the reader of its format."""
+    """Open the data set at a path or URL. `options` go to the reader of its format."""
+    if is_url(path):
+        return RemoteSource(str(path), partial(open_source, format=format, **options))
     location = _locate(path)
     if format == "auto":
         format = _detect(location)
@@ -57,12 +61,6 @@ def _locate(path: str | Path) -> Path:
     # Not resolve(): the target of a link in a Hugging Face cache has lost its name.
     location = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
     if not os.path.exists(location):  # noqa: PTH110 (Path.exists raises on some names)
-        if re.match(r"[A-Za-z][\w+.-]+:/", str(path)):
-            raise InputError(
-                f"source={path} is a URL, and only local files are read. Download the data "
-                "(gsutil -m cp -r, hf download, aws s3 sync) or mount it (gcsfuse, rclone "
-                "mount), then give that folder."
-            )
         raise InputError(f"The source {location} does not exist. {_nearby(location)}")
     if not os.access(location, os.R_OK):
         raise InputError(f"The source {location} cannot be read. Check its permissions.")

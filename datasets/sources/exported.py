@@ -20,6 +20,7 @@ from trackpolicy.common.hashing import stable_hash
 from trackpolicy.datasets.guards import as_input_error
 from trackpolicy.datasets.sources.base import EpisodeRef, Source, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.sources.track_columns import from_columns, track_key
 from trackpolicy.datasets.tracks import Segment
 
@@ -104,7 +105,7 @@ class ExportedSource(Source):
         kinds = (pa.ArrowException, OSError, *MALFORMED)
         with (
             as_input_error(kinds, f"{self._notes} is damaged", fix),
-            pq.ParquetFile(self._notes) as file,
+            pq.ParquetFile(fetched(self._notes)) as file,
         ):
             yield file
 

@@ -94,7 +94,7 @@ class FilmedSource(_Extended):
                     f"It has {episode.fps:g} frames a second, and the demonstrations {fps:g} "
                     "steps. Film at their rate. A plain video may also be faster."
                 )
-            episode = open_source(self._path, step_rate=fps).load(episode_id)
+            episode = self._resampled.load(episode_id)
         given = self._stored(episode.cameras)
         if len(given) == 1 and not given.keys() & self._firsts.keys():
             given = {self._likeliest(camera): camera for camera in given.values()}
@@ -124,6 +124,10 @@ class FilmedSource(_Extended):
             )
         transform = self._demonstration.cameras[name].transform
         return Camera(lambda: (resize(f, (height, width)) for f in camera.frames()), transform)
+
+    @cached_property
+    def _resampled(self) -> Source:
+        return open_source(self._path, step_rate=self._demonstration.fps)
 
     @cached_property
     def _firsts(self) -> dict[str, np.ndarray]:

@@ -14,6 +14,7 @@ from trackpolicy.datasets import guards
 from trackpolicy.datasets.sources import image_files
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.sources.search import split_of, walk_files
 
 _SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -69,6 +70,6 @@ class PictureSource(FileSource):
 
 def _frames(files: list[Path]) -> Iterator[np.ndarray | bytes]:
     for file in files:
-        if image_files.is_measurement(content := guards.check_file(file).read_bytes()):
+        if image_files.is_measurement(content := guards.check_file(fetched(file)).read_bytes()):
             raise InputError(f"{file} has 16 bits, as a depth map has. Exclude its folder.")
         yield from image_files.frames([content], str(file))

@@ -16,6 +16,7 @@ from trackpolicy.datasets.guards import as_input_error, check_file
 from trackpolicy.datasets.limits import check_length
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.spec.fields import ACTION, INSTRUCTION, INTERVENTIONS
 from trackpolicy.datasets.spec.rollout_file import SUFFIX, VERSION
 
@@ -34,7 +35,7 @@ class RolloutSource(FileSource):
         if not (file := self._file(episode_id)).exists():
             raise self._no_episode(episode_id)
         with as_input_error(MALFORMED, f"{file} is damaged", "Restore it, or exclude it."):
-            return self._read(file)
+            return self._read(fetched(file))
 
     def _file(self, episode_id: str) -> Path:
         return self._root / f"{episode_id}{SUFFIX}"

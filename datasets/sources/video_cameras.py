@@ -11,6 +11,7 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.sources.base import Camera, SourceEpisode
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.video import VideoInfo, VideoReader, probe
 from trackpolicy.datasets.video.backends import check_backend
 
@@ -65,7 +66,7 @@ def _require_8_bit_colour(video: VideoInfo) -> None:
 
 def probe_whole(path: Path) -> VideoInfo:
     """Describe a video that must not be truncated."""
-    info = probe(path)
+    info = probe(fetched(path))
     if info.truncated:
         raise info.truncation_error()
     return info

@@ -1,6 +1,7 @@
 """The defaults that follow from other settings: source, store, track set and run folder."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -9,6 +10,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import as_path, user_cache
 from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.names import escape, suggest
+from trackpolicy.common.urls import is_url, refuse_credentials
 from trackpolicy.datasets.marker import is_store
 from trackpolicy.datasets.recording import only_track_set
 from trackpolicy.datasets.store import EpisodeStore
@@ -16,11 +18,13 @@ from trackpolicy.datasets.store.format import recorded_ingest, require_store
 from trackpolicy.datasets.store.metadata import read_attributes
 from trackpolicy.pipeline.config.records import keep_defaults
 from trackpolicy.pipeline.config.sections import is_overridden, read
+from trackpolicy.pipeline.privacy import PATH_KEYS
 from trackpolicy.pipeline.source import DataSource
 from trackpolicy.preprocess.ingest import Ingester
 
 _OUTPUTS = Path("outputs")
 _MAX_LABEL = 60
+_REMOTE_KEYS = ("source", "corrections", "videos")
 _AUXILIARY = ("policy.track_weight", "data.tracks")  # only that loss reads them, so they ask for it
 
 
@@ -29,6 +33,7 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
 
     `adds_tracks` says whether this stage tracks a store that comes without its source.
     """
+    _check_urls(cfg)
     if cfg.source is not None and cfg.task.embedded:
         raise InputError(f"task={cfg.task.name} makes its own data. Use task=custom with source=.")
     is_unasked = cfg.task.name == "demo" and not is_overridden(cfg, "task", "experiment", "reader")
@@ -87,7 +92,7 @@ def settle_data(cfg: DictConfig, adds_tracks: bool) -> Ingester | None:
 
 def settle_run(cfg: DictConfig) -> Path:
     """Fill in `run_dir` and return it. The jobs of a sweep get a folder each, and one W&B group."""
-    if cfg.command.sweep and cfg.run_dir is not None:
+    if cfg.command.sweep and cfg.run_dir is not None and not is_url(cfg.run_dir):
         cfg.run_dir = str(_named_in(as_path(cfg.run_dir), cfg))
     cfg.run_dir = str(run_folder(cfg))
     if cfg.command.sweep and cfg.logger.kind == "wandb" and not cfg.logger.group:
@@ -103,7 +108,22 @@ def settle_run(cfg: DictConfig) -> Path:
 
 
 def run_folder(cfg: DictConfig) -> Path:
+    _check_urls(cfg)
     return as_path(cfg.run_dir or _named_in(_OUTPUTS / "runs", cfg))
+
+
+def _check_urls(cfg: DictConfig) -> None:
+    """Before anything is written. Any other URL would be taken for a folder such as `s3:`."""
+    mixed = [("data.mix", each.get("store")) for each in cfg.data.mix if isinstance(each, Mapping)]
+    for key, value in [*((key, cfg.get(key)) for key in PATH_KEYS), *mixed]:
+        if not is_url(value):
+            continue
+        refuse_credentials(value)
+        if key not in _REMOTE_KEYS:
+            raise InputError(
+                f"{key} takes a local path, not {value}. Only {', '.join(_REMOTE_KEYS)} take URLs. "
+                "To make a store from one, run `trackpolicy preprocess source=URL store=FOLDER`."
+            )
 
 
 def _named_in(folder: Path, cfg: DictConfig) -> Path:

@@ -106,9 +106,9 @@ def test_what_is_no_source(tmp_path, files, source, message):
         open_source(tmp_path / source)
 
 
-@pytest.mark.parametrize("url", ["gs://bucket.invalid/set", "https://host.invalid/set.zip"])
+@pytest.mark.parametrize("url", ["ftp://host.invalid/set", "https://host.invalid/set.zip"])
 def test_a_url_is_refused_with_advice(url):
-    with pytest.raises(InputError, match=r"is a URL.*Download.*mount"):
+    with pytest.raises(InputError, match=r"is a URL.*s3://BUCKET.*Download or mount"):
         open_source(url)
 
 

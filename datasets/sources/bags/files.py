@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.datasets.guards import as_input_error, check_file
+from trackpolicy.datasets.sources.mirror import fetched
 
 _ROS1_MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = 2, 3, 5, 7  # kinds of record in a ROS 1 bag
@@ -26,6 +27,8 @@ class Bag:
     """`path` is a file, or the folder of a ROS 2 bag."""
 
     def __init__(self, path: Path) -> None:
+        for file in path.iterdir() if path.is_dir() else [path]:
+            fetched(file)
         self.path, self.is_cut_off = path if path.is_dir() else check_file(path), False
 
     def messages(self, topic: str | None = None) -> Iterator[Message]:

@@ -19,6 +19,7 @@ from trackpolicy.datasets.sources.bags.pictures import Picture, pictures
 from trackpolicy.datasets.sources.bags.topics import COMMAND, Topic, calibration
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.sources.search import split_of
 from trackpolicy.datasets.sources.video_cameras import count_repeats
 
@@ -172,7 +173,7 @@ class BagSource(FileSource):
 
 def _is_ros2_folder(path: Path) -> bool:
     file = path / "metadata.yaml"
-    return file.is_file() and b"rosbag2_bagfile_information" in file.read_bytes()
+    return file.is_file() and b"rosbag2_bagfile_information" in fetched(file).read_bytes()
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import natural_key
 from trackpolicy.datasets.guards import as_input_error, as_text, check_file, path_within
 from trackpolicy.datasets.limits import check_array_size
+from trackpolicy.datasets.sources.mirror import fetched, peek
 
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 _MAX_ENTRIES = 20_000  # of one episode; links can make a small file's tree endless
@@ -23,10 +24,10 @@ _SMALL_TEXT, _SMALL_ARRAY = 2000, 128  # the most characters and values kept as 
 @contextlib.contextmanager
 def open_file(path: Path) -> Iterator[h5py.File]:
     """Open `path`. Whatever HDF5 objects to, now or in the block, becomes an InputError."""
-    check_file(path)
+    content = peek(path) or check_file(path)
     with as_input_error(_DAMAGE, f"{path} is damaged or is no HDF5 file"):
         try:
-            file = h5py.File(path, "r")
+            file = h5py.File(content, "r")
         except BlockingIOError:
             raise InputError(
                 f"{path} is still being written. Run again once it is closed."
@@ -43,7 +44,8 @@ def linked_files(path: Path, root: Path) -> list[Path]:
             names = _external_targets(file)
         for name in names:
             if (target := path_within(root, name, current.parent)) not in files:
-                files.append(target)
+                files.append(fetched(target))  # HDF5 follows links only between files on disk
+                fetched(current)
     return files[1:]
 
 

@@ -17,6 +17,7 @@ from trackpolicy.datasets.sources.hdf5 import dialects
 from trackpolicy.datasets.sources.hdf5.episode import EpisodeReader
 from trackpolicy.datasets.sources.hdf5.file import linked_files, open_file
 from trackpolicy.datasets.sources.hdf5.layout import Span, find_spans, read_masks
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.sources.search import SPLITS, split_of
 
 
@@ -72,7 +73,7 @@ class HDF5Source(FileSource):
 
     def load(self, episode_id: str) -> SourceEpisode:
         path, name = self._locate(episode_id)
-        spans, _ = self._contents(path)
+        spans, _ = self._contents(fetched(path))
         if name not in spans:
             raise InputError(f"{path} has no episode {name!r}. {suggest(name, spans)}")
         with open_file(path) as file:

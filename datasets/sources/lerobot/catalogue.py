@@ -16,6 +16,7 @@ from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import MAX_STEPS
 from trackpolicy.datasets.sources.lerobot.info import InfoFile, whole_number
 from trackpolicy.datasets.sources.lerobot.table import episode_column, read_records
+from trackpolicy.datasets.sources.mirror import fetched
 
 # The fields of an episode that LeRobot itself writes, by how they begin.
 _STANDARD = ("videos/", "data/", "meta/", "dataset_", "episode_index", "length", "tasks")
@@ -121,6 +122,7 @@ def _first_present(root: Path, *patterns: str) -> list[Path]:
 
 
 def _records(file: Path) -> list[dict[str, Any]]:
+    fetched(file)
     records = read_records(file) if file.suffix == ".parquet" else guards.read_jsonl(file)
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f"Each line of {file} must be one JSON object. Repair the file.")

@@ -13,6 +13,7 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import natural_key
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import as_rate
+from trackpolicy.datasets.sources.mirror import fetched
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +111,7 @@ class InfoFile:
 
     def __init__(self, root: Path) -> None:
         self.root, self.file = root, root / "meta" / "info.json"
-        self.declared = guards.read_json(self.file)
+        self.declared = guards.read_json(fetched(self.file))
         features = self.declared.get("features") if isinstance(self.declared, dict) else None
         if not isinstance(features, dict) or not all(
             isinstance(feature, dict) and isinstance(feature.get("dtype"), str)

@@ -26,6 +26,7 @@ from trackpolicy.datasets.sources.lerobot.catalogue import (
 from trackpolicy.datasets.sources.lerobot.info import InfoFile, find_roots
 from trackpolicy.datasets.sources.lerobot.pairing import MAX_DROPPED_ROWS, pair
 from trackpolicy.datasets.sources.lerobot.table import DataFile, to_array
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, failing_camera
 from trackpolicy.datasets.video import VideoInfo, probe
 
@@ -78,7 +79,7 @@ class LeRobotSource(FileSource):
         if entry is None:
             raise self._no_episode(episode_id)
         if self._data is None or self._data.path != entry.data:
-            self._data = DataFile(entry.data, shared=not self._info.data.per_episode)
+            self._data = DataFile(fetched(entry.data), shared=not self._info.data.per_episode)
         data, rows = self._data, self._rows(self._data, entry)
 
         episode = SourceEpisode(len(rows), fps=self._info.fps, metadata=dict(entry.extras))
@@ -194,7 +195,7 @@ class LeRobotSource(FileSource):
         paired = {}
         for name, span in entry.spans.items():
             try:
-                video = probe(span.path)
+                video = probe(fetched(span.path))
                 paired[name], available, rule, finding = pair(span, video, times, late_by)
             except InputError as error:
                 episode.cameras[name] = failing_camera(error)
@@ -248,7 +249,8 @@ class LeRobotSource(FileSource):
         for step, cell in enumerate(data.stream(name, rows)):
             content = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
             if isinstance(content, str):
-                content = guards.check_file(guards.path_within(self.path, content)).read_bytes()
+                file = fetched(guards.path_within(self.path, content))
+                content = guards.check_file(file).read_bytes()
             if not isinstance(content, bytes):
                 raise InputError(f"{where} has no image at step {step}. Repair the episode.")
             yield content

@@ -10,6 +10,7 @@ import numpy as np
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.guards import as_input_error, check_file
 from trackpolicy.datasets.limits import check_array_size, check_length
+from trackpolicy.datasets.sources.mirror import peek
 
 _IMAGES_AT_ONCE = 16
 
@@ -19,12 +20,11 @@ def _parquet(path: Path) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    check_file(path)
     kinds = (pa.ArrowException, OSError, UnicodeDecodeError)
     options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
     with (
         as_input_error(kinds, f"{path} is truncated or damaged", "Copy or download it again."),
-        pq.ParquetFile(path, **options) as file,
+        pq.ParquetFile(peek(path) or check_file(path), **options) as file,
     ):
         yield file
 

@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 
 from trackpolicy.datasets import guards
 from trackpolicy.datasets.limits import check_array_size
+from trackpolicy.datasets.sources.mirror import peek
 
 # Headers are Python literals, and zipfile raises RuntimeError for an encrypted member.
 _DAMAGE = (
@@ -54,7 +55,7 @@ class Member:
 
 def members(path: Path) -> dict[str, Member]:
     """The arrays by name. Those of Python objects are listed, but must not be read."""
-    with _opened(guards.check_file(path)) as archive:
+    with _opened(path) as archive:
         _check_directory(path, archive)
         entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
         return {one.filename.removesuffix(".npy"): _member(path, archive, one) for one in entries}
@@ -62,7 +63,7 @@ def members(path: Path) -> dict[str, Member]:
 
 def _check_directory(path: Path, archive: zipfile.ZipFile) -> None:
     """It has no checksum, so damage there could hide an array."""
-    with path.open("rb") as file:
+    with peek(path) or path.open("rb") as file:
         file.seek(-12 - len(archive.comment), os.SEEK_END)
         declared = int.from_bytes(file.read(2), "little")
     if declared not in (len(archive.infolist()), 0xFFFF):
@@ -87,5 +88,6 @@ def _member(path: Path, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Mem
 @contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     problem, fix = f"{path} is damaged or cut short", "Copy or write it again."
-    with guards.as_input_error(_DAMAGE, problem, fix), zipfile.ZipFile(path) as archive:
+    file = peek(path) or guards.check_file(path)
+    with guards.as_input_error(_DAMAGE, problem, fix), zipfile.ZipFile(file) as archive:
         yield archive

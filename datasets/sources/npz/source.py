@@ -31,6 +31,7 @@ from trackpolicy.datasets.sources.layouts import (
     is_observation,
 )
 from trackpolicy.datasets.sources.mapping.striding import sliced
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.sources.npz.archive import Member, members
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
 from trackpolicy.datasets.sources.search import find_files, split_of
@@ -80,6 +81,7 @@ class NPZSource(FileSource):
         if episode_id not in self._spans and episode_id not in (ref.id for ref in self.episodes()):
             raise self._no_episode(episode_id)
         file, rows = self._spans[episode_id]
+        fetched(file)
         if rows is None:
             self._bounds(file)
             return self._read(file, episode_id)

@@ -19,6 +19,7 @@ from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import Camera, EpisodeRef, SourceEpisode
 from trackpolicy.datasets.sources.file_source import FileSource, only_one
 from trackpolicy.datasets.sources.layouts import bounds_from_ends
+from trackpolicy.datasets.sources.mirror import peek
 from trackpolicy.datasets.sources.pixels import PixelLayout, pixel_layout
 
 if TYPE_CHECKING:
@@ -166,7 +167,7 @@ def _is_buffer(path: Path) -> bool:
 def _zip_prefixes(path: Path) -> list[str]:
     """Where in a zip the buffers begin: at its root, or in a folder that was zipped whole."""
     try:
-        with zipfile.ZipFile(guards.check_file(path)) as archive:
+        with zipfile.ZipFile(peek(path) or guards.check_file(path)) as archive:
             names = archive.namelist()
     except zipfile.BadZipFile as error:
         raise InputError(f"{path} is cut short or is no zip file. Copy it again.") from error

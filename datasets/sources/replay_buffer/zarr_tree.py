@@ -22,6 +22,7 @@ from trackpolicy.common.names import natural_key
 from trackpolicy.common.warn_once import WarnOnce
 from trackpolicy.datasets.guards import as_input_error, check_not_pointer
 from trackpolicy.datasets.limits import check_array_size
+from trackpolicy.datasets.sources.mirror import fetched, file_version
 from trackpolicy.datasets.sources.search import walk_files
 
 _BLOCK_BYTES = 8 * 2**20  # small chunks are decoded together, up to this size
@@ -42,13 +43,15 @@ class ZarrTree:
     @property
     def _zip(self) -> zipfile.ZipFile:
         if self._opened is None or self._opened[0] != os.getpid():  # a fork shares the offset
-            self._opened = os.getpid(), zipfile.ZipFile(self.path)
+            self._opened = os.getpid(), zipfile.ZipFile(fetched(self.path))
         return self._opened[1]
 
     def read(self, key: str, part: ByteRequest | None = None) -> bytes | None:
         try:
             file = (
-                self._zip.open(self._prefix + key) if self._is_zip else (self.path / key).open("rb")
+                self._zip.open(self._prefix + key)
+                if self._is_zip
+                else fetched(self.path / key).open("rb")
             )
         except (KeyError, FileNotFoundError, NotADirectoryError):
             return None
@@ -70,10 +73,9 @@ class ZarrTree:
             if self._is_zip:
                 entry = self._zip.getinfo(self._prefix + key)
                 return entry.file_size, entry.CRC
-            status = (self.path / key).stat()
+            return file_version(self.path / key)
         except (KeyError, OSError):
             return None
-        return status.st_size, status.st_mtime_ns
 
     def metadata(self, key: str) -> dict[str, Any] | None:
         """The description of the array `key`, or None if that is no array."""

@@ -18,6 +18,7 @@ from trackpolicy.common.errors import import_extra
 from trackpolicy.common.names import natural_key
 from trackpolicy.datasets.guards import as_input_error, read_json, text_array
 from trackpolicy.datasets.limits import MAX_ARRAY_BYTES, check_array_size
+from trackpolicy.datasets.sources.mirror import fetched
 
 Column = np.ndarray | list[bytes]  # a list holds files or text, one for each row
 
@@ -56,7 +57,7 @@ def _tfds() -> Any:
 def read_leaves(path: Path) -> list[Leaf]:
     """The leaves that the `features.json` at `path` declares, in natural order."""
     features = _tfds().features
-    description = read_json(path)
+    description = read_json(fetched(path))
     fix = "Give an RLDS data set, or copy this one again."
     with as_input_error(Exception, f"{path} cannot be used", fix):  # the library raises many kinds
         _refuse_imports(description, features.FeatureConnector._registered_features)

@@ -10,6 +10,7 @@ from typing import Any
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets import guards
+from trackpolicy.datasets.sources.mirror import fetched, file_version
 from trackpolicy.datasets.sources.rlds.tfrecord import FRAMING_BYTES, RecordFile
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def is_shard(name: str) -> bool:
 
 def read_splits(folder: Path) -> dict[str, list[ShardFile]]:
     """Each split's shards. None is opened, unless their sizes contradict the declared counts."""
-    info = guards.read_json(folder / INFO)
+    info = guards.read_json(fetched(folder / INFO))
     try:
         if (kind := info.get("fileFormat") or "tfrecord") != "tfrecord":
             raise InputError(
@@ -84,7 +85,7 @@ def _shards(folder: Path, info: dict[str, Any], split: dict[str, Any]) -> list[S
     ]
     if str(split.get("numBytes")).isdecimal() and all(path.is_file() for path in paths):
         # numBytes counts payloads, so what the files have beyond it tells the number of records.
-        framing = sum(path.stat().st_size for path in paths) - int(split["numBytes"])
+        framing = sum(file_version(path)[0] for path in paths) - int(split["numBytes"])
         if framing > 0 and framing != FRAMING_BYTES * sum(lengths):
             lengths = _recounted(paths, lengths)
     firsts = itertools.accumulate(lengths, initial=0)

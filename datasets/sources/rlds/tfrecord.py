@@ -8,6 +8,7 @@ from typing import BinaryIO
 import google_crc32c
 
 from trackpolicy.common.errors import InputError
+from trackpolicy.datasets.sources.mirror import fetched, peek
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -30,7 +31,7 @@ class RecordFile:
     def read(self, number: int) -> bytes:
         """The payload of record `number`, counted from 0 and verified."""
         # Unbuffered, so that stepping over a record reads its header and nothing more.
-        with self.path.open("rb", buffering=0) as file:
+        with fetched(self.path).open("rb", buffering=0) as file:
             while len(self._offsets) <= number:
                 self._enter(file, len(self._offsets) - 1)
             payload = _read_exactly(file, self._enter(file, number))
@@ -40,8 +41,8 @@ class RecordFile:
 
     def count(self) -> int:
         """The number of records, from their headers alone."""
-        with self.path.open("rb", buffering=0) as file:
-            while self._offsets[-1] < os.fstat(file.fileno()).st_size:
+        with peek(self.path) or self.path.open("rb", buffering=0) as file:
+            while self._offsets[-1] < file.seek(0, os.SEEK_END):
                 self._enter(file, len(self._offsets) - 1)
         return len(self._offsets) - 1
 
@@ -51,7 +52,7 @@ class RecordFile:
 
     def _enter(self, file: BinaryIO, number: int) -> int:
         """Move to the payload of a record whose offset is known, and return its length."""
-        size = os.fstat(file.fileno()).st_size
+        size = file.seek(0, os.SEEK_END)
         start = file.seek(self._offsets[number])
         header = file.read(_HEADER.size)
         if len(header) < _HEADER.size:

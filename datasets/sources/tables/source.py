@@ -15,6 +15,7 @@ from trackpolicy.datasets.limits import MAX_METADATA_VALUES
 from trackpolicy.datasets.sources.actions import name_action
 from trackpolicy.datasets.sources.base import EpisodeRef, SourceEpisode, file_stamp
 from trackpolicy.datasets.sources.file_source import FileSource
+from trackpolicy.datasets.sources.mirror import fetched
 from trackpolicy.datasets.sources.search import split_of, walk_files
 from trackpolicy.datasets.sources.tables.columns import SUFFIXES, as_array, grouped, read_table
 from trackpolicy.datasets.sources.video_cameras import VideoCameras, probe_whole
@@ -44,7 +45,9 @@ class TableSource(FileSource):
         """A file with no column of measurements is only a note beside a video."""
         for table in [*_paired(path)[0]][:1] if path.is_dir() else ():
             try:
-                columns = (each for each in read_table(table).values() if isinstance(each, list))
+                columns = (
+                    each for each in read_table(fetched(table)).values() if isinstance(each, list)
+                )
                 arrays = (as_array(each) for each in columns if len(each) > 2)
                 return any(each is not None and each.dtype.kind == "f" for each in arrays)
             except InputError:  # reading it says why
@@ -66,7 +69,7 @@ class TableSource(FileSource):
                 f"No video goes with {table}. Name its videos or their folder as it is named."
             )
         videos = {name: probe_whole(f) for name, f in files.items() if not self._is_ignored(name)}
-        content = {k: v for k, v in read_table(table).items() if not self._is_ignored(k)}
+        content = {k: v for k, v in read_table(fetched(table)).items() if not self._is_ignored(k)}
         counts = Counter(
             len(each) for each in content.values() if isinstance(each, list) and len(each) > 1
         )
