@@ -118,7 +118,7 @@ def _check_urls(cfg: DictConfig) -> None:
     for key, value in [*((key, cfg.get(key)) for key in PATH_KEYS), *mixed]:
         if not is_url(value):
             continue
-        refuse_credentials(value)
+        refuse_credentials(str(value))
         if key not in _REMOTE_KEYS:
             raise InputError(
                 f"{key} takes a local path, not {value}. Only {', '.join(_REMOTE_KEYS)} take URLs. "
