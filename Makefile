@@ -8,7 +8,7 @@ LEROBOT := .cache/lerobot
 UPSTREAM := .cache/upstream/cotracker/predictor.py
 OPENPI := .cache/openpi/openpi_client
 
-.PHONY: help setup setup-lerobot demo test test-lerobot lint lint-imports bench bench-gpu
+.PHONY: help setup setup-lerobot demo test test-lerobot lint lint-imports docs site bench bench-gpu
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -59,7 +59,7 @@ test-lerobot: .venv/ready $(LEROBOT)/ready ## Try our export and our plug-in wit
 	$(BIN)/python tests/peers/check_lerobot_rollout.py $(LEROBOT)/bin/python
 
 # mypy names a package after its folder, so it gets a link with the right name.
-lint: lint-imports ## Check import directions, style and types
+lint: lint-imports site ## Check import directions, the manual's links, style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	root=$$PWD && link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$$root" "$$link/trackpolicy" && cd "$$link" && \
@@ -67,6 +67,12 @@ lint: lint-imports ## Check import directions, style and types
 
 lint-imports: .venv/ready
 	PATH="$$PWD/$(BIN):$$PATH" .ci/lint-imports
+
+docs: .venv/ready ## Rewrite the manual's pages of config keys and commands from the code
+	$(BIN)/python docs/generate.py
+
+site: .venv/ready ## Build the manual into build/manual/, and fail on a broken link
+	$(BIN)/mkdocs build --strict
 
 bench: setup ## Measure speed and rewrite the figures: make bench DATA=FOLDER [ONLY=NAME]
 	$(BIN)/python -m benchmarks.speed $(ONLY) $(if $(DATA),--data "$(DATA)")

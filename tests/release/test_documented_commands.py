@@ -26,10 +26,11 @@ ONE_STEP = [
 ]
 # The first word that a command contains chooses its sample. Otherwise that is LeRobot's.
 SAMPLE_FOR = {
+    "videos=": "takes",
     **{
         name: name for name in ("droid", "real_pusht", "pusht", "libero", "bridge", "clips", "bags")
     },
-    **{"fractal": "bridge", ".hdf5": "robomimic", "videos=": "takes"},
+    **{"fractal": "bridge", ".hdf5": "robomimic"},
 }
 
 
@@ -146,8 +147,8 @@ def test_the_commands_of_a_page_run(page, lab, tmp_path, monkeypatch, capsys):
             assert code == 0 or (asks and "terminal" in printed.err), (words, printed)
 
 
-def test_the_readmes_torchrun_command_runs_on_two_ranks(lab, tmp_path):
-    words = next(words for words in commands(ROOT / "README.md") if words[0] == "torchrun")
+def test_the_manuals_torchrun_command_runs_on_two_ranks(lab, tmp_path):
+    words = next(words for words in commands(ROOT / "docs/droid.md") if words[0] == "torchrun")
     arguments = [*words[2:4], *filled_in(words[4:], lab, "droid")]
     assert f"{len(samples.TAKES)} episodes" in run([*torchrun(2), *arguments], cwd=tmp_path)
 

@@ -51,3 +51,9 @@ def test_the_readme_leads_to_every_page():
     linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
 
     assert set(PAGES) - linked == {ROOT / "README.md"}
+
+
+def test_the_index_leads_to_every_page_of_the_manual():
+    linked = {link.partition("#")[0] for link in links(ROOT / "docs/index.md")}
+
+    assert {page.name for page in ROOT.glob("docs/*.md")} - linked == {"index.md"}
