@@ -29,6 +29,7 @@ nav:
       - data-tools.md
       - points.md
       - pixels.md
+      - so100.md
       - arm.md
       - evaluation.md
       - deployment.md

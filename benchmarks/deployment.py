@@ -1,4 +1,4 @@
-"""The figures of docs/deployment.md: python -m benchmarks.deployment PART --out DIR
+"""The figures of docs/benchmarks.md: python -m benchmarks.deployment PART --out DIR
 
 `server` and `onnx` time calls, so run nothing beside them. DIR keeps the trained runs.
 """

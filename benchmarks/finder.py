@@ -126,7 +126,7 @@ def auto(options):
     data = Recordings(options.data / "lerobot/v2-franka-blocks")
     numbers = LEARNED if options.tuning else [n for n in range(10) if n not in HELD_OUT]
     episodes, rows = [data.load(number) for number in numbers], {}
-    for click in choose_clicks(episodes, episodes[0].cameras):
+    for click in choose_clicks([episodes], episodes[0].cameras):
         frames = data.load(click.episode).frames(click.camera, [0])
         truth = block_truth(frames, BLOCKS | RED) | still_truth(frames)
         for xy in click.points.values():

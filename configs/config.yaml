@@ -1,4 +1,4 @@
-# schema.py has every key, with its type and its default. docs/configuration.md describes them.
+# schema.py has every key, with its type and its default. docs/keys.md describes them.
 defaults:
   - trackpolicy_schema
   - _self_

@@ -13,6 +13,7 @@ from trackpolicy.datasets.loading.settings import DataConfig
 from trackpolicy.datasets.spec.augmentation import Augmentation
 from trackpolicy.datasets.spec.normalization import Normalization
 from trackpolicy.datasets.store.encoding import FrameEncoder
+from trackpolicy.points.geometry.robot import Robot
 from trackpolicy.policy.deploy.limits import LimitSettings
 from trackpolicy.policy.optimization import Optimization
 
@@ -34,7 +35,7 @@ def _open(**defaults: Any) -> Any:
 
 @dataclass
 class TaskConfig:
-    name: str = MISSING
+    name: str = MISSING  # the task's name, which its file sets
     env: Any = None  # a Gymnasium environment for rollouts
     embedded: bool = False  # whether the reader makes its own episodes, and so takes no path
     download: Any = None  # where the source comes from if none is given
@@ -42,16 +43,16 @@ class TaskConfig:
 
 @dataclass
 class TracksConfig:
-    name: str | None = None  # by default the tracker's name
-    cameras: Any = None  # by default all
+    name: str | None = None  # the track set's name; by default the tracker's
+    cameras: Any = None  # the cameras to track; by default all
     compact: bool = False  # store new tracks to a sixteenth of a pixel
-    seed: int = 0  # of the query points; apart from `seed`, so that all runs share one track set
+    seed: int = 0  # for the query points; separate from `seed`, so that runs share a track set
 
 
 @dataclass
 class PreprocessConfig:
     devices: int | None = None  # ranks to start; by default one for each GPU, else one
-    previews: int = 20
+    previews: int = 20  # how many episodes get a video of their tracks
     allow_failed: bool = False  # go on without the episodes that failed
     wandb: bool = False  # also log the manifest and the previews to W&B
 
@@ -61,12 +62,12 @@ class PolicyConfig:
     """See docs/policies.md."""
 
     predicts: str = "actions"  # or tracks, which policy=track_predictor sets
-    n_action_steps: int = 8  # executed before the policy looks again
+    n_action_steps: int = 8  # how many actions of a chunk are executed before planning again
     action_seconds: float | None = None  # sets `n_action_steps` from the data's rate
     ensembling: float | None = None  # a decay such as 0.01: look at every step, and average chunks
     limits: LimitSettings = field(default_factory=LimitSettings)
     tracks: str = "auto"  # auto labels episodes without actions; or none, auxiliary, guided
-    track_weight: float = 1.0
+    track_weight: float = 1.0  # the weight of the auxiliary loss
     replay: bool = False  # replay warped demonstrations where there are any, and train no network
     predictor: str | None = None  # the exported track predictor that tracks=guided reads
     language: str | None = "auto"  # words, a text model, or auto: words if instructions differ
@@ -77,10 +78,10 @@ class PolicyConfig:
     # A network's file hands on those of the rest that it reads.
     head: Any = None  # from the group `policy`
     encoder: Any = None  # from the group `encoder`
-    width: int = 256
-    subtract_background: bool = False  # for fixed cameras: encode a frame minus the usual one
-    crop_cm: float | None = None  # and of that, only a square of this side about the hand
-    guide_grid: int = 12  # points a side that a predictor is asked about
+    width: int = 256  # the width of the network's hidden layers
+    subtract_background: bool = False  # encode each frame minus the static background
+    crop_cm: float | None = None  # encode only a square of this side, centred on the hand
+    guide_grid: int = 12  # the side of the grid of points at which a predictor is queried
     tokens: list[str] = field(default_factory=list)  # image points to read as a set; some may hide
     origin: str | None = None  # an input (x, y) to measure image points from
     object: str | None = None  # points on a rigid object that a planar task brings to one place
@@ -99,16 +100,16 @@ class PolicyConfig:
 
 @dataclass
 class CheckpointConfig:
-    every_n_steps: int = 500
+    every_n_steps: int = 500  # how often last.ckpt is written
 
 
 @dataclass
 class EvalConfig:
     checkpoint: str | None = None  # best, last or a file; by default the exported policy
-    episodes: int = 50  # 0 turns rollouts off
-    first_seed: int = 100_000
-    batch_size: int = 50
-    stop_at_success: bool = False
+    episodes: int = 50  # how many rollouts; 0 skips the evaluation after training
+    first_seed: int = 100_000  # the seed of the first rollout; the others count up from it
+    batch_size: int = 50  # how many rollouts run side by side
+    stop_at_success: bool = False  # end a rollout as soon as it succeeds
     workers: int = 0  # processes that run batches side by side; by default this one does
     suite: Any = None  # several evaluations by name, each with some keys of task.env changed
     videos: int = 4  # rollouts filmed, and held-out episodes plotted
@@ -118,21 +119,22 @@ class EvalConfig:
 
 @dataclass
 class Config:
-    source: str | None = None  # the demonstrations; only ever read
+    source: str | None = None  # the path of the recordings, which are never changed
     corrections: str | None = None  # rollouts in which a person took over from a policy
-    videos: str | None = None  # more clips from the same cameras, with no state or actions
+    videos: str | None = None  # more videos from the same cameras, with no state or actions
     store: str | None = None  # by default under outputs/stores/, named after source and settings
     run_dir: str | None = None  # by default under outputs/runs/, named after the overrides
-    seed: int = 0
+    seed: int = 0  # for the initial weights, the order of samples, augmentation and noise
     calibration: Any = None  # DROID's camera calibration
     inputs: Any = None  # what the policy reads; by default the cameras and the robot's state
-    points: Any = None  # a file of clicks, its content, or auto: the policy reads those points
-    rigid_points: bool = False  # they lie on one object, which turns in the picture's plane
-    exclude: str | None = None  # a list of episodes to leave out, beside that of `clean`
+    points: Any = None  # a points file, its content, or auto; the policy reads those points
+    rigid_points: bool = False  # the points lie on one object that turns in the image plane
+    exclude: str | None = None  # a JSON file of more episodes to leave out
     dry_run: bool = False  # describe what would be ingested, and write nothing
-    shard: Any = None  # I/N: do the I-th of N independent shares of the preparation, from 0
+    shard: Any = None  # I/N does part I of N of the preparation, counted from 0
 
     task: TaskConfig = field(default_factory=TaskConfig)
+    robot: Robot = field(default_factory=Robot)
     reader: Any = _open(_target_="trackpolicy.datasets.sources.open_source", path="${source}")
     mapping: Any = _open(**dict.fromkeys(_MAPPING), episodes=dict.fromkeys(_EPISODES))
     ingest: FrameEncoder = field(default_factory=FrameEncoder)

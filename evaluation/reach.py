@@ -63,6 +63,7 @@ def reach(
         "episode": episode.episode.id,
         "instruction": episode.instruction,
         "closes": closes,
+        "place": action[0, kinds[POSITION].dimensions].tolist(),
         "distance": distance(action),
         "mean_grasp_distance": None if usual is None else distance(usual),
     }

@@ -118,6 +118,7 @@ def policy(file: Json) -> Json:
     longest = {"points unseen": _NEVER, "points lost": _NEVER}
     ours = "trackpolicy.policy.networks."
     takes_features = file["network"]["_target_"].startswith(ours) and not is_predictor
+    usual = {"longest": longest, "palettes": {}, "steps": _NEVER, "instructions": []}
     return file | {
         "data": spec,
         "network": _with_options(
@@ -129,7 +130,7 @@ def policy(file: Json) -> Json:
         "ensembling": file.get("ensembling"),
         "limits": _LIMITS | (file.get("limits") or {}),
         "envelopes": envelopes,
-        "usual": [{"longest": longest, "palettes": {}, "steps": _NEVER}] * robots,
+        "usual": [usual] * robots,
         "files": file.get("files", {}),
     }
 

@@ -19,7 +19,13 @@ from trackpolicy.pipeline.data import Needs, TrainingDataConfig, instructions, t
 from trackpolicy.pipeline.depth import read_depth
 from trackpolicy.pipeline.hand import HandShifts, fit_hand, hand_cameras
 from trackpolicy.pipeline.labelling import LABELS, label_videos, load_labels
-from trackpolicy.pipeline.points import PointsConfig, learned_name, point_models, point_set
+from trackpolicy.pipeline.points import (
+    PointsConfig,
+    learned_name,
+    point_models,
+    point_owners,
+    point_set,
+)
 from trackpolicy.pipeline.run_record import RunRecord
 from trackpolicy.pipeline.source import DataSource
 from trackpolicy.pipeline.targets import Target
@@ -27,6 +33,8 @@ from trackpolicy.pipeline.teacher import Teacher
 from trackpolicy.pipeline.warping import Warping, fit_warping
 from trackpolicy.pipeline.widening import taught_spec, widened_spec
 from trackpolicy.points.geometry import CannotWarp
+from trackpolicy.points.geometry.robot import Robot
+from trackpolicy.points.geometry.sharing import shared
 from trackpolicy.policy.building import module_class
 from trackpolicy.policy.deploy.export import (
     Export,
@@ -48,6 +56,7 @@ class ModelConfig:
     seed: int
     policy: PolicyConfig
     network: Target
+    robot: Robot
     finding: PointsConfig
     training_data: TrainingDataConfig
 
@@ -85,7 +94,10 @@ def assemble(
     )
     data = training_data(config.training_data, run, needs)
     acting = {key: value for key, value in asdict(policy).items() if acts and key in ACTING_KEYS}
-    warping, teacher = fit_warping(data), None
+    robot, teacher = config.robot if policy.replay else Robot(), None
+    warping = fit_warping(
+        data, robot, point_owners(config.finding, name) if name else {}, policy.replay
+    )
     if warping and source.videos:
         raise InputError("Warped demonstrations have no use for videos=. Give recipe=pixels.")
     if acts and not warping:
@@ -133,8 +145,8 @@ def _use_hand(config: ModelConfig, data: TrainingData, run: RunRecord | None) ->
     if not (labels and data.splits[0].action_free):
         return
     try:
-        is_kept = run and file.exists()
-        data.add_labels(load_labels(file) if is_kept else label_videos(data, hand(), config.seed))
+        kept = load_labels(file, data.mix[0].store) if run and file.exists() else None
+        data.add_labels(kept or label_videos(data, hand(), config.seed))
     except CannotWarp as reason:
         message = f"The episodes without actions cannot be labelled, since {reason}."
         if videos:
@@ -143,14 +155,17 @@ def _use_hand(config: ModelConfig, data: TrainingData, run: RunRecord | None) ->
 
 
 def _replay(spec: DataSpec, warping: Warping, acting: dict[str, Any]) -> Export:
+    routes, landmarks, texts = shared(warping.routes, warping.landmarks, warping.instructions)
+    for text in sorted({*texts[len(warping.instructions) :]}):
+        log.info(f"{text!r} also learns from the demonstrations with other objects")
     config = {
         "_target_": f"{ReplayNetwork.__module__}.{ReplayNetwork.__name__}",
         "control": warping.control.to_json(),
         "grips": warping.grips,
-        "instructions": warping.instructions,
+        "instructions": texts,
     }
     network = build_network(spec, config, None, None)
-    network.load_state_dict(warping.routes._asdict() | warping.landmarks._asdict())
+    network.load_state_dict(routes._asdict() | landmarks._asdict())
     log.info("The policy replays the warped demonstrations, so no network is trained")
     return Export(network, config, acting)
 

@@ -22,11 +22,12 @@ def read_depth(data: TrainingData, warping: Warping, inputs: object) -> tuple[Da
         return spec, landmarks
     ((name, points),), (robot,) = spec.found_points.items(), spec.embodiments
     camera = windows.stored_name(points.camera)
-    episodes = [*map(windows.store.episode, windows.records)]
+    episodes = [windows.store.episode(windows.records[each.episode]) for each in warping.origins]
+    steps = [each.steps for each in warping.origins]
     seen_by = robot.schema.cameras[points.camera], warping.scene.cameras[camera].camera
     for key, array in _depth_maps(windows).items() if inputs is None else ():
         found = [Points.of(each.segments(camera, points.track_set)[0]) for each in episodes]
-        if read := with_depth(landmarks, episodes, warping.steps, found, key, *seen_by):
+        if read := with_depth(landmarks, episodes, steps, found, key, *seen_by):
             log.info(f"Heights vary, so the policy also reads {key}. To do without, list `inputs`.")
             schema = replace(robot.schema, arrays=robot.schema.arrays | {key: array})
             own = spec.image_points | {name: replace(points, depth=key)}

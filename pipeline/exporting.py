@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _CHECKED_EPISODES, _CHECKED_STEPS = 16, 300  # whose frames are decoded
 _EPISODES_WITH_POINTS = 200
+_MOST_INSTRUCTIONS = 200  # a policy with more is meant to follow new ones
 _VIEWED_CM = 3.0  # of the hand's path, between two views of it
 _COMMON = 0.8  # a quantile of the episodes, so that one with a dead camera excuses no other
 
@@ -53,8 +54,12 @@ def export_policy(
 def _hand_views(data: TrainingData, warping: Warping) -> dict[str, HandViews]:
     """On the way to the object, while the hand is empty."""
     windows, scene, views = data.train[0], warping.scene, {}
-    every = list(zip(windows.records, scene.demos, warping.routes.contact.tolist(), strict=True))
-    every = [each for number, each in enumerate(every) if number not in windows.marks]
+    rows = zip(warping.origins, scene.demos, warping.routes.contact.tolist(), strict=True)
+    every = [
+        (windows.records[origin.episode], demo, contact)
+        for origin, demo, contact in rows
+        if origin.episode not in windows.marks and not demo.stage
+    ]
     for points in data.spec.found_points.values() if every else ():
         camera, hands, patches = windows.stored_name(points.camera), [], []
         pinhole = scene.cameras[camera].camera
@@ -86,7 +91,9 @@ def _usual(spec: DataSpec, robot: Embodiment, windows: WindowDataset) -> Usual:
         if own := [each for each in episodes if name in each.cameras]:
             clips = (e.stream(name, _few(range(len(e)), 4)) for e in _few(own, _CHECKED_EPISODES))
             palettes[camera] = Palette.of(chain.from_iterable(clips))
-    return Usual(_conditions(spec, robot, windows), palettes, sum(map(len, episodes)))
+    texts = sorted({each.instruction or "" for each in episodes}) if spec.uses_language else []
+    texts = texts if len(texts) <= _MOST_INSTRUCTIONS else []
+    return Usual(_conditions(spec, robot, windows), palettes, sum(map(len, episodes)), texts)
 
 
 def _cameras(spec: DataSpec) -> list[str]:

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from scipy.ndimage import minimum_filter1d
 
+from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import atomic_file
 from trackpolicy.common.terminal import some
 from trackpolicy.datasets.images import resize, resize_points, shrunk
 from trackpolicy.datasets.loading.training_data import TrainingData
 from trackpolicy.datasets.spec.fields import ACTION
-from trackpolicy.datasets.store import Episode
+from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.datasets.windows.dataset import Labels, WindowDataset
 from trackpolicy.pipeline.hand import Hand
 from trackpolicy.points.cameras import STILL, View, is_fixed, moved
@@ -64,6 +65,7 @@ def save_labels(file: Path, windows: WindowDataset) -> None:
     labels = [*windows.labels.values()]
     arrays: dict[str, Any] = {
         "episodes": [windows.records[number].id for number in windows.labels],
+        "digests": [windows.records[number].digest for number in windows.labels],
         "lengths": [len(each.confidence) for each in labels],
         "confidence": np.hstack([each.confidence for each in labels]),
     }
@@ -73,9 +75,16 @@ def save_labels(file: Path, windows: WindowDataset) -> None:
     log.info(f"Labels: the state and the actions of {len(labels):,} episodes are in {file}")
 
 
-def load_labels(file: Path) -> dict[str, Labels]:
+def load_labels(file: Path, store: EpisodeStore) -> dict[str, Labels]:
+    """The `store` must still hold the very videos that they describe."""
     with np.load(file) as saved:
         ids, bounds = saved["episodes"].tolist(), saved["lengths"].cumsum()[:-1]
+        for name, digest in zip(ids, saved["digests"].tolist(), strict=True):
+            if store.index.records[name].digest != digest:
+                raise InputError(
+                    f"{file.parent} was trained on another video by the name {name}. Restore that "
+                    "video to resume, or give a new run_dir."
+                )
         keys = [name.removeprefix("arrays/") for name in saved if name.startswith("arrays/")]
         arrays = {key: np.split(saved[f"arrays/{key}"], bounds) for key in keys}
         confidences = np.split(saved["confidence"], bounds)

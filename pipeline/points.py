@@ -1,7 +1,9 @@
 """The points of a run, from `points=FILE` or `points=auto`."""
 
+import json
 import logging
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +17,7 @@ from trackpolicy.common.hashing import stable_hash
 from trackpolicy.common.terminal import some
 from trackpolicy.datasets.drawing import stacked
 from trackpolicy.datasets.images import encode_png
+from trackpolicy.datasets.spec.instructions import words_of
 from trackpolicy.datasets.store import Episode, EpisodeStore
 from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.pipeline.source import DataSource, MixEntry
@@ -34,6 +37,9 @@ from trackpolicy.preprocess.trackers.tapnext import TapNext
 log = logging.getLogger(__name__)
 
 _REPORTED = 200  # episodes, at most
+_TASKS, _SHOWN = 12, 3  # at most, and the fewest episodes to each on average
+
+Owners = dict[tuple[str, str], list[str]]  # by camera and name, the words of a point's instruction
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,10 @@ def learn_points(config: PointsConfig) -> str:
         log.info("Learning how the points look")
         source = config.data_source
         training = source.data.split.split(store, {*source.excluded(), *departed(store.path)}).train
-        episodes = [_episode(store, each) for each in sample(training, clicks or [])]
-        clicks = clicks or choose_clicks(episodes, _cameras(config, store))
+        samples = (sample(ids, clicks or []) for ids in _tasks(store, training))
+        tasks = [[_episode(store, each) for each in ids] for ids in samples]
+        episodes = [episode for own in tasks for episode in own]
+        clicks = clicks or choose_clicks(tasks, _cameras(config, store))
         models = learn_models(finder, clicks, episodes, partial(_episode, store))
         require_found(models, episodes, finder.device, store.path)
         write_json(path.with_suffix(".json"), {"frames": [each._asdict() for each in clicks]})
@@ -96,6 +104,22 @@ def point_models(config: PointsConfig, name: str) -> dict[str, PointModel]:
     return {aliases.get(camera, camera): model for camera, model in models.items()}
 
 
+def point_owners(config: PointsConfig, name: str) -> Owners:
+    """Of those that `points=auto` has chosen for one instruction. A click serves them all."""
+    first = config.data_source.stores[0]
+    if config.points != "auto":
+        return {}
+    store, aliases = EpisodeStore(first.store), {stored: a for a, stored in first.aliases.items()}
+    frames = json.loads(models_path(store.path, name).with_suffix(".json").read_bytes())["frames"]
+    records = store.index.records
+    return {
+        (aliases.get(frame["camera"], frame["camera"]), point): words_of(record.instruction or "")
+        for frame in frames
+        if (record := records.get(frame["episode"]))
+        for point in frame["points"]
+    }
+
+
 def point_set(config: PointsConfig, name: str, entry: MixEntry) -> tuple[str, EpisodeFinder]:
     """The points' track set in one store of the mix: its name there, and what makes it."""
     models = {entry.aliases.get(c, c): model for c, model in point_models(config, name).items()}
@@ -113,11 +137,19 @@ def report_points(windows: WindowDataset, file: Path) -> None:
         camera, name = windows.stored_name(points.camera), str(points.track_set)
         if episodes := [e for e in map(windows.store.episode, records) if camera in e.cameras]:
             visible = {each.id: each.tracks(camera, name).visible for each in episodes}
+            tasks = _tasks(windows.store, [*visible])
             seen = np.vstack([*visible.values()]).mean(axis=0)
             shares = (f"{n} {share:.0%}" for n, share in zip(points.names, seen, strict=True))
             log.info("Frames of %s that show each point: %s", points.camera, ", ".join(shares))
             for number, point in enumerate(points.names):
-                if without := [each for each, own in visible.items() if not own[:, number].any()]:
+                shows = {each: own[:, number].any() for each, own in visible.items()}
+                # With several instructions, a point may have no place in the scene of some.
+                placed = [
+                    ids
+                    for ids in tasks
+                    if len(tasks) == 1 or 2 * sum(shows[i] for i in ids) > len(ids)
+                ]
+                if without := [each for ids in placed for each in ids if not shows[each]]:
                     log.warning(
                         f"{point!r} is never seen by {points.camera} in {some(without)}, and the "
                         "policy is told so. If it does show, click it there with `trackpolicy "
@@ -145,6 +177,14 @@ def _identify(
     else:
         clicks = parse_clicks(config.points, *episodes, "`points`", excluded=store.excluded)
     return point_set_name(store.path, clicks, finder), clicks
+
+
+def _tasks(store: EpisodeStore, ids: list[str]) -> list[list[str]]:
+    """By instruction, unless they have too many for each to be shown several times."""
+    tasks = defaultdict(list)
+    for name in ids:
+        tasks[*words_of(store.index.records[name].instruction or "")].append(name)
+    return [*tasks.values()] if len(tasks) <= min(_TASKS, len(ids) / _SHOWN) else [ids]
 
 
 def _cameras(config: PointsConfig, store: EpisodeStore) -> list[str]:

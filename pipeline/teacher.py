@@ -9,8 +9,8 @@ import torch
 from trackpolicy.datasets.spec.fields import Window
 from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.pipeline.warping import Warping
+from trackpolicy.points.geometry.placing import Placing
 from trackpolicy.points.geometry.progress import progress_of
-from trackpolicy.points.geometry.replay import expected_places
 from trackpolicy.points.geometry.routes import Course, Warps, between
 from trackpolicy.points.geometry.tables import padded
 
@@ -33,7 +33,8 @@ class Teacher:
         progress = padded(progress_of([*map(self._signals, range(len(demos)))]))
         self._progress = torch.from_numpy(progress).float()[..., None]
         # For each recorded step, that of its demonstration, which may lack a policy's failures.
-        self._steps = padded([np.searchsorted(own, range(own[-1] + 1)) for own in warping.steps])
+        recorded = (each.steps for each in warping.origins)
+        self._steps = padded([np.searchsorted(own, range(own[-1] + 1)) for own in recorded])
         self._visible = padded([demo.visible for demo in demos])
         steps = np.arange(self._visible.shape[1])[:, None]
         self._last_seen = np.maximum.accumulate(np.where(self._visible, steps, -1), axis=1)
@@ -94,7 +95,7 @@ class Teacher:
         )
         start = torch.from_numpy(np.where(is_astray, np.minimum(now, approach), now)).float()
         error = torch.from_numpy(hands[:, -1]).float() - routes.hands(warps, start[:, None])[:, 0]
-        lead = routes.lead(control, warps, Course(start, error, 0 * error), start >= 0)
+        lead = routes.lead(control, warps, Course(start, error, 0 * error, 0 * start), start >= 0)
         actions, courses = zip(
             *islice(lead, windows.n_latency_steps + windows.horizon), strict=True
         )
@@ -127,7 +128,7 @@ class Teacher:
                 # A finder leaves a hidden point where it last saw it.
                 since = self._last_seen[demos[:, None], steps, point]
                 at = torch.from_numpy(since.clip(0))
-                places = expected_places(warping.routes, warping.landmarks, warps, at).numpy()
+                places = Placing(warping.routes, warping.landmarks).places(warps, at).numpy()
                 xy = cameras[point].project(places[:, :, point] + moves[:, [point]])
                 window["obs"][key][:, :, column][since >= 0] = xy[since >= 0]
 

@@ -76,7 +76,7 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
     run_log, metrics = RunLog(), None
     if ranks.rank == 0:
         run_log = _begin_log(config, data, warping, step)
-        if trains and keep_result(run_dir):  # it describes older weights
+        if (trains or replays) and keep_result(run_dir):  # it describes older weights
             (run_dir / "eval.json").unlink()
     try:
         if trains:
@@ -87,10 +87,11 @@ def fit(config: TrainConfig, all_ranks_wait: bool) -> dict[str, Any]:
             with _process_group(ranks, on_gpu(config.trainer)):
                 average, step = run_trainer(config, export.network, data, record, run_log)
             export = export._replace(network=average)
+        elif replays:  # fitted anew, since its tables must go with today's robot.urdf
+            if ranks.rank == 0:
+                write_untrained(run_dir / "last.ckpt", export.network, record)
         elif checkpoint:
             load_average(export.network, checkpoint, run_dir / "last.ckpt")
-        elif replays and ranks.rank == 0:
-            write_untrained(run_dir / "last.ckpt", export.network, record)
         finish = partial(_export_and_evaluate, config, export, data, warping, record, run_log, step)
         metrics = ranks.run_on_first(finish) if all_ranks_wait else {} if ranks.rank else finish()
         return metrics

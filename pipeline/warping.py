@@ -13,28 +13,28 @@ from trackpolicy.common.terminal import some
 from trackpolicy.datasets.drawing import stacked
 from trackpolicy.datasets.images import encode_png
 from trackpolicy.datasets.loading.training_data import TrainingData
-from trackpolicy.datasets.spec.envelope import GRIPPER_NAME
-from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.datasets.windows import WindowDataset
 from trackpolicy.pipeline.data import plain_instruction
+from trackpolicy.pipeline.demonstrations import Origin, Recorded
+from trackpolicy.pipeline.points import Owners
 from trackpolicy.points.cameras import registered_frames
 from trackpolicy.points.geometry import CannotWarp
-from trackpolicy.points.geometry.contacts import Demonstration, find_contacts
-from trackpolicy.points.geometry.control import Control, find_control
-from trackpolicy.points.geometry.corrections import spliced
+from trackpolicy.points.geometry.arm import REACHED_CM
+from trackpolicy.points.geometry.contacts import by_task
+from trackpolicy.points.geometry.control import Control
 from trackpolicy.points.geometry.landmarks import Landmarks
 from trackpolicy.points.geometry.pictures import draw_paths
+from trackpolicy.points.geometry.robot import Robot
 from trackpolicy.points.geometry.routes import Routes, Warps
 from trackpolicy.points.geometry.scene import Scene, fit_scene
-from trackpolicy.points.geometry.tables import Commands, tabulate
+from trackpolicy.points.geometry.tables import tabulate
 from trackpolicy.points.geometry.warping import draw_warps
 
 log = logging.getLogger(__name__)
 
 _MOST_EPISODES = 200
 _MARGINS_CM = np.array([[-20.0, -20, 0], [20, 20, 5]])  # about the demonstrations
-_LEAST_GRIP = 0.3  # of its largest reading: the range of a gripper that hardly moved
-_DRAWN = 6
+_DRAWN, _TRIED = 6, 200  # warps
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Warping:
     """All that replay or a teacher needs to move the training episodes to new places."""
 
     scene: Scene
-    steps: list[np.ndarray]  # of each episode, the recorded one for each of its demonstration's
+    origins: list[Origin]  # of the scene's demonstrations
     control: Control
     grips: list[tuple[str, int, float]]  # the input, the column and the range of each gripper
     routes: Routes
@@ -59,17 +59,19 @@ class Warping:
         return box[:, : self.control.axes] * self.control.centimetre
 
     def draw(self, demos: np.ndarray, rng: np.random.Generator) -> Warps:
-        tasks = np.unique(self.instructions, return_inverse=True)[1]
+        tasks = np.zeros(len(self.origins), int)
+        for number, own in enumerate(by_task(self.scene.demos)):
+            tasks[own] = number
         return draw_warps(self.routes, self.landmarks, tasks, demos, rng)
 
 
-def fit_warping(data: TrainingData) -> Warping | None:
+def fit_warping(data: TrainingData, robot: Robot, owners: Owners, replays: bool) -> Warping | None:
     """None if the run does not warp its demonstrations, or cannot."""
     settings = data.settings.synthesis
     if not (settings.warp and data.spec.has_actions):
         return None
     try:
-        warping = _fitted(data)
+        warping = _fitted(data, robot, owners, replays)
     except CannotWarp as reason:
         log.warning(
             f"The demonstrations cannot be warped to new places, since {reason}. They are "
@@ -77,27 +79,39 @@ def fit_warping(data: TrainingData) -> Warping | None:
             "network instead, so the objects must lie about where they did."
         )
         return None
-    marks = warping.landmarks.marks.numpy()
+    _describe(warping, data)
+    return warping
+
+
+def _describe(warping: Warping, data: TrainingData) -> None:
+    marks, routes, demos = warping.landmarks, warping.routes, warping.scene.demos
     for camera, fit in warping.scene.cameras.items():
         log.info(f"Camera {camera} is fitted to the hand's motion, within {fit.residual:.1f} px")
     names = np.array([name for points in data.spec.found_points.values() for name in points.names])
-    for task in dict.fromkeys(warping.instructions):
-        own = np.max(marks[np.equal(warping.instructions, task)], axis=0)
-        moved, goal = (some(sorted({*names[each]})) or "no point" for each in own)
-        log.info(
-            f"Warping{f' for {task!r}' * bool(task)}: the object is {moved}; the goal is {goal}"
+    for own in by_task(demos):
+        (text, stage), sides = demos[own[0]].task, int(marks.symmetry[own[0]])
+        task = f" stage {stage + 1}" * bool(routes.stages[own[0]] > 1) + f" for {text!r}" * bool(
+            text
         )
+        anchors = marks.marks[own].any(0).numpy()
+        moved, goal = (some(sorted({*names[each]})) or "no point" for each in anchors)
+        turns = f"; the hand turns with it, alike every {360 // sides} degrees" if sides else ""
+        log.info(f"Warping{task}: the object is {moved}{turns}; the goal is {goal}")
     box = warping.workspace.round(3).tolist()
     log.info(f"Warped paths stay within data.synthesis.workspace={box}")
-    return warping
+    if arm := warping.control.arm:
+        warps = warping.draw(np.arange(_TRIED) % len(demos), np.random.default_rng(0))
+        beyond = int((routes.shortfalls(arm, warps) >= REACHED_CM).sum())
+        log.info(f"Of {_TRIED} warped paths, {beyond} are beyond the arm's reach, and so left out")
 
 
 def report_warps(warping: Warping, data: TrainingData, file: Path) -> None:
     windows, scene, rows = data.train[0], warping.scene, []
-    first = windows.store.episode(windows.records[0])
+    first = windows.store.episode(windows.records[warping.origins[0].episode])
     warps = warping.draw(np.zeros(_DRAWN, int), np.random.default_rng(0))
     for camera, fit in scene.cameras.items():
-        frames = first.frames(camera, warping.steps[0][[0, int(warping.routes.contact[0])]])
+        steps = warping.origins[0].steps[[0, int(warping.routes.contact[0])]]
+        frames = first.frames(camera, steps)
         frames = registered_frames(frames, scene.viewpoints[camera])
         rows.append(draw_paths(frames, fit.camera, warping.routes, warps))
     with atomic_file(file) as draft:
@@ -105,7 +119,7 @@ def report_warps(warping: Warping, data: TrainingData, file: Path) -> None:
     log.info("The hand's path in each camera, and some warped paths: %s", file)
 
 
-def _fitted(data: TrainingData) -> Warping:
+def _fitted(data: TrainingData, robot: Robot, owners: Owners, replays: bool) -> Warping:
     spec, windows, found = data.spec, data.train[0], data.spec.found_points
     for is_so, reason in (
         (not found, "the policy reads no points"),
@@ -118,42 +132,21 @@ def _fitted(data: TrainingData) -> Warping:
         if is_so:
             raise CannotWarp(reason)
     windows = _without_unfinished(data)
-    episodes, robot = [*map(windows.store.episode, windows.records)], spec.embodiments[0]
-    keys = [key for key, shape in spec.fields.arrays.items() if len(shape) == 1]
-    states = {key: [*windows.episode_arrays(key)] for key in keys}
-    for key in (key for key, own in states.items() if len(own) < len(episodes)):
-        raise CannotWarp(f"some of them lack {key!r}")
-    names = {key: robot.schema.arrays[key].columns or () for key in states}
-    actions = [*windows.episode_arrays(ACTION)]
-    control = find_control(states, names, actions)._replace(stride=windows.stride)
-    hands = [control.in_centimetres(each.astype(float)) for each in states[control.key]]
+    episodes, recorded = (
+        [*map(windows.store.episode, windows.records)],
+        Recorded(spec, windows, robot, owners),
+    )
     tasks = [plain_instruction(e.instruction) * spec.uses_language for e in episodes]
     sets = {windows.stored_name(each.camera): str(each.track_set) for each in found.values()}
-    steps = [np.arange(len(hand)) for hand in hands]
-
-    def without_failures(demos: list[Demonstration]) -> list[Demonstration]:
-        contacts = find_contacts(demos) if windows.marks else []
-        for k, marks in windows.marks.items():
-            demos[k], actions[k], steps[k] = spliced(
-                demos[k], contacts[k], marks, actions[k], control
-            )
-        return demos
-
-    grips = [
-        (key, number, float(max(np.ptp(values), _LEAST_GRIP * abs(values).max(), 1e-6)))
-        for key, own in states.items()
-        for number, values in enumerate(np.vstack(own).T)
-        if GRIPPER_NAME.search(f"{key} {''.join(names[key][number : number + 1])}")
-    ]
-    readings = [
-        np.hstack([hand[:, :0], *(states[key][k][:, [n]] / span for key, n, span in grips)])
-        for k, hand in enumerate(hands)
-    ]
-    scene = fit_scene(episodes, hands, readings, tasks, sets, without_failures)
-    commands = Commands(control, actions, robot.velocities, robot.grippers)
-    workspace = _workspace(data.settings.synthesis.workspace, hands, control)
-    routes, landmarks = tabulate(scene.demos, scene.contacts, scene.pinholes, commands, workspace)
-    return Warping(scene, steps, control, grips, routes, landmarks)
+    scene = fit_scene(
+        episodes, recorded.hands, recorded.axes, recorded.readings, tasks, sets, recorded.edit
+    )
+    if not replays and any(demo.stage for demo in scene.demos):
+        raise CannotWarp("they have several stages, which only replay follows")
+    commands = recorded.turning_commands(scene) if replays else recorded.commands
+    workspace = _workspace(data.settings.synthesis.workspace, recorded.hands, commands.control)
+    tables = tabulate(scene.demos, scene.contacts, scene.pinholes, commands, workspace)
+    return Warping(scene, recorded.origins, commands.control, recorded.grips, *tables)
 
 
 def _without_unfinished(data: TrainingData) -> WindowDataset:

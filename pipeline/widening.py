@@ -14,16 +14,20 @@ from trackpolicy.datasets.spec.fields import ACTION, Window
 from trackpolicy.datasets.spec.rotations import Rotations
 from trackpolicy.datasets.spec.states import StateSpace
 from trackpolicy.pipeline.warping import Warping
+from trackpolicy.points.geometry.arm import Arm
 from trackpolicy.points.geometry.control import Control
 
 log = logging.getLogger(__name__)
 
 _POSE_WIDTH = 10  # a position, a rotation and a gripper. A wider state holds joints too
+_SWING = 0.3  # radians
 
 
 def widened_spec(spec: DataSpec, warping: Warping) -> DataSpec:
     """The hand may be anywhere in the workspace."""
     (robot,), control = spec.embodiments, warping.control
+    if arm := control.arm:
+        return replace(spec, embodiments=[_with_free_joints(robot, control.key, arm)])
     keys = spec.fields.arrays.keys() - spec.image_points.keys()
     hand = {control.key: range(control.hand.start, control.hand.stop)}
     states = {key: _state_space(robot, key, hand.get(key, range(0))) for key in sorted(keys)}
@@ -45,6 +49,19 @@ def taught_spec(spec: DataSpec, control: Control, sample: Window) -> DataSpec:
         summary.add(obs[key][..., own].reshape(-1, own.stop - own.start).astype(float))
         robot = _with_figures(robot, key, own, figures(summary))
     return replace(spec, embodiments=[robot], has_progress=True)
+
+
+def _with_free_joints(robot: Embodiment, key: str, arm: Arm) -> Embodiment:
+    """They are read even where they never moved, and may lie a little beyond what was seen."""
+    if space := robot.states.get(key):
+        space = replace(space, parked=sorted({*space.parked} - {*arm.state}))
+        robot = replace(robot, states=robot.states | {key: space})
+    low, high = (np.array(robot.statistics[key][end]) for end in ("min", "max"))
+    swing = _SWING / np.abs(arm.units)
+    low[arm.state], high[arm.state] = low[arm.state] - swing, high[arm.state] + swing
+    return _with_figures(
+        robot, key, slice(0, len(low)), {"min": low.tolist(), "max": high.tolist()}
+    )
 
 
 def _with_figures(
@@ -72,7 +89,15 @@ def widened_envelope(envelope: Envelope, warping: Warping, margin: float) -> Env
     limits = {key: np.array(getattr(envelope, key)) for key in ("low", "high", "max_step", "lead")}
     low, high, step, lead = limits.values()
     axes = {*range(own.start, own.stop)}
-    if control.gain:
+    if arm := control.arm:  # the hand keeps to the workspace, and so the joints need only their own
+        joints, units, ends = arm.action, np.abs(arm.units), np.array(arm.limits)
+        axes, ends = {*joints}, ends.mean(axis=0) + (ends - ends.mean(axis=0)) / (1 + 2 * margin)
+        low[joints], high[joints] = (
+            np.minimum(low[joints], ends[0]),
+            np.maximum(high[joints], ends[1]),
+        )
+        step[joints], lead[joints] = ((each[joints] * units).max() / units for each in (step, lead))
+    elif control.gain:
         low[own], high[own], step[own] = -top, top, max(step[own].max(), top / 2)
     else:
         box = warping.workspace

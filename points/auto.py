@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import cv2
@@ -17,7 +18,7 @@ from trackpolicy.points.handling import CHANGED, Role, Spot, with_roles
 
 log = logging.getLogger(__name__)
 
-MOST = 6  # points on one camera
+MOST = 6  # points of one task on one camera
 
 _PIXELS, _FRAMES = 320 * 192, 24  # of each episode, that are looked at
 _RIVALS = 5  # look-alikes in its own frame
@@ -58,28 +59,35 @@ class Scene(NamedTuple):
             yield spot._replace(xy=np.array(xy, float), role=Role.NONE)
 
 
-def choose_clicks(episodes: Sequence[Recording], cameras: Sequence[str]) -> list[Clicks]:
+def choose_clicks(tasks: Sequence[Sequence[Recording]], cameras: Sequence[str]) -> list[Clicks]:
+    """Each task has its own episodes, and gets its own points."""
     clicks = []
     for camera in cameras:
-        own = [episode for episode in episodes if camera in episode.cameras]
-        clips = [_clip(episode, camera) for episode in own]
-        if 2 * sum(map(is_fixed, clips)) <= len(clips):
-            log.info("points=auto leaves out the camera %s, which moves", camera)
-            continue
-        varying = _varying([clip[0] for clip in clips])
-        scenes = [*map(_scene, clips, varying)]
-        chosen: dict[int, dict[str, list[float] | None]] = {}
-        for count, (number, spot) in enumerate(_choose(scenes)):
-            xy = resize_points(spot.xy, size_of(clips[number][0]), own[number].frame_size(camera))
-            chosen.setdefault(number, {})[f"point_{count}"] = xy.tolist()
-        clicks += [Clicks(own[number].id, 0, camera, points) for number, points in chosen.items()]
+        names = (f"point_{number}" for number in count())
+        for episodes in tasks:
+            own = [episode for episode in episodes if camera in episode.cameras]
+            chosen: dict[str, dict[str, list[float] | None]] = {}
+            for episode, xy in _places(own, camera):
+                chosen.setdefault(episode, {})[next(names)] = xy
+            clicks += [Clicks(episode, 0, camera, points) for episode, points in chosen.items()]
     if not clicks:
         raise InputError(
-            f"points=auto found nothing in {len(episodes)} episodes. On no fixed camera does a "
-            "thing leave its place, or the robot go to one that lies elsewhere each time. Click "
-            "some points with `trackpolicy annotate`, and give points=FILE."
+            f"points=auto found nothing in {sum(map(len, tasks))} episodes. On no fixed camera "
+            "does a thing leave its place, or the robot go to one that lies elsewhere each time. "
+            "Click some points with `trackpolicy annotate`, and give points=FILE."
         )
     return clicks
+
+
+def _places(episodes: Sequence[Recording], camera: str) -> Iterator[tuple[str, list[float]]]:
+    """An episode's id, and a stored pixel of its first frame."""
+    clips = [_clip(episode, camera) for episode in episodes]
+    if 2 * sum(map(is_fixed, clips)) <= len(clips):
+        log.info("points=auto leaves out the camera %s, which moves", camera)
+        return
+    for number, spot in _choose([*map(_scene, clips, _varying([clip[0] for clip in clips]))]):
+        sizes = size_of(clips[number][0]), episodes[number].frame_size(camera)
+        yield episodes[number].id, resize_points(spot.xy, *sizes).tolist()
 
 
 def _clip(episode: Recording, camera: str) -> list[np.ndarray]:

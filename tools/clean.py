@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.names import suggest
+from trackpolicy.common.urls import is_url
 from trackpolicy.datasets.exclusions import (
     Entry,
     Listing,
@@ -39,6 +40,11 @@ class Exclusions:
         data: Recordings | None = None,
     ) -> None:
         """`data` is `path`, if it is open already."""
+        if is_url(path):
+            raise InputError(
+                "Data at a URL cannot be cleaned. Make a store of it with `trackpolicy "
+                "preprocess`, and clean that."
+            )
         self._data = data
         self.path = Path(path).expanduser().absolute()
         if not self.path.exists():

@@ -15,6 +15,7 @@ from trackpolicy.datasets.exclusions import Listing, exclusion_file, read_exclus
 from trackpolicy.datasets.recording import Recording
 from trackpolicy.datasets.sources import MappingError, apply_mapping, open_source
 from trackpolicy.datasets.sources.listing import listing_of
+from trackpolicy.datasets.sources.remote_folder import RemoteError
 from trackpolicy.datasets.store import EpisodeStore, is_store
 from trackpolicy.datasets.store.index import FAILED, FORGOTTEN, SKIPPED, STORED
 from trackpolicy.tools.source_recording import SourceRecording, explained
@@ -84,7 +85,7 @@ class Recordings:
                 yield self._open(episode_id)
             except SkipEpisode as skip:
                 self.skipped[episode_id] = skip.reason
-            except MappingError:
+            except (MappingError, RemoteError):
                 raise
             except InputError as error:
                 yield Unreadable(episode_id, str(error))

@@ -9,6 +9,8 @@ tracks:
 policy:
   tracks: auto
   track_weight: 1.0
+  n_action_steps: 8
+  head: {temperature: 0.6}
 
 trainer:
   max_steps: 15000

@@ -31,9 +31,9 @@ class ActionSettings:
         None  # one for each changed dimension; by default its namesake
     )
     absolute: list[Any] = field(default_factory=list)  # dimensions left alone, as a gripper's
-    angles: list[Any] = field(default_factory=list)  # more that wrap than the data shows
-    quaternions: list[Any] = field(default_factory=list)  # likewise: the first dimension of each
-    rotation_vectors: list[Any] = field(default_factory=list)  # likewise
+    angles: list[Any] = field(default_factory=list)  # angles that wrap, besides the detected ones
+    quaternions: list[Any] = field(default_factory=list)  # the first dimension of each quaternion
+    rotation_vectors: list[Any] = field(default_factory=list)  # the first dimension of each one
 
     def __post_init__(self) -> None:
         if self.mode not in _MODES:

@@ -13,8 +13,8 @@ _GRADES = 4  # of confidence in a label
 class Endings:
     """The last `steps` windows of each episode come `repeats` times an epoch."""
 
-    steps: int = 0
-    repeats: int = 3
+    steps: int = 0  # how many windows at the end of each episode are sampled more often
+    repeats: int = 3  # how many times as often
 
 
 def pools(windows: WindowDataset, endings: Endings) -> list[np.ndarray]:

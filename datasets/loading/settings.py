@@ -17,21 +17,21 @@ from trackpolicy.datasets.windows.future_tracks import TrackSampling
 class DataConfig:
     batch_size: int = 64  # windows for each rank
     workers: int | None = None  # loading processes for each rank; by default none on a CPU
-    n_obs_steps: int = 2
+    n_obs_steps: int = 2  # how many steps the policy observes
     horizon: int = 16  # actions in a window, from its first observed step
     horizon_seconds: float | None = None  # sets `horizon` from the data's rate
-    pad_before: int | None = None  # by default every step of an episode is "now" in one window
-    pad_after: int | None = None
-    n_latency_steps: int = 0
-    stride: int = 1
+    pad_before: int | None = None  # how many steps a window may begin before its episode
+    pad_after: int | None = None  # likewise after it; by default every step is "now" once
+    n_latency_steps: int = 0  # a window's actions begin this many steps later
+    stride: int = 1  # the distance between a window's steps
     fps: float | None = None  # the rate to thin every store to
-    image_size: Any = "auto"  # or null, [height, width], or by camera
+    image_size: Any = "auto"  # auto, null to keep the size, [height, width], or sizes by camera
     auto_size: int = 128  # "auto" shrinks frames to at most the area of a square of this side
-    aliases: Any = field(default_factory=dict)  # stored names by the names that the policy uses
+    aliases: Any = field(default_factory=dict)  # {the policy's name: the stored name}
     image_points: Any = field(default_factory=dict)  # {KEY: {camera: NAME, extent: [X, Y]}}
     mix: list[Any] = field(default_factory=list)  # more stores: [{store, weight, aliases, tracks}]
-    augment_on_device: bool | None = None  # by default on a GPU
-    val_batches: int = 8
+    augment_on_device: bool | None = None  # augment on the training device; by default on a GPU
+    val_batches: int = 8  # how many fixed batches the validation loss is computed on
     endings: Endings = field(default_factory=Endings)
     synthesis: Synthesis = field(default_factory=Synthesis)
     split: SplitRule = field(default_factory=SplitRule)

@@ -37,10 +37,10 @@ class Split:
 @dataclass
 class SplitRule:
     rule: str = "stable"  # or diffusion_policy, which draws as that project does
-    seed: int = 42
-    val_ratio: float = 0.02  # `stable` holds out at least a fifth of the first twelve episodes
-    max_train_episodes: int | None = None
-    from_source: bool | None = None  # by default, if the source has validation episodes
+    seed: int = 42  # decides which episodes are held out
+    val_ratio: float = 0.02  # the fraction to hold out; `stable` takes a fifth of the first twelve
+    max_train_episodes: int | None = None  # train on at most this many episodes
+    from_source: bool | None = None  # use the source's own split; by default if it has one
     action_episodes: int | None = None  # how many keep their actions; by default all
     per_task: bool = False  # count `action_episodes` for each instruction
 

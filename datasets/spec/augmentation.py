@@ -27,9 +27,9 @@ class Augmentation:
     crop_area: float = 1.0  # share of the frame that is kept and resized back
     rotation: float = 0.0  # ± degrees
     shift: float = 0.0  # ± share of each side
-    brightness: float = 0.0  # factor of 1 ± this, as are the next two
-    contrast: float = 0.0
-    saturation: float = 0.0
+    brightness: float = 0.0  # multiplied by 1 ± this
+    contrast: float = 0.0  # multiplied by 1 ± this
+    saturation: float = 0.0  # multiplied by 1 ± this
     hue: float = 0.0  # ± turns
     jpeg_quality: int | None = None  # a round trip through JPEG, at evaluation too
     point_dropout: float = 0.0  # chance that a tracked point is left out

@@ -36,11 +36,11 @@ class Affine(NamedTuple):
 
 @dataclass
 class Normalization:
-    mode: str = "min_max"
+    mode: str = "min_max"  # min_max, quantile, mean_std or identity
     non_negative: bool = False  # min_max and quantile map to 0..1 rather than -1..1
-    multiplier: float = 1.0
-    images: str = "symmetric"  # -1..1; or "unit" for 0..1, or "imagenet"
-    per_key: dict[str, Any] = field(default_factory=dict)  # as in {action: {mode: quantile}}
+    multiplier: float = 1.0  # scales the normalized values
+    images: str = "symmetric"  # symmetric maps pixels to -1..1 and unit to 0..1; or imagenet
+    per_key: dict[str, Any] = field(default_factory=dict)  # exceptions: {action: {mode: quantile}}
 
     def __post_init__(self) -> None:
         if self.mode not in _MODES:

@@ -27,9 +27,9 @@ class FrameEncoder:
     encodes the rest as `large` says.
     """
 
-    codec: str = "auto"
-    jpeg_quality: int = 90
-    large: str = "jpeg"  # or video. A store does not fix it, so one may hold both
+    codec: str = "auto"  # how frames are stored: auto, lossless, jpeg or video
+    jpeg_quality: int = 90  # from 1 to 100
+    large: str = "jpeg"  # what auto uses for large frames: jpeg or video. A store may hold both
 
     def __post_init__(self) -> None:
         if self.codec not in (known := ("auto", *CODECS)):

@@ -22,8 +22,8 @@ class TrackRequest(NamedTuple):
 
 @dataclass
 class TrackSampling:
-    points: int = 16
-    horizon: int = 8
+    points: int = 16  # how many tracked points a training sample has
+    horizon: int = 8  # for how many steps their motion is predicted
     moving_weight: float = 4.0  # how much likelier a moving point is to be drawn than a static one
 
     def __post_init__(self) -> None:

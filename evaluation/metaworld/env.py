@@ -1,6 +1,5 @@
 """One of Meta-World's tasks, which shows a camera and the hand's own state and nothing else."""
 
-import atexit
 import warnings
 from typing import Any
 
@@ -10,13 +9,11 @@ from gymnasium import spaces
 
 from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.common.names import suggest
-from trackpolicy.evaluation.metaworld.camera import SIDE, SceneCamera, import_mujoco, place
+from trackpolicy.evaluation.metaworld.camera import CAMERA, POSITION, SIDE
+from trackpolicy.evaluation.simulation.camera import import_mujoco, render
 
 FPS = 80
 HAND = ["x", "y", "z", "gripper"]  # metres, and the opening from 0 to 1
-
-_cameras: dict[str, SceneCamera] = {}  # by task
-atexit.register(_cameras.clear)  # while OpenGL can still free them
 
 
 class MetaWorld(gymnasium.Env):
@@ -27,16 +24,17 @@ class MetaWorld(gymnasium.Env):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": FPS}  # noqa: RUF012
+    columns = {"hand": HAND, "action": ["dx", "dy", "dz", "grip"]}  # noqa: RUF012
 
     def __init__(
         self, name: str, max_steps: int = 200, nudge: float = 0.0, nudge_step: int = 15
     ) -> None:
-        self._mujoco = import_mujoco()
+        self._mujoco = import_mujoco("metaworld")
         tasks = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS
         if f"{name}-v3" not in tasks:
             names = [task.removesuffix("-v3") for task in tasks]
             raise InputError(f"Meta-World has no task {name!r}. {suggest(name, names)}")
-        self.name, self._max_steps = name, max_steps
+        self.name, self.instruction, self._max_steps = name, name.replace("-", " "), max_steps
         self._nudge, self._nudge_step = nudge, nudge_step
         self.simulator = simulator = tasks[f"{name}-v3"]()
         simulator.max_path_length = max(max_steps, simulator.max_path_length)  # it stops at 500
@@ -45,7 +43,7 @@ class MetaWorld(gymnasium.Env):
         simulator._freeze_rand_vec = simulator._partially_observable = False
         del simulator.sawyer_observation_space
         model = simulator.model
-        place(model)
+        model.camera(CAMERA).pos = POSITION
         self._as_built = model.site_pos.copy(), model.body_pos.copy()
         self._loose = model.jnt_qposadr[model.jnt_type == self._mujoco.mjtJoint.mjJNT_FREE]
         if nudge and not len(self._loose):
@@ -84,9 +82,8 @@ class MetaWorld(gymnasium.Env):
             return np.clip(expert().get_action(self.state.copy()), -1, 1).astype(np.float32)
 
     def render(self) -> Any:
-        if self.name not in _cameras:
-            _cameras[self.name] = SceneCamera(self.simulator.model)
-        return _cameras[self.name].render(self.simulator.model, self.simulator.data)
+        """The camera hangs upside down, so OpenGL's rows are the right way up."""
+        return render(self.name, self.simulator.model, self.simulator.data, CAMERA, (SIDE, SIDE))
 
     def _observation(self) -> dict[str, np.ndarray]:
         return {"image": self.render(), "hand": self.state[:4].astype(np.float32)}

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from trackpolicy.datasets.tracks import Segment
-from trackpolicy.evaluation.metaworld.camera import SIDE, import_mujoco, project, rays
+from trackpolicy.evaluation.metaworld.camera import SIDE, project, rays
+from trackpolicy.evaluation.simulation.camera import import_mujoco
 
 _SPACING = 4  # pixels between the points of the grid
 _DRAWN_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
@@ -17,7 +18,7 @@ class SurfacePoints:
     """A grid on the present frame. Each point stays on the solid that its ray hit."""
 
     def __init__(self, model: Any, data: Any) -> None:
-        self._model, self._data, self._mujoco = model, data, import_mujoco()
+        self._model, self._data, self._mujoco = model, data, import_mujoco("metaworld")
         axis = np.arange(_SPACING / 2, SIDE, _SPACING)
         origin, directions = rays(model, data, np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2))
         distances, geoms = self._cast(origin, directions)

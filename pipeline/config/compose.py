@@ -26,12 +26,15 @@ from omegaconf.errors import ConfigKeyError, OmegaConfBaseException, ValidationE
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.files import as_path
 from trackpolicy.common.formats import leaves, with_defaults
+from trackpolicy.common.urls import refuse_credentials
 from trackpolicy.configs.schema import Config
 from trackpolicy.datasets.store.format import recorded_ingest
 from trackpolicy.migrations import CHECKPOINT_VERSION, upgrade_config
 from trackpolicy.pipeline.config.sections import is_within
 
 CONFIGS = "trackpolicy.configs"
+
+OmegaConf.register_new_resolver("packaged", lambda name: str(files(CONFIGS) / name), replace=True)
 
 _PATH_KEYS = (
     "source",
@@ -45,6 +48,8 @@ _PATH_KEYS = (
     "checkpoint",
     "eval.checkpoint",
     "tracker.checkpoint",
+    "robot.urdf",
+    "robot.calibration",
 )
 _OPEN = (  # sections that take further keys
     *("reader", "tracker", "queries", "finder", "network", "trainer", "logger", "task.env"),
@@ -75,6 +80,8 @@ def configure(*overrides: str, config_dir: str | PathLike[str] | None = None) ->
 
 def spelled_out(words: list[str]) -> list[str]:
     """A command line with its paths quoted, and with the task that its data implies."""
+    for word in words:  # before Hydra prints and saves them
+        refuse_credentials(word)
     words = [_quote_path(word, is_sweep=bool({"-m", "--multirun"} & {*words})) for word in words]
     words = [re.sub(r"^checkpoint=(?!\{)", "eval.checkpoint=", word) for word in words]
     given = {word.partition("=")[0].lstrip("+"): word.partition("=")[2] for word in words}

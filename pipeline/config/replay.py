@@ -21,8 +21,19 @@ _OFTEN_IN_FILES = ("trainer.max_steps", "optimizer.lr", "policy.width", "policy.
 
 def settle_replay(cfg: DictConfig) -> None:
     """A setting that only a network reads asks for one, and so it is never ignored."""
-    if not cfg.policy.replay:
-        return
+    if cfg.policy.replay:
+        _ask_for_a_network(cfg)
+    _check_robot(cfg)
+
+
+def _check_robot(cfg: DictConfig) -> None:
+    if is_overridden(cfg, "robot") and not (cfg.policy.replay and cfg.robot.urdf):
+        raise InputError("robot.* needs robot.urdf=FILE and recipe=points, with no network.")
+    if cfg.robot.urdf and not cfg.policy.replay:
+        log.info("robot.urdf is not used, since a network learns the joints as they are")
+
+
+def _ask_for_a_network(cfg: DictConfig) -> None:
     given = (key for key in overridden(cfg) if not is_within(key, *_OF_BOTH))
     asking = [key for key in given if is_within(key, *_OF_NETWORKS)]
     asking += [key for key in _OFTEN_IN_FILES if not is_usual(cfg, key, "points")]

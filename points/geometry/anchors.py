@@ -13,6 +13,7 @@ from trackpolicy.points.geometry.pinhole import Pinhole
 _FEWEST = 3  # demonstrations that can show what a place depends on
 _SAME_CM = 3.0  # places that differ by less are one place
 _NEAR_CM = 15.0  # in the picture, from the hand's last place to a goal
+_BESIDE_CM = 5.0  # likewise, by which one of the goal's points may be further than another
 _SHORT_CM = 12.0  # an object that goes less far is taken to be part of a fixture
 _LATE, _AGREEING = 0.7, 0.5  # a quantile of the demonstrations, and a share of them
 _IN_THE_AIR_CM = 2.0  # heights that differ by less are one height
@@ -80,14 +81,18 @@ def find_anchors(
     rests, lasts = np.array([d.rest for d in demos]), np.array([d.hand[-1] for d in demos])
     marks, misfits = np.zeros((2, len(cameras)), bool), np.zeros((len(demos), 2, len(cameras)))
     marks[0, contacts[0].object] = True
+    aways = np.zeros(len(cameras))
     for point, camera in enumerate(cameras):
         shows, own = np.isfinite(rests[:, point, 0]), rests[:, point]
-        if point in contacts[0].robot or not shows.any():
+        if point in contacts[0].idle or not shows.any():
             continue
         ends = keys[shows, 1], lasts[shows]
         marks[1, point] = not marks[0, point] and any(_marks(own[shows], e, camera) for e in ends)
         gaps = _gaps(own[:, None], keys, camera)
         misfits[..., point] = np.square(gaps - np.nanmedian(gaps, axis=0)).sum(axis=2)
+        aways[point] = np.linalg.norm(np.nanmedian(gaps[:, 1], axis=0))
+    if len(demos) < _FEWEST:  # only its nearness tells the goal from what lies beside it
+        marks[1] &= aways < aways[marks[1]].min(initial=np.inf) + _BESIDE_CM
     misfits = np.nan_to_num(misfits, nan=_NEAR_CM**2)
     # A point that fits far worse than another of its anchor is often mistaken, or is no part of it.
     typical = np.where(marks, np.quantile(misfits, 0.7, axis=0), np.inf)

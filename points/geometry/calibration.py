@@ -63,7 +63,7 @@ def met_places(
             xy = np.vstack([demo.rest[point], demo.xy[steps, point]])
             hand = demo.hand[[contact.release if at_the_end else contact.step, *steps]]
             pairs = np.column_stack([np.zeros(len(xy), int), np.arange(len(xy))])
-            legs.append(Moves(xy[pairs], hand[pairs], np.zeros(len(xy), int)))
+            legs.append(Moves.of(xy[pairs], hand[pairs]))
     return Moves.joined(legs)
 
 
@@ -159,8 +159,9 @@ def _guesses(tracks: Moves, met: Moves) -> list[_Guess]:
 
 def _errors(camera: Pinhole, moves: Moves) -> np.ndarray:
     """(M, 2) pixels, if each thing were as far away as the hand and went as it did."""
-    before = camera.lift(moves.xy[:, 0], moves.hand[:, 0])
-    return camera.project(before + moves.hand[:, 1] - moves.hand[:, 0]) - moves.xy[:, 1]
+    offsets = camera.lift(moves.xy[:, 0], moves.hand[:, 0]) - moves.hand[:, 0]
+    after = moves.hand[:, 1] + np.einsum("mij,mj->mi", moves.turn, offsets)
+    return camera.project(after) - moves.xy[:, 1]
 
 
 def _robust(errors: np.ndarray) -> np.ndarray:
@@ -183,7 +184,7 @@ class _Fit:
         self, rotation: np.ndarray, scale: float, pixel: np.ndarray, middle: np.ndarray
     ) -> tuple[Pinhole, float]:
         if self._met:  # a guess has seen only some of them
-            xy, hand, _ = Moves.joined(self._met)
+            xy, hand, *_ = Moves.joined(self._met)
             pixel, middle = xy[:, 1].mean(axis=0), hand[:, 1].mean(axis=0)
         self._middle = middle
         self._mirror = np.array([[np.sign(np.linalg.det(rotation))], [1], [1]])

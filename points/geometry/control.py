@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trackpolicy.points.geometry import CannotWarp
+from trackpolicy.points.geometry.arm import Arm
+from trackpolicy.points.geometry.wrist import Wrist
 
 _NAMED = [re.compile(rf"(^|[^a-z]){axis}($|[^a-z])", re.IGNORECASE) for axis in "xyz"]
 _JOINT = re.compile(r"joint|qpos|shoulder|elbow|waist", re.IGNORECASE)
@@ -14,6 +16,7 @@ _LAGS = (0, 1, 2, 3, 4, 6)  # steps by which the hand may follow its commands
 _SPAN = 6  # steps, over which velocities are compared with the hand's motion
 _FITS = 0.6  # the share of that motion, or of the position, that the commands must explain
 _USUAL_EXTENT_CM = 35.0
+_PARTS: dict[str, Any] = {"hand": slice, "action": slice, "arm": Arm, "wrist": Wrist}
 
 
 class Control(NamedTuple):
@@ -24,14 +27,22 @@ class Control(NamedTuple):
     lag: int  # steps by which that motion follows the commands
     centimetre: float  # in the state's units
     stride: int = 1  # recorded steps to one of the policy's
+    # With an arm, `hand` and `action` are columns that the recording lacks. Its joints give them.
+    arm: Arm | None = None
+    wrist: Wrist | None = None  # only if the hand turns with its object
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Control":
-        return cls(**values)._replace(hand=slice(*values["hand"]), action=slice(*values["action"]))
+        parts = {key: kind(*values[key]) for key, kind in _PARTS.items() if values[key]}
+        return cls(**values | parts)
 
     def to_json(self) -> dict[str, Any]:
-        spans = {"hand": self.hand, "action": self.action}
-        return self._asdict() | {key: [own.start, own.stop] for key, own in spans.items()}
+        spans = {
+            key: [own.start, own.stop]
+            for key, own in (("hand", self.hand), ("action", self.action))
+        }
+        parts = {"arm": self.arm and [*self.arm], "wrist": self.wrist and [*self.wrist]}
+        return self._asdict() | spans | parts
 
     @property
     def axes(self) -> int:
@@ -44,6 +55,8 @@ class Control(NamedTuple):
 
     def in_centimetres(self, states: np.ndarray) -> np.ndarray:
         """The hand's position (T, 3), from the state (T, S). A plane lies at a height of 0."""
+        if self.arm:
+            return self.arm.positions(states[:, self.arm.state])
         return np.pad(states[:, self.hand] / self.centimetre, ((0, 0), (0, 3 - self.axes)))
 
 

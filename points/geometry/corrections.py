@@ -28,7 +28,7 @@ def spliced(
     Straight lines join them, from the episode's first place.
     """
     steps, (first, last) = np.arange(len(marks)), np.flatnonzero(marks)[[0, -1]]
-    kept, visible, since = marks | (steps > last), demo.visible.copy(), _at(demo, steps[first:])
+    kept, visible, since = marks | (steps > last), demo.visible.copy(), demo.at(steps[first:])
     departures = [step for p in contact.object if (step := since.departure(p)) is not None]
     grasps = [first + step for step in departures if since.travel[step] > _FREE_CM]
     if grasps:
@@ -51,8 +51,4 @@ def spliced(
     is_led = line | np.append(line[1:], False)
     own[is_led, control.action] = commands[is_led, : control.axes] * control.centimetre
     shown = visible[sources] & ~line[:, None]
-    return Spliced(replace(_at(demo, sources), hand=hand, visible=shown), own, np.array(sources))
-
-
-def _at(demo: Demonstration, steps: np.ndarray | list[int]) -> Demonstration:
-    return replace(demo, **{n: getattr(demo, n)[steps] for n in ("hand", "grip", "xy", "visible")})
+    return Spliced(replace(demo.at(sources), hand=hand, visible=shown), own, np.array(sources))

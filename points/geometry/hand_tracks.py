@@ -23,12 +23,19 @@ class Moves(NamedTuple):
     xy: np.ndarray  # (M, 2, 2): its pixel before and after
     hand: np.ndarray  # (M, 2, 3): the hand's position before and after, in centimetres
     leg: np.ndarray  # int (M,): the same for those of one stretch of a path
+    turn: np.ndarray  # (M, 3, 3): the hand's rotation in between, as far as it is known
+
+    @classmethod
+    def of(cls, xy: np.ndarray, hand: np.ndarray, turn: np.ndarray | None = None) -> "Moves":
+        """One leg, for which one `hand` (2, 3) and one `turn` (3, 3) may serve all."""
+        turns = np.broadcast_to(np.eye(3) if turn is None else turn, (len(xy), 3, 3))
+        return cls(xy, np.broadcast_to(hand, (len(xy), 2, 3)), np.zeros(len(xy), int), turns)
 
     @classmethod
     def joined(cls, some: Sequence["Moves"]) -> "Moves":
         firsts = np.cumsum([0, *(each.leg.max(initial=-1) + 1 for each in some)])
-        rows = [(each.xy, each.hand, each.leg + n) for each, n in zip(some, firsts, strict=False)]
-        empty = np.zeros((0, 2, 2)), np.zeros((0, 2, 3)), np.zeros(0, int)
+        rows = [each._replace(leg=each.leg + n) for each, n in zip(some, firsts, strict=False)]
+        empty = cls.of(np.zeros((0, 2, 2)), np.zeros((2, 3)))
         return cls(*map(np.concatenate, zip(empty, *rows, strict=True)))
 
 
@@ -41,8 +48,10 @@ def moving_steps(hand: np.ndarray) -> list[int]:
     return steps
 
 
-def track_moves(frames: Iterable[np.ndarray], hand: np.ndarray) -> Moves:
-    """From the frames and the hand's positions (T, 3) at an episode's `moving_steps`."""
+def track_moves(
+    frames: Iterable[np.ndarray], hand: np.ndarray, axes: np.ndarray | None = None
+) -> Moves:
+    """From the frames, the hand's positions (T, 3) and its `axes` (T, 3, 3) at `moving_steps`."""
     legs, before, start = [], None, 0
     first: np.ndarray = np.zeros((0, 2), np.float32)
     now = first
@@ -61,8 +70,8 @@ def track_moves(frames: Iterable[np.ndarray], hand: np.ndarray) -> Moves:
             first, now = first[kept], ahead[kept]
         if math.dist(hand[step], hand[start]) >= _LEG_CM:
             xy = np.stack([first, now], 1)[np.linalg.norm(now - first, axis=1) > 1.5]
-            hands = np.tile(hand[[start, step]], (len(xy), 1, 1))
-            legs.append(Moves(resize_points(xy, size, stored), hands, np.zeros(len(xy), int)))
+            turn = None if axes is None else axes[step].T @ axes[start]
+            legs.append(Moves.of(resize_points(xy, size, stored), hand[[start, step]], turn))
             start = step
         before = grey
     return Moves.joined(legs)
@@ -75,6 +84,6 @@ def known_moves(tracks: Tracks, hand: np.ndarray) -> Moves:
         if math.dist(hand[step], hand[start]) >= _LEG_CM:
             ends = [start, step]
             xy = tracks.xy[ends].swapaxes(0, 1)[tracks.visible[ends].all(axis=0)]
-            legs.append(Moves(xy, np.tile(hand[ends], (len(xy), 1, 1)), np.zeros(len(xy), int)))
+            legs.append(Moves.of(xy, hand[ends]))
             start = step
     return Moves.joined(legs)

@@ -9,9 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trackpolicy.points.geometry.algebra import solved
+
 _RAY_ERROR_CM = 0.5  # by which a ray misses its point
 _DEPTH_ERROR_CM = 1.0
 _RIGID_CM = 8.0  # the most by which the moves of one thing's points differ
+_APART_CM = 1.0  # from their middle, where points begin to tell a heading
 
 
 class Landmarks(NamedTuple):
@@ -28,6 +31,7 @@ class Landmarks(NamedTuple):
     usual: Tensor  # (K, 2, 3): what each displacement is taken to be, where pixels do not tell
     certainty: Tensor  # (K, 2, 3, 3): the inverse of its covariance
     misfit: Tensor  # (K,): the square of how far its points disagree with its hand's path
+    symmetry: Tensor  # (K,): the sides from which the object is gripped alike, or 0 for no turning
 
     def rays(self, xy: Tensor) -> Tensor:
         """Unit vectors (B, N, 3) through the pixels (B, N, 2)."""
@@ -38,6 +42,18 @@ class Landmarks(NamedTuple):
         """(..., N, 3): the shortest way from each of the `places` to its ray."""
         away = self.origins - places
         return away - rays * (away * rays).sum(-1, keepdim=True)
+
+    def turns(self, rays: Tensor, seen: Tensor) -> Tensor:
+        """(B, K) radians about z: the object's, from where its `seen` points meet their plane."""
+        reach = (self.rest[..., 2] - self.origins[:, 2]) / rays[:, None, :, 2]
+        now = (self.origins + rays[:, None] * reach[..., None])[..., :2]
+        own = (self.marks[:, 0] & seen[:, None])[..., None]
+        count = own.sum(2, keepdim=True).clamp(min=1)
+        then = (self.rest[..., :2] - (self.rest[..., :2] * own).sum(2, keepdim=True) / count) * own
+        now = torch.where(own, now, 0)
+        across = (then[..., 0] * now[..., 1] - then[..., 1] * now[..., 0]).sum(2)
+        tells = (then.square().sum((2, 3)) > 2 * _APART_CM**2) & (self.symmetry > 0)
+        return torch.where(tells, torch.atan2(across, (then * now).sum((2, 3))), 0)
 
     def believed(self, rays: Tensor, seen: Tensor) -> Tensor:
         """bool (B, K, 2, N): the marks that are `seen` (B, N), less those that are outvoted.
@@ -72,13 +88,5 @@ class Landmarks(NamedTuple):
         for anchor in range(2):
             usual = self.usual[:, anchor] + (self.follows * moves[0] if moves else 0)
             pull = pulls[:, :, anchor] + (self.certainty[:, anchor] * usual[..., None, :]).sum(-1)
-            moves.append(_solved(matrices[:, :, anchor], pull))
+            moves.append(solved(matrices[:, :, anchor], pull))
         return torch.stack(moves, 2)
-
-
-def _solved(matrices: Tensor, values: Tensor) -> Tensor:
-    """Cramer's rule for symmetric (..., 3, 3) and (..., 3), since ONNX has no solver."""
-    a, b = matrices.roll(1, -2), matrices.roll(2, -2)
-    adjugate = a.roll(1, -1) * b.roll(2, -1) - a.roll(2, -1) * b.roll(1, -1)
-    determinant = (adjugate[..., 0, :] * matrices[..., 0, :]).sum(-1, keepdim=True)
-    return (adjugate * values[..., None, :]).sum(-1) / determinant

@@ -34,6 +34,11 @@ class Pinhole(NamedTuple):
         rays = self.rays(xy)
         return self.position + rays * ((near - self.position) * rays).sum(axis=-1, keepdims=True)
 
+    def on_plane(self, xy: np.ndarray, height: float) -> np.ndarray:
+        """The places (..., 3) at that `height` which show at `xy` (..., 2)."""
+        rays = self.rays(xy)
+        return self.position + rays * (height - self.position[2]) / rays[..., 2:]
+
     def scale(self, places: np.ndarray) -> np.ndarray:
         """(...): pixels to a unit of length at `places` (..., 3)."""
         return self.focal.mean() / np.abs((places - self.position) @ self.rotation[2])

@@ -51,6 +51,7 @@ class _Footage(NamedTuple):
 def fit_scene(
     episodes: Sequence[Recording],
     hands: Sequence[np.ndarray],
+    axes: Sequence[np.ndarray | None],
     grips: Sequence[np.ndarray],
     tasks: Sequence[str],
     track_sets: dict[str, str],
@@ -58,10 +59,10 @@ def fit_scene(
 ) -> Scene:
     """Each episode has the `hand` and `grip` of a demonstration, and each camera a set of points.
 
-    `edit` may change the demonstrations before they are used. Raises CannotWarp if a camera
-    cannot be fitted.
+    The hand's `axes` (T, 3, 3) help where they are known. `edit` may change the demonstrations
+    before they are used. Raises CannotWarp if a camera cannot be fitted.
     """
-    footage = {c: _footage(episodes, hands, c, name) for c, name in track_sets.items()}
+    footage = {c: _footage(episodes, hands, axes, c, name) for c, name in track_sets.items()}
     sizes, points, widths = {c: episodes[0].frame_size(c) for c in footage}, {}, list[int]()
     for camera, own in footage.items():
         points[camera] = range(len(widths), len(widths) + own.xy[0].shape[1])
@@ -112,7 +113,11 @@ def _registration(viewpoint: Viewpoint | None, frame: np.ndarray) -> np.ndarray:
 
 
 def _footage(
-    episodes: Sequence[Recording], hands: Sequence[np.ndarray], camera: str, track_set: str
+    episodes: Sequence[Recording],
+    hands: Sequence[np.ndarray],
+    axes: Sequence[np.ndarray | None],
+    camera: str,
+    track_set: str,
 ) -> _Footage:
     viewpoint, xy, visible, tracks = find_viewpoint(episodes, camera), [], [], []
     for number, (episode, hand) in enumerate(zip(episodes, hands, strict=True)):
@@ -121,15 +126,23 @@ def _footage(
         xy.append(moved(points.xy, motion))
         visible.append(points.visible)
         if number % (len(episodes) // _TRACKED + 1) == 0:
-            tracks.append(_moves(episode, camera, hand, motion))
+            tracks.append(_moves(episode, camera, hand, motion, axes[number]))
     return _Footage(xy, visible, Moves.joined(tracks), viewpoint)
 
 
-def _moves(episode: Recording, camera: str, hand: np.ndarray, motion: np.ndarray) -> Moves:
+def _moves(
+    episode: Recording,
+    camera: str,
+    hand: np.ndarray,
+    motion: np.ndarray,
+    axes: np.ndarray | None = None,
+) -> Moves:
     """In the pixels of the viewpoint, to which the homography `motion` leads."""
     if _GRIPPER in episode.known_track_sets and (known := episode.segments(camera, _GRIPPER)):
         moves = known_moves(known[0].over_episode(len(episode)), hand)
     else:
         steps = moving_steps(hand)
-        moves = track_moves(episode.stream(camera, steps), hand[steps])
+        moves = track_moves(
+            episode.stream(camera, steps), hand[steps], None if axes is None else axes[steps]
+        )
     return moves._replace(xy=moved(moves.xy, motion))

@@ -9,11 +9,12 @@ from scipy.signal import lfilter
 
 from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.points.geometry.anchors import Anchors, agreed_contacts, find_anchors
-from trackpolicy.points.geometry.contacts import Contact, Demonstration
+from trackpolicy.points.geometry.contacts import Contact, Demonstration, by_task
 from trackpolicy.points.geometry.control import Control
 from trackpolicy.points.geometry.landmarks import Landmarks
 from trackpolicy.points.geometry.pinhole import Pinhole
 from trackpolicy.points.geometry.routes import Routes
+from trackpolicy.points.geometry.turning import centred
 
 _APPROACH, _APPROACH_CM = 0.5, 15.0  # the hand takes on the object's move over the shorter of these
 _CARRY = (0.15, 0.75)  # likewise the goal's, as shares of the way from the contact to the release
@@ -28,8 +29,9 @@ _RESTS_CM, _HELD_CM = 0.8, 3.0  # how far a point may be from its place, or from
 _SLOW_CM = 4.0  # a demonstration that takes twice the time, as with a fumble, is so much further
 _BY_STEP = {
     *("hand", "targets", "momentum", "shares", "leeway", "haste", "actions", "grips"),
-    *("places", "resting", "held"),
+    *("places", "resting", "held", "twist", "heading"),
 }
+_SLOWEST_TURN = 0.01  # radians in a step, for a hand whose demonstrations hardly turned
 _RELIABLE = 0.8  # of the demonstrations, in which a point must stay in hand to be watched there
 
 
@@ -40,6 +42,8 @@ class Commands(NamedTuple):
     actions: Sequence[np.ndarray]  # (T, A) each
     velocities: list[int]  # these two are dimensions of the action
     grippers: list[int]
+    headings: Sequence[np.ndarray] = ()  # (T,) radians each, if the control has a wrist
+    symmetries: Sequence[int] = ()  # likewise, those of `Landmarks`
 
 
 def tabulate(
@@ -52,20 +56,26 @@ def tabulate(
     """Each point has a camera. Raises CannotWarp if a task has no point to tie it to."""
     control, actions = commands.control, commands.actions
     rows = [_commands(own, control) for own in actions]
-    has_home = np.linalg.norm(np.std([demo.hand[0] for demo in demos], axis=0)) < _ANYWHERE_CM
-    for task in {demo.instruction for demo in demos}:
-        numbers = [n for n, demo in enumerate(demos) if demo.instruction == task]
-        alike = [demos[n] for n in numbers]
-        met = agreed_contacts(alike, [contacts[n] for n in numbers], cameras)
-        if not (anchors := find_anchors(alike, met, cameras)).marks.any():
+    headings = commands.headings or [np.zeros(len(own)) for own in actions]
+    for numbers in by_task(demos):
+        alike, found = [demos[n] for n in numbers], [contacts[n] for n in numbers]
+        sides = commands.symmetries[numbers[0]] if commands.symmetries else 0
+        middles = [centred(demo, found[0].object, cameras) for demo in alike] if sides else alike
+        met = agreed_contacts(middles, found, cameras)
+        if not (anchors := find_anchors(middles, met, cameras)).marks.any():
             raise CannotWarp("the hand neither moves a point nor goes to one")
-        tracks = [_tracks(*each, cameras, anchors) for each in zip(alike, met, strict=True)]
+        has_home = np.linalg.norm(np.std([demo.hand[0] for demo in alike], axis=0)) < _ANYWHERE_CM
+        is_free = control.axes == 2 and not has_home
+        stages = 1 + max(d.stage for d in demos if d.instruction == alike[0].instruction)
+        tracks = [_tracks(*each, cameras, anchors, sides) for each in zip(alike, met, strict=True)]
         is_reliable = np.mean([each.pop("stays") for each in tracks], axis=0) >= _RELIABLE
         quickest = min(len(demo.hand) for demo in alike)
         for k, (number, demo, contact) in enumerate(zip(numbers, alike, met, strict=True)):
             row, grasps = rows[number], actions[number][:, commands.grippers]
-            row |= _route(demo, contact, anchors, grasps, bool(has_home)) | tracks[k]
+            row |= _route(demo, contact, anchors, grasps, bool(is_free)) | tracks[k]
             row |= _beliefs(anchors, k, cameras)
+            row |= {"stage": np.array(demo.stage), "stages": np.array(stages)}
+            row |= {"symmetry": np.array(float(sides)), "heading": headings[number][:, None]}
             row["held"] &= is_reliable
             row["misfit"] += (_SLOW_CM * (len(demo.hand) / quickest - 1)) ** 2
     tables = {n: (padded if n in _BY_STEP else np.stack)([r[n] for r in rows]) for n in rows[0]}
@@ -77,6 +87,7 @@ def tabulate(
         "workspace": workspace,
         "velocities": np.isin(range(actions[0].shape[1]), commands.velocities),
         "top_speed": np.abs(np.concatenate(speeds)).max(),
+        "top_turn": np.abs(np.hstack([*map(np.diff, headings), _SLOWEST_TURN])).max(),
         "origins": np.array([camera.position for camera in cameras]),
         "slopes": np.zeros((len(cameras), 3)),
         "depths": np.zeros((len(demos), len(cameras))),
@@ -94,9 +105,13 @@ def padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _route(
-    demo: Demonstration, contact: Contact, anchors: Anchors, grips: np.ndarray, has_home: bool
+    demo: Demonstration, contact: Contact, anchors: Anchors, grips: np.ndarray, is_free: bool
 ) -> dict[str, np.ndarray]:
-    """`grips` (T, G) are the gripper's commands."""
+    """`grips` (T, G) are the gripper's commands.
+
+    A hand `is_free` if it starts anywhere in a plane. No side of the object is then the right one
+    to come from.
+    """
     (met, released), steps = demo.travel[[contact.step, contact.release]], np.arange(len(grips))
     is_far = demo.travel <= max(met - _FINAL_CM, 0)
     # A grasp begins with a gripper that has not yet been told to close.
@@ -109,17 +124,18 @@ def _route(
             0, _PATIENT_CM
         )
     leeway[: final + 1] = _READY_CM + 0.3 * (demo.travel[final] - demo.travel[: final + 1])
-    # Without a home, no side of the object is the right one to come from.
-    approach = min(_APPROACH * met, _APPROACH_CM, max(demo.travel[final], 1)) if has_home else met
+    approach = met if is_free else min(_APPROACH * met, _APPROACH_CM, max(demo.travel[final], 1))
     near = (demo.travel / (approach + 1e-6)).clip(0, 1)
     carried = ((demo.travel - met) / (released - met + 1e-6) - _CARRY[0]) / np.ptp(_CARRY)
     carried = carried.clip(0, 1) if anchors.marks[0].any() else near
+    is_tied = anchors.follows[:2].all() and not anchors.marks[1].any()
     return {
         "hand": demo.hand,
         "grips": demo.grip,
         "shares": np.column_stack([1 - near, near - carried, carried]),
+        "twist": (near - carried * (not is_tied))[:, None],
         "leeway": leeway,
-        "haste": np.where((near < 1) & (not has_home), _HASTE, 1.0),
+        "haste": np.where((near < 1) & is_free, _HASTE, 1.0),
         "approach": np.array(final),
         "contact": np.array(contact.step),
         "release": np.array(contact.release),
@@ -138,15 +154,17 @@ def _commands(actions: np.ndarray, control: Control) -> dict[str, np.ndarray]:
 
 
 def _tracks(
-    demo: Demonstration, contact: Contact, cameras: Sequence[Pinhole], anchors: Anchors
+    demo: Demonstration, contact: Contact, cameras: Sequence[Pinhole], anchors: Anchors, sides: int
 ) -> dict[str, np.ndarray]:
-    """Each point is as far from its camera as the hand that meets it."""
+    """Each point is as far from its camera as the hand that meets it, or as high if it turns."""
     steps, (is_object, is_goal) = np.arange(len(demo.hand)), anchors.marks
     hand = demo.hand[steps.clip(contact.step, contact.release)]
     rests, places, aways, slips = [], [], [], []
     for point, camera in enumerate(cameras):
         near = demo.hand[contact.release if is_goal[point] else contact.step]
-        rests.append(rest := np.nan_to_num(camera.lift(demo.rest[point], near), nan=near))
+        xy = demo.rest[point]
+        rest = camera.on_plane(xy, near[2]) if sides and is_object[point] else camera.lift(xy, near)
+        rests.append(rest := np.nan_to_num(rest, nan=near))
         carried = rest + is_object[point] * (hand - hand[0])
         seen = camera.lift(demo.xy[:, point], carried)
         places.append(np.where(demo.visible[:, point, None], seen, carried))

@@ -22,12 +22,12 @@ _NOISE = 0.01  # of the widest range: how far from its value an idle joint's rea
 class LimitSettings:
     """The config's `policy.limits`. null lifts one of them."""
 
-    enabled: bool = True
-    margin: float | None = 0.05  # beyond the demonstrated range, as a share of that range
-    step: float | None = 1.0  # times the demonstrations' large steps
+    enabled: bool = True  # false turns off the limits and the checks on observations
+    margin: float | None = 0.05  # widens the demonstrated range by this fraction at each end
+    step: float | None = 1.0  # the largest change, as a multiple of the demonstrations' large steps
     snap: bool = True  # a dimension that took two values, as a gripper's, takes the nearer one
-    blend: float = 0.5  # the share of n_action_steps in which one chunk fades into the next
-    observations: str = "error"  # for those far from the training data; or warn, ignore
+    blend: float = 0.5  # consecutive chunks are cross-faded over this fraction of n_action_steps
+    observations: str = "error"  # what a strange observation causes: error, warn or ignore
 
 
 class ObservationWarning(UserWarning):

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trackpolicy.common.terminal import some
 from trackpolicy.datasets.spec.data_spec import Embodiment
+from trackpolicy.datasets.spec.fields import INSTRUCTION
 from trackpolicy.policy.deploy.usual import Usual, sampled
+from trackpolicy.policy.features.language import TextEncoder
 
 POINTS = "points"  # the key of a fault of the points that are found in the frames
 
@@ -23,6 +26,7 @@ _LED = 0.15  # of a column's width: the motion of the rest, with which no array 
 _UNITS = (180 / math.pi, 100.0, 1000.0)  # radians for degrees, and metres for smaller lengths
 _FROZEN_STEPS, _FROZEN_SECONDS = 6, 0.5
 _HIDDEN_STEPS, _HIDDEN_SECONDS = 12, 3.0
+_ALIKE = 0.3  # the cosine between the embeddings of two instructions
 
 
 class Fault(NamedTuple):
@@ -101,6 +105,18 @@ class ObservationChecks:
             "moved, and that the objects are in view."
         )
         return {POINTS: Fault(message, episodes)} if episodes.any() else {}
+
+    def instructions(self, given: np.ndarray, text: TextEncoder) -> dict[str, Fault]:
+        """Of strings (B,), those that the policy's encoder finds unlike all that were trained."""
+        known = self._usual.instructions or given.tolist()
+        likeness = (text.embed(given) @ text.embed(np.array(known)).T).amax(1).numpy()
+        if not (episodes := (likeness < _ALIKE) & ~np.isin(given, known)).any():
+            return {}
+        message = (
+            f"The instruction {str(given[episodes][0])!r:.80} is unlike those that were trained, "
+            f"which are {some([*map(repr, known)])}."
+        )
+        return {INSTRUCTION: Fault(message, episodes)}
 
     def _is_frozen(
         self,

@@ -20,6 +20,7 @@ from trackpolicy.points.learning import finder_name
 from trackpolicy.policy.deploy.acting_graph import SCHEDULE, ActingGraph
 from trackpolicy.policy.deploy.graph import MEMORY, NOISE, PREVIOUS, Noise, PolicyGraph
 from trackpolicy.policy.deploy.policy import Policy
+from trackpolicy.policy.networks.replay import ReplayNetwork
 
 _TOLERANCE = 0.01  # of the largest action; a faithful graph is far closer
 
@@ -122,6 +123,11 @@ def _require_exportable(policy: Policy, instruction: str | None) -> None:
         raise InputError(
             f"This policy finds its points with {finder}, which ONNX cannot hold. Train it with "
             "finder=detector, or use `trackpolicy serve`."
+        )
+    if isinstance(policy.network, ReplayNetwork) and policy.network.control.arm:
+        raise InputError(
+            "This policy solves for its joints in more steps than a graph can hold. Use "
+            "`trackpolicy serve`."
         )
     if policy.depth_maps:
         raise InputError(

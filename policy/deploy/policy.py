@@ -102,7 +102,7 @@ class Policy:
         settings, envelope = LimitSettings(**export.acting["limits"]), export.envelopes[robot]
         self.limits = Limits.of(settings, envelope, self._action_size, self.n_action_steps)
         self.rotations = envelope.rotations if envelope else self._spec.actions.rotations
-        self._usual = export.usual[robot]
+        self._usual, self._text = export.usual[robot], export.text
         self._viewpoints = export.viewpoints[robot] if export.viewpoints else {}
         self._hand_views = export.hand_views or {}
         self.verdict: dict[str, Any] | None = None
@@ -130,7 +130,9 @@ class Policy:
                 mean, spread = (statistics[key][name][:width] for name in ("mean", "std"))
                 history[key] = rng.normal(mean, np.divide(spread, 4), shape).astype(np.float32)
             else:
-                history[key] = np.full(shape, [*self.network.instructions, ""][0])
+                history[key] = np.full(
+                    shape, [*self._usual.instructions, *self.network.instructions, ""][0]
+                )
         return history
 
     def for_stored_frames(self) -> "Policy":
@@ -293,6 +295,8 @@ class Policy:
                     c: frames.get(c) or self._stored(c, step) for c in step if c in self.cameras
                 }
                 self._faults |= self._checks(step, self.is_driven) | self._camera_checks(frames)
+                if self._text:
+                    self._faults |= self._checks.instructions(step[INSTRUCTION], self._text)
                 if found:
                     visible = np.hstack([points.visible for points in self.points.values()])
                     self._faults |= self._checks.points(visible, self.point_models)

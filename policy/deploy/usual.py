@@ -1,6 +1,6 @@
 """What the demonstrations showed, and is therefore no fault."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,12 +30,13 @@ class Usual(NamedTuple):
     longest: dict[str, int]  # see `ObservationChecks`
     palettes: dict[str, Palette]  # by camera
     steps: float  # that were trained on
+    instructions: Sequence[str] = ()  # likewise, or none if any is allowed
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Usual":
         bits = {c: np.frombuffer(bytes.fromhex(t), np.uint8) for c, t in values["palettes"].items()}
         palettes = {camera: Palette(np.unpackbits(own) > 0) for camera, own in bits.items()}
-        return cls(values["longest"], palettes, values["steps"])
+        return cls(values["longest"], palettes, values["steps"], values["instructions"])
 
     def to_json(self) -> dict[str, Any]:
         palettes = {c: np.packbits(p.is_known).tobytes().hex() for c, p in self.palettes.items()}

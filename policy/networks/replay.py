@@ -1,6 +1,5 @@
 """Warped replay as a policy. Its weights are the demonstrations, and it needs no training."""
 
-import re
 from typing import Any
 
 import torch
@@ -11,10 +10,11 @@ from trackpolicy.common.errors import InputError
 from trackpolicy.common.terminal import some
 from trackpolicy.datasets.spec.batch import Batch
 from trackpolicy.datasets.spec.data_spec import DataSpec
+from trackpolicy.datasets.spec.instructions import words_of
 from trackpolicy.points.geometry.control import Control
 from trackpolicy.points.geometry.landmarks import Landmarks
-from trackpolicy.points.geometry.memory import Memory
-from trackpolicy.points.geometry.replay import Replay, Sight
+from trackpolicy.points.geometry.memory import Memory, Sight
+from trackpolicy.points.geometry.replay import Replay
 from trackpolicy.points.geometry.routes import Routes
 from trackpolicy.policy.networks.base import Network, Plan
 
@@ -37,7 +37,7 @@ class ReplayNetwork(Network):
         """
         super().__init__(spec)
         self.control, self._grips = Control.from_json(control), grips
-        self.instructions = instructions
+        self.instructions, self._words = instructions, [*map(words_of, instructions)]
         self.memory_size = Memory.size(sum(len(p.names) for p in spec.found_points.values()))
         for name in _TABLES:
             self.register_buffer(name, torch.zeros(0))
@@ -47,7 +47,15 @@ class ReplayNetwork(Network):
         spec, control = self.spec, self.control
         routes = Routes._make(map(self.get_buffer, Routes._fields))
         landmarks = Landmarks._make(map(self.get_buffer, Landmarks._fields))
-        hand = batch.obs[control.key][:, -1, control.hand] / control.centimetre
+        state, arm, heading = batch.obs[control.key][:, -1], control.arm, None
+        hand = (
+            arm.pose(state[:, arm.state]).position
+            if arm
+            else state[:, control.hand] / control.centimetre
+        )
+        if control.wrist and control.wrist.reading:
+            key, column, radian = control.wrist.reading
+            heading = batch.obs[key][:, -1, column] / radian
         grips = [batch.obs[key][:, -1, n, None] / span for key, n, span in self._grips]
         xy = torch.cat([batch.obs[key][:, -1] for key in spec.found_points], 1)
         depths = [batch.obs[each.depth][:, -1] for each in spec.found_points.values() if each.depth]
@@ -58,6 +66,7 @@ class ReplayNetwork(Network):
             torch.cat(depths, 1) if depths else 0 * xy[..., 0],
             torch.cat([batch.visible[key][:, -1] for key in spec.found_points], 1),
             torch.tensor([*map(self._meant, batch.instruction)], device=hand.device),
+            heading,
         )
         count = spec.n_latency_steps + spec.horizon - spec.n_obs_steps + 1
         actions, memories, places, waypoints = Replay(routes, landmarks, control)(
@@ -67,24 +76,16 @@ class ReplayNetwork(Network):
         return Plan(actions[:, spec.n_latency_steps :], memories, places, waypoints)
 
     def _meant(self, text: str) -> list[bool]:
-        """For each demonstration, whether its instruction is the one that is most like `text`."""
+        """For each demonstration, whether it has this instruction. One word can change a task."""
         if not self.spec.uses_language:
             return [True] * len(self.instructions)
-        asked, known = _words(text), {*self.instructions}
-        shares = {
-            each: len(asked & _words(each)) / (len(asked | _words(each)) or 1) for each in known
-        }
-        best = known & {text} or {each for each in known if shares[each] == max(shares.values())}
-        if len(best) > 1 or not (text in known or max(shares.values())):
+        asked = words_of(text)
+        if not any(meant := [asked == own for own in self._words]):
             raise InputError(
-                f"The instruction {text!r:.80} does not tell which demonstrations to follow. "
-                f"They have {some([repr(each) for each in sorted(known)])}."
+                f"The instruction {text!r:.80} is none of those that were demonstrated, which are "
+                f"{some([repr(each) for each in sorted({*self.instructions})])}."
             )
-        return [each in best for each in self.instructions]
-
-
-def _words(text: str) -> set[str]:
-    return {*re.findall(r"\w+", text.casefold())}
+        return meant
 
 
 def _take_shapes(network: ReplayNetwork, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -59,7 +59,7 @@ def test_check_notices_a_bump_during_an_episode(tmp_path):
 
 
 def test_auto_sees_through_shifted_cameras_and_leaves_out_a_moving_one(store):
-    clicks = choose_clicks([*store], ["top", "wrist"])
+    clicks = choose_clicks([[*store]], ["top", "wrist"])
 
     true = [handling(seed, shift)[1] for seed, shift in enumerate(SHIFTS)]
     gaps = [np.hypot(*(true[int(c.episode[1])] - xy).T) for c in clicks for xy in c.points.values()]

@@ -10,6 +10,7 @@ from support.commands import train as tiny_run
 from support.runs import same_weights
 from support.spots import handling, tabletop, wallpaper
 from trackpolicy.datasets.images import resize
+from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.datasets.video import write_video
 from trackpolicy.pipeline import InputError, configure, labelling, train
 from trackpolicy.policy import load_policy
@@ -56,8 +57,8 @@ def run(folder):
         return train(configure(*words(folder, "run"), "trainer.max_steps=400")), warnings
 
 
-def test_a_video_gets_the_state_and_the_actions_that_it_shows(run):
-    labels = labelling.load_labels(run[0].run_dir / "labels.npz")
+def test_a_video_gets_the_state_and_the_actions_that_it_shows(run, folder):
+    labels = labelling.load_labels(run[0].run_dir / "labels.npz", EpisodeStore(folder / "store"))
 
     assert [*labels] == [f"added videos/{seed}.mp4" for seed in VIDEOS]
     for seed, own in zip(VIDEOS, labels.values(), strict=True):
@@ -105,6 +106,14 @@ def test_a_resumed_run_keeps_its_labels_and_its_crops(run, folder, monkeypatch):
 
     assert same_weights(folder / "first", folder / "second")
     assert not same_weights(folder / "first", run[0].run_dir)
+
+
+def test_a_resumed_run_refuses_a_video_that_has_changed(run, folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    write_video(tmp_path / f"clips/{VIDEOS[0]}.mp4", frames_of(30), 10)
+
+    with pytest.raises(InputError, match=f"another video by the name added videos/{VIDEOS[0]}.mp4"):
+        train(configure(*words(tmp_path, "run"), "trainer.max_steps=403"))
 
 
 def test_without_a_hand_it_reads_whole_frames_and_refuses_videos(folder, tmp_path, capsys):

@@ -22,11 +22,11 @@ from support.geometry import (
 from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.points.geometry.calibration import calibrate, met_places
 from trackpolicy.points.geometry.contacts import find_contacts
-from trackpolicy.points.geometry.control import find_control
+from trackpolicy.points.geometry.control import Control, find_control
 from trackpolicy.points.geometry.corrections import spliced
 from trackpolicy.points.geometry.hand_tracks import Moves
+from trackpolicy.points.geometry.placing import Placing
 from trackpolicy.points.geometry.progress import progress_of
-from trackpolicy.points.geometry.replay import expected_places
 from trackpolicy.points.geometry.warping import draw_warps
 
 
@@ -37,7 +37,7 @@ def tracks_of(demos, camera):
         arm = np.array([0.5, 0.7, 0.3]) * hand + (5, 25, 15)
         world = np.stack([hand] * 3 + [arm] * 6) + rng.uniform(-3, 3, (9, 1, 3))
         xy = camera.project(world) + rng.normal(0, 0.2, (9, 2, 2))
-        legs.append(Moves(xy, np.tile(hand, (9, 1, 1)), np.zeros(9, int)))
+        legs.append(Moves.of(xy, hand))
     return Moves.joined(legs)
 
 
@@ -69,14 +69,12 @@ def test_motion_that_does_not_determine_a_camera_is_refused():
     unrelated = tracks._replace(xy=np.random.default_rng(0).uniform(0, 120, tracks.xy.shape))
     line = np.linspace(0, 40, 9)[:, None] * [1, 0.3, 0]
     straight = np.stack([line[:-1], line[1:]], 1)
-    along = Moves(CAMERA.project(straight), straight, np.arange(8))
+    along = Moves.of(CAMERA.project(straight), straight)._replace(leg=np.arange(8))
 
     with pytest.raises(CannotWarp, match="does not follow it"):
         calibrate(unrelated, [met], SIZE)
     with pytest.raises(CannotWarp, match="one line only"):
-        calibrate(
-            along, [Moves(along.xy[-1:, [1, 1]], straight[-1:, [1, 1]], np.zeros(1, int))], SIZE
-        )
+        calibrate(along, [Moves.of(along.xy[-1:, [1, 1]], straight[-1:, [1, 1]])], SIZE)
 
 
 @pytest.mark.parametrize("count", [1, 6])
@@ -84,7 +82,7 @@ def test_the_object_the_goal_and_the_robot_are_told_apart(count):
     demos = [demonstration(seed)[0] for seed in range(count)]
 
     for contact in find_contacts(demos):
-        assert (contact.object, contact.robot) == ([OBJECT], [WRIST])
+        assert (contact.object, contact.idle) == ([OBJECT], [WRIST])
         assert (contact.step, contact.release) == pytest.approx((MEETS, RELEASES), abs=1)
     assert tables_of(demos)[1].marks[0].nonzero().tolist() == [[0, OBJECT], [1, GOAL]]
 
@@ -96,7 +94,7 @@ def test_a_warped_hand_meets_the_object_and_the_goal_where_their_points_show_the
 
     warps = drawn((routes, marks), numbers)
     hands = routes.hands(warps, steps.float()).numpy()
-    xy = CAMERA.project(expected_places(routes, marks, warps, steps).numpy())
+    xy = CAMERA.project(Placing(routes, marks).places(warps, steps).numpy())
 
     moves = warps.moves[:, 1:].numpy()
     moved = np.array(places)[numbers] + moves
@@ -190,7 +188,7 @@ def test_the_hand_and_its_commands_are_found_in_any_column(unit, centimetre):
     targets = find_control(states, names, [np.hstack([other[:, :1], np.roll(hand, -1, axis=0)])])
     deltas = find_control(states, names, [np.hstack([velocities, other])])
 
-    assert targets == ("state", slice(2, 5), slice(1, 4), None, 0, centimetre, 1)
+    assert targets == Control("state", slice(2, 5), slice(1, 4), None, 0, centimetre, 1)
     assert (deltas.action, deltas.gain) == (slice(0, 3), pytest.approx(4, rel=0.05))
     with pytest.raises(CannotWarp, match="no input holds the hand's position"):
         find_control({"joint_positions": [hand]}, {}, [hand])

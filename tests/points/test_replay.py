@@ -17,8 +17,8 @@ from support.geometry import (
     demonstration,
     tables_of,
 )
-from trackpolicy.points.geometry.memory import Memory
-from trackpolicy.points.geometry.replay import Replay, Sight
+from trackpolicy.points.geometry.memory import Memory, Sight
+from trackpolicy.points.geometry.replay import Replay
 
 THING, PLACE = (-20.0, 6, 0), (4.0, 20, 0)  # 9 cm and more from those of any demonstration
 DEMOS = [demonstration(seed)[0] for seed in range(3)]

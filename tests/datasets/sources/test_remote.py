@@ -357,10 +357,11 @@ def test_other_keys_refuse_a_url(word, capsys):
 )
 def test_credentials_in_a_url_are_refused_and_not_repeated(word, capsys):
     assert stage("train", "task=custom", word) == 2
+    assert main(["train", "-m", "task=custom", word, "seed=0,1"]) == 2
     assert main(["inspect", word.partition("=")[2]]) == 2
 
     shown = "".join(capsys.readouterr())
-    assert shown.count("give credentials in the environment") == 2
+    assert shown.count("give credentials in the environment") == 3
     assert not any(secret in shown for secret in (KEY, SECRET, TOKEN)) and not [*Path().iterdir()]
 
 

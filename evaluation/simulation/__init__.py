@@ -1,0 +1,1 @@
+"""What the MuJoCo tasks share: a camera, and demonstrations from their scripted experts."""
