@@ -96,6 +96,7 @@ def main():
                 places[ids.index(left)],
             )
             shown = [ResampledEpisode(stored[each], {}) for each in ids if each != left]
+            policy.limits.observations = "ignore"  # the reach test repeats one frame
             kinds = kinds_of(policy.columns["action"], policy.limits.envelope)
             grippers = Probes(policy, kinds, shown)._grippers
             for block in own:

@@ -33,7 +33,7 @@ def write_onnx(
     act: bool = False,
 ) -> float:
     """Returns the largest difference from PyTorch, on another input than the traced one."""
-    runtime, _ = import_extra("onnxruntime", "onnx"), import_extra("onnxscript", "onnx")
+    runtime, passes = (import_extra(n, "onnx") for n in ("onnxruntime", "onnxscript.optimizer"))
     _require_exportable(policy, instruction)
     policy = policy.clone()
     policy.limits.observations = "ignore"
@@ -72,6 +72,7 @@ def write_onnx(
                 input_names=names,
                 output_names=outputs,
                 dynamo=True,
+                optimize=False,  # its rewriting takes minutes, and a runtime does that anyway
                 verbose=False,
             )
     except RuntimeError as error:
@@ -80,6 +81,10 @@ def write_onnx(
             f"The network uses something that ONNX cannot hold ({cause}). Use `trackpolicy serve`."
         ) from error
     assert program is not None
+    passes.fold_constants(program.model)
+    passes.remove_unused_nodes(program.model)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, which would double the file
     about: dict[str, Any] = {
         "fps": policy.fps,
         "n_action_steps": graph.steps_between_calls,
