@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 
 from trackpolicy.points.geometry import CannotWarp
 from trackpolicy.points.geometry.anchors import Anchors, agreed_contacts, find_anchors
@@ -144,6 +143,8 @@ def _route(
 
 
 def _commands(actions: np.ndarray, control: Control) -> dict[str, np.ndarray]:
+    from scipy.signal import lfilter  # it takes a second, which every run would pay
+
     own = actions[:, control.action].astype(float) / control.centimetre
     own = np.pad(own * (control.gain or 1), ((0, 0), (0, 3 - control.axes)))
     return {

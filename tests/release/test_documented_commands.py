@@ -20,6 +20,7 @@ LAUNCHERS = ("python train.py ", "trackpolicy ", "torchrun ")
 # These need an account or a cluster. tests/tools/test_export_push.py pushes to a local mock.
 NOT_RUN = ("--push", "hydra/launcher=submitit_slurm")
 NOT_RUN += ("annotate", "serve", "onnx")  # endless or slow, and with tests of their own
+NOT_RUN += ("robot.urdf=so101_new_calib.urdf",)  # its makers' file; see pipeline/test_joints.py
 ONE_STEP = [
     *("trainer.max_steps=1", "trainer.accelerator=cpu", "data.batch_size=2", "data.val_batches=0"),
     *("logger=csv", "eval.episodes=1", "eval.videos=0", "preprocess.previews=0"),
