@@ -42,7 +42,13 @@ _OWN_ENVIRONMENTS = (
     "trackpolicy.demo.scene.DemoScene",
     *(
         f"trackpolicy.evaluation.{name}"
-        for name in ("mapped.MappedEnv", "pusht.PushT", "metaworld.MetaWorld")
+        for name in (
+            "mapped.MappedEnv",
+            "pusht.PushT",
+            "metaworld.MetaWorld",
+            "cubes.Cubes",
+            "so100.So100",
+        )
     ),
 )
 _GROUPS = {  # and the key that shows which choice a run made

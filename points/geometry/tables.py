@@ -63,8 +63,8 @@ def tabulate(
         met = agreed_contacts(middles, found, cameras)
         if not (anchors := find_anchors(middles, met, cameras)).marks.any():
             raise CannotWarp("the hand neither moves a point nor goes to one")
-        has_home = np.linalg.norm(np.std([demo.hand[0] for demo in alike], axis=0)) < _ANYWHERE_CM
-        is_free = control.axes == 2 and not has_home
+        firsts = np.std([demo.hand[0] for demo in demos if demo.stage == alike[0].stage], axis=0)
+        is_free = control.axes == 2 and np.linalg.norm(firsts) >= _ANYWHERE_CM
         stages = 1 + max(d.stage for d in demos if d.instruction == alike[0].instruction)
         tracks = [_tracks(*each, cameras, anchors, sides) for each in zip(alike, met, strict=True)]
         is_reliable = np.mean([each.pop("stays") for each in tracks], axis=0) >= _RELIABLE
@@ -78,14 +78,10 @@ def tabulate(
             row["held"] &= is_reliable
             row["misfit"] += (_SLOW_CM * (len(demo.hand) / quickest - 1)) ** 2
     tables = {n: (padded if n in _BY_STEP else np.stack)([r[n] for r in rows]) for n in rows[0]}
-    own = [each[:, control.action] for each in actions]
-    speeds = (
-        own if control.gain else [np.linalg.norm(np.diff(each, axis=0), axis=1) for each in own]
-    )
     tables |= {
         "workspace": workspace,
         "velocities": np.isin(range(actions[0].shape[1]), commands.velocities),
-        "top_speed": np.abs(np.concatenate(speeds)).max(),
+        "top_speed": _top_speed(demos, commands),
         "top_turn": np.abs(np.hstack([*map(np.diff, headings), _SLOWEST_TURN])).max(),
         "origins": np.array([camera.position for camera in cameras]),
         "slopes": np.zeros((len(cameras), 3)),
@@ -101,6 +97,16 @@ def padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """(K, T, ...), in which each repeats its last step, at least once."""
     steps = np.arange(max(map(len, arrays)) + 1)
     return np.stack([each[steps.clip(max=len(each) - 1)] for each in arrays])
+
+
+def _top_speed(demos: Sequence[Demonstration], commands: Commands) -> np.ndarray:
+    """In the action's units. A target that outran the hand would make it seem blocked."""
+    own = [each[:, commands.control.action] for each in commands.actions]
+    if commands.control.gain:
+        return np.abs(np.concatenate(own)).max()
+    paths = own, [demo.hand * commands.control.centimetre for demo in demos]
+    steps = (np.vstack([np.diff(path, axis=0) for path in each]) for each in paths)
+    return min(np.linalg.norm(each, axis=1).max() for each in steps)
 
 
 def _route(

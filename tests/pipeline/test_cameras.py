@@ -58,6 +58,15 @@ def test_check_notices_a_bump_during_an_episode(tmp_path):
     assert name == "e1" and "7 pixels (5.5% of the width) between its first frame" in message
 
 
+def test_auto_gives_each_task_points_of_its_own(store):
+    tasks = [[store[0], store[1]], [store[3]]]
+
+    clicks = choose_clicks(tasks, ["top"])
+
+    own = [[n for c in clicks for n in c.points if c.episode in {e.id for e in t}] for t in tasks]
+    assert [*map(sorted, own)] == [["point_0", "point_1"], ["point_2", "point_3"]]
+
+
 def test_auto_sees_through_shifted_cameras_and_leaves_out_a_moving_one(store):
     clicks = choose_clicks([[*store]], ["top", "wrist"])
 

@@ -250,6 +250,9 @@ def test_several_instructions_are_followed(tmp_path):
         hands = policy.act({"state": hands, "instruction": ["go to the left", "Go to the right."]})
 
     np.testing.assert_allclose(hands, [[-1, 1], [1, 1]], atol=0.2)
+    with pytest.raises(InputError, match="'make me a coffee' is unlike those that were trained"):
+        policy.act({"state": hands, "instruction": ["go to the left", "make me a coffee"]})
+    assert [len(policy.faults_of(row)) for row in range(2)] == [0, 1]
 
 
 def test_instructions_are_ignored_if_they_are_all_one_or_on_request(tmp_path):

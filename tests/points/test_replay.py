@@ -17,8 +17,10 @@ from support.geometry import (
     demonstration,
     tables_of,
 )
+from trackpolicy.points.geometry.contacts import find_contacts
 from trackpolicy.points.geometry.memory import Memory, Sight
 from trackpolicy.points.geometry.replay import Replay
+from trackpolicy.points.geometry.tables import Commands, tabulate
 
 THING, PLACE = (-20.0, 6, 0), (4.0, 20, 0)  # 9 cm and more from those of any demonstration
 DEMOS = [demonstration(seed)[0] for seed in range(3)]
@@ -141,6 +143,15 @@ def test_a_point_that_is_taken_for_something_far_away_is_outvoted(count):
     found = landmarks.displacements(landmarks.rays(xy), 0 * xy[..., 0], xy[..., 0] < np.inf)
 
     assert found[0, 0, 0].tolist() == pytest.approx([4, -3, 0], abs=0.1)
+
+
+def test_targets_go_no_faster_than_the_demonstrations_hand_did():
+    shaken = np.hstack([DEMOS[0].hand + 2 * (np.arange(80) % 2)[:, None], DEMOS[0].grip])
+    commands = Commands(TARGETS, [shaken], [], [3])
+
+    routes, _ = tabulate(DEMOS[:1], find_contacts(DEMOS[:1]), [CAMERA] * 4, commands, ANYWHERE)
+
+    assert routes.top_speed == pytest.approx(np.diff(DEMOS[0].travel).max())
 
 
 def test_it_keeps_to_the_workspace():

@@ -1,5 +1,7 @@
 """Which instructions learn from each other's demonstrations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,15 @@ def test_an_instructions_own_demonstration_is_preferred():
     assert (
         world.run(Replay(*tables, TARGETS), 1, allowed=[t == BLUE for t in texts]).memory.demo == 1
     )
+
+
+def test_a_point_of_another_instruction_is_neither_the_object_nor_the_goal():
+    demo, actions = Blocks([PLACES[0], PLATE]).demonstrate([(0, PLATE)])
+    twice = replace(demo, xy=np.tile(demo.xy, (2, 1)), visible=np.tile(demo.visible, 2))
+
+    marks = tables_of([replace(twice, widths=np.full(4, 160), foreign=(0, 1))], [actions])[1].marks
+
+    assert marks[0].nonzero().tolist() == [[0, 2], [1, 3]]
 
 
 def test_a_block_beside_the_goal_is_not_taken_for_it():

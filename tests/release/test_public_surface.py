@@ -212,6 +212,13 @@ def test_every_target_in_the_configs_is_pinned():
     assert set(re.findall(r"_target_: trackpolicy\.([\w.]+)", configs)) <= TARGETS.keys()
 
 
+def test_eval_trusts_the_environment_of_every_task():
+    tasks = (OmegaConf.load(file) for file in ROOT.glob("configs/task/*.yaml"))
+    targets = {OmegaConf.select(task, "task.env._target_") for task in tasks} - {None}
+
+    assert targets == {*find("pipeline.config.trained_run._OWN_ENVIRONMENTS")}
+
+
 def listed(page, pattern):
     """What `pattern` finds at the start of a generated page's bullets, by their heading."""
     parts = re.split(r"^#+ (.+)\n", (ROOT / page).read_text("utf-8"), flags=re.MULTILINE)
