@@ -72,9 +72,7 @@ def learn_points(config: PointsConfig) -> str:
     name, clicks = _identify(config, store, finder)
     if not (path := models_path(store.path, name)).exists():
         log.info("Learning how the points look")
-        source = config.data_source
-        training = source.data.split.split(store, {*source.excluded(), *departed(store.path)}).train
-        samples = (sample(ids, clicks or []) for ids in _tasks(store, training))
+        samples = (sample(ids, clicks or []) for ids in _training_tasks(config, store))
         tasks = [[_episode(store, each) for each in ids] for ids in samples]
         episodes = [episode for own in tasks for episode in own]
         clicks = clicks or choose_clicks(tasks, _cameras(config, store))
@@ -110,6 +108,8 @@ def point_owners(config: PointsConfig, name: str) -> Owners:
     if config.points != "auto":
         return {}
     store, aliases = EpisodeStore(first.store), {stored: a for a, stored in first.aliases.items()}
+    if len(_training_tasks(config, store)) == 1:  # they were chosen from all episodes together
+        return {}
     frames = json.loads(models_path(store.path, name).with_suffix(".json").read_bytes())["frames"]
     records = store.index.records
     return {
@@ -177,6 +177,12 @@ def _identify(
     else:
         clicks = parse_clicks(config.points, *episodes, "`points`", excluded=store.excluded)
     return point_set_name(store.path, clicks, finder), clicks
+
+
+def _training_tasks(config: PointsConfig, store: EpisodeStore) -> list[list[str]]:
+    source = config.data_source
+    unused = {*source.excluded(), *departed(store.path)}
+    return _tasks(store, source.data.split.split(store, unused).train)
 
 
 def _tasks(store: EpisodeStore, ids: list[str]) -> list[list[str]]:
