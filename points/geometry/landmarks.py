@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from trackpolicy.points.geometry.algebra import solved
+from trackpolicy.points.geometry.turning import APART_CM
 
 _RAY_ERROR_CM = 0.5  # by which a ray misses its point
 _DEPTH_ERROR_CM = 1.0
 _RIGID_CM = 8.0  # the most by which the moves of one thing's points differ
-_APART_CM = 1.0  # from their middle, where points begin to tell a heading
 
 
 class Landmarks(NamedTuple):
@@ -52,7 +52,7 @@ class Landmarks(NamedTuple):
         then = (self.rest[..., :2] - (self.rest[..., :2] * own).sum(2, keepdim=True) / count) * own
         now = torch.where(own, now, 0)
         across = (then[..., 0] * now[..., 1] - then[..., 1] * now[..., 0]).sum(2)
-        tells = (then.square().sum((2, 3)) > 2 * _APART_CM**2) & (self.symmetry > 0)
+        tells = (then.square().sum((2, 3)) > 2 * APART_CM**2) & (self.symmetry > 0)
         return torch.where(tells, torch.atan2(across, (then * now).sum((2, 3))), 0)
 
     def believed(self, rays: Tensor, seen: Tensor) -> Tensor:

@@ -80,11 +80,8 @@ class Replay:
         places = self.placing.places(warps, now)[:, 0]
         misses = self.landmarks.across(self.landmarks.rays(sight.xy), places)
         most = torch.where(self._is_as_shown(sight, memory, warps, length(misses)), 1, _NEARLY)
-        course, actions, aheads = (
-            Course(memory.step, memory.error, memory.momentum, memory.turned),
-            [],
-            [],
-        )
+        course = Course(memory.step, memory.error, memory.momentum, memory.turned)
+        actions, aheads = list[Tensor](), list[Memory]()
         for action, after in islice(routes.lead(self.control, warps, course, ready), count):
             progress = (memory.stage + after.step / routes.last[demo]) / routes.stages[demo]
             actions.append(action)
@@ -111,12 +108,8 @@ class Replay:
 
     def _looked(self, sight: Sight, memory: Memory) -> tuple[Memory, _Surprises]:
         """A point counts only at the steps where the demonstration itself saw it clearly."""
-        routes, marks, demo, warps = (
-            self.routes,
-            self.landmarks,
-            memory.demo,
-            self.placing.warps(memory),
-        )
+        routes, marks, demo = self.routes, self.landmarks, memory.demo
+        warps = self.placing.warps(memory)
         now, rays = memory.step.round().long(), marks.rays(sight.xy)
         watched = sight.visible & marks.marks[demo].any(1) & memory.has_begun[:, None]
         resting, held = (watched & each[demo, now] for each in (marks.resting, marks.held))

@@ -8,8 +8,9 @@ import numpy as np
 from trackpolicy.points.geometry.contacts import Contact, Demonstration
 from trackpolicy.points.geometry.pinhole import Pinhole
 
+APART_CM = 1.0  # from their middle, where points begin to tell a heading
+
 _SYMMETRIES = (1, 2, 4)  # the sides from which a thing may be gripped alike
-_APART_CM = 1.0  # from their middle, where points begin to tell a heading
 _ALIKE = np.radians(15)
 _SPARE = 3  # demonstrations beyond one for each side, so that chance does not pass for a rule
 
@@ -25,7 +26,7 @@ def object_headings(
     places = [[cameras[p].on_plane(d.rest[p], d.hand[c.step, 2]) for p in points] for d, c in rows]
     flat = np.array(places) @ [1, 1j, 0]
     flat -= flat.mean(axis=1, keepdims=True)
-    if not (tells := np.abs(flat).mean(axis=1) > _APART_CM).any():
+    if not (tells := np.abs(flat).mean(axis=1) > APART_CM).any():
         return nowhere
     return np.where(tells, np.angle(flat @ flat[tells][0].conj()), np.nan)
 

@@ -108,7 +108,9 @@ class ObservationChecks:
 
     def instructions(self, given: np.ndarray, text: TextEncoder) -> dict[str, Fault]:
         """Of strings (B,), those that the policy's encoder finds unlike all that were trained."""
-        known = self._usual.instructions or given.tolist()
+        known = self._usual.instructions
+        if not known or {*given.tolist()} <= {*known}:
+            return {}
         likeness = (text.embed(given) @ text.embed(np.array(known)).T).amax(1).numpy()
         if not (episodes := (likeness < _ALIKE) & ~np.isin(given, known)).any():
             return {}

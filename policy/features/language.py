@@ -1,7 +1,6 @@
 """Instructions as features, from their words or through a frozen model from Hugging Face."""
 
 import hashlib
-import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from trackpolicy.common.errors import InputError, import_extra
 from trackpolicy.datasets.spec.batch import Batch
+from trackpolicy.datasets.spec.instructions import all_words
 from trackpolicy.policy.features.base import Feature, with_obs
 
 LANGUAGE_EMBEDDING = "language embedding"  # in `obs`, for other features: (B, width)
@@ -67,7 +67,7 @@ class WordEncoder(TextEncoder):
         super().__init__(256)
 
     def _encode(self, instruction: str) -> np.ndarray:
-        words = re.findall(r"\w+|[^\w\s.,!?]", instruction.casefold())
+        words = all_words(instruction)
         terms = [*words, *map(" ".join, pairwise(words))]
         digests = b"".join(hashlib.sha256(t.encode(errors="replace")).digest() for t in terms)
         bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, self.width)

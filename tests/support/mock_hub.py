@@ -3,10 +3,10 @@
 import base64
 import hashlib
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+from support.loopback import Handler, running
 
 TOKEN = "hf_test"
 REPOSITORY = "lab/towels"
@@ -82,36 +82,20 @@ def _sibling(name, content):
     return {"rfilename": name} | ({"lfs": lfs} if b"\0" in content else {})
 
 
-class _Handler(BaseHTTPRequestHandler):
+def _versions(text):
+    return {"ETag": hashlib.sha256(text).hexdigest(), "X-Repo-Commit": _COMMIT}
+
+
+class _Handler(Handler):
     def _respond(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.body()
         status, content = 401, {"error": "Invalid credentials"}
         if self.headers.get("Authorization") == f"Bearer {TOKEN}":
             status, content = self.server.answer(self.command, urlsplit(self.path).path, body)
-        text = content if isinstance(content, bytes) else json.dumps(content).encode()
-        self.send_response(status)
-        if status == 404:
-            self.send_header("X-Error-Code", "RepoNotFound")
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(text)))
-        self.send_header("ETag", hashlib.sha256(text).hexdigest())
-        self.send_header("X-Repo-Commit", _COMMIT)
-        self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else text)
+        self.reply(status, content, _versions)
 
     do_GET = do_HEAD = do_POST = do_DELETE = _respond
 
-    def log_message(self, *_):
-        pass
 
-
-@contextmanager
 def running_hub():
-    with Hub() as hub:
-        thread = threading.Thread(target=hub.serve_forever, args=(0.02,))
-        thread.start()
-        try:
-            yield hub
-        finally:
-            hub.shutdown()
-            thread.join()
+    return running(Hub())

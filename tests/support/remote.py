@@ -6,14 +6,14 @@ import os
 import shutil
 import socket
 import subprocess
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
 from support.commands import free_port, wait_until
+from support.loopback import Handler, running
 
 KEY, SECRET, TOKEN = "lab-key-4711", "lab-secret-0815", "hf_" + "t" * 34
 
@@ -101,35 +101,16 @@ def _digest(content):
     return hashlib.sha256(content).hexdigest()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def _respond(self):
         address = urlsplit(self.path)
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        body = self.body().decode()
         query = json.loads(body) if body[:1] == "{" else parse_qs(body or address.query)
         answer = self.server.google if "/storage/v1/" in address.path else self.server.hub
-        status, content = answer(unquote(address.path), query, self.headers)
-        text = content if isinstance(content, bytes) else json.dumps(content).encode()
-        self.send_response(status)
-        if status == 404:
-            self.send_header("X-Error-Code", "RepoNotFound")
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(text)))
-        self.end_headers()
-        self.wfile.write(text)
+        self.reply(*answer(unquote(address.path), query, self.headers))
 
     do_GET = do_POST = _respond
 
-    def log_message(self, *_):
-        pass
 
-
-@contextmanager
 def standing_in(folder):
-    with StandIn(folder) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+    return running(StandIn(folder))
