@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from support.damage import edited_bytes, edited_json, memory_below, replaced
+from support.damage import assert_memory_below, edited_bytes, edited_json, replaced
 from support.droid import (
     EXTERIOR,
     OTHER,
@@ -239,12 +239,13 @@ def test_any_edit_gives_a_finite_projection_or_a_reason(tmp_path, write, edit, e
     @given(st.sampled_from(sorted(folder.iterdir())), st.data())
     def projects_or_explains(file, data):
         loss = data.draw(st.sampled_from([None, 0.1])) if write is write_per_episode else None
-        with (
-            replaced(file, edit(data, file.read_bytes())),
-            memory_below(2**22),
-            suppress(InputError, SkipEpisode),
-        ):
-            pinhole = find(folder, borrow_minutes=5, max_loss=loss).pinhole.resized(SIZE)
-            assert np.isfinite(pinhole.project(np.array(GRIPPER_POINTS), poses([0.5])).xy).all()
+
+        def project():
+            with suppress(InputError, SkipEpisode):
+                pinhole = find(folder, borrow_minutes=5, max_loss=loss).pinhole.resized(SIZE)
+                assert np.isfinite(pinhole.project(np.array(GRIPPER_POINTS), poses([0.5])).xy).all()
+
+        with replaced(file, edit(data, file.read_bytes())):
+            assert_memory_below(2**22, project)
 
     projects_or_explains()

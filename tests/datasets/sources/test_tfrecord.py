@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.damage import edited_bytes, memory_below
+from support.damage import assert_memory_below, edited_bytes
 from support.rlds import framed
 from trackpolicy.datasets.errors import InputError
 from trackpolicy.datasets.sources.rlds.tfrecord import RecordFile, checksum
@@ -86,8 +86,11 @@ def test_an_absurd_length_is_refused_before_it_is_allocated(path):
 @given(payload_lists, st.data())
 def test_any_edit_gives_the_right_records_or_an_error(path, payloads, data):
     path.write_bytes(edited_bytes(data, b"".join(map(framed, payloads))))
-    with memory_below(2**20):
+
+    def read():
         results = read_each(path, len(payloads))
+        assert all(got in (None, right) for got, right in zip(results, payloads, strict=True))
         with suppress(InputError):
             assert RecordFile(path).count() <= len(payloads)
-    assert all(got in (None, right) for got, right in zip(results, payloads, strict=True))
+
+    assert_memory_below(2**20, read)

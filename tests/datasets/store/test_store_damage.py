@@ -4,6 +4,7 @@ import json
 import shutil
 import zlib
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.damage import edited_bytes, edited_json, memory_below, places, replaced
+from support.damage import assert_memory_below, edited_bytes, edited_json, places, replaced
 from support.frames import painted_frames, read_indices
 from support.stores import MemorySource, camera, contents, counting_episode, ingest, prepare
 from support.trackers import drifting
@@ -74,16 +75,15 @@ def track_values(episode):
 
 def read_everything(path, sound):
     """Each read may be refused by itself. What `verify` accepts must be what was written."""
-    with memory_below(2**22):
-        with suppress(InputError):
-            assert isinstance(recorded_ingest(path)["source"], str)
-        try:
-            episodes = list(EpisodeStore(path))
-        except InputError as error:
-            assert str(path) in str(error)
-            return
-        for episode in episodes:
-            read_episode(episode, sound)
+    with suppress(InputError):
+        assert isinstance(recorded_ingest(path)["source"], str)
+    try:
+        episodes = list(EpisodeStore(path))
+    except InputError as error:
+        assert str(path) in str(error)
+        return
+    for episode in episodes:
+        read_episode(episode, sound)
 
 
 def read_episode(episode, sound):
@@ -110,10 +110,10 @@ def read_episode(episode, sound):
 
 def read_with(store, sound, file, content):
     with replaced(file, content):
-        read_everything(store, sound)
+        assert_memory_below(2**22, partial(read_everything, store, sound))
         if file.parent.parent.name == "parts":  # which only a rebuilt index reads in full
             with replaced(store / "index/zarr.json", b""):
-                read_everything(store, sound)
+                assert_memory_below(2**22, partial(read_everything, store, sound))
 
 
 @pytest.mark.parametrize("group", GROUPS)
