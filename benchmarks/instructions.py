@@ -13,12 +13,12 @@ os.environ |= {"OMP_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}  # before PyTorch 
 
 import numpy as np
 
-from benchmarks.metaworld_suite import timed
 from benchmarks.speed.pages import table
+from benchmarks.wider_tasks import trackpolicy
 from trackpolicy.datasets.sources.base import EpisodeRef, Source
 from trackpolicy.evaluation.metaworld import MetaWorld, MetaWorldSource
 from trackpolicy.evaluation.rollouts import evaluate
-from trackpolicy.pipeline import configure, prepare, train
+from trackpolicy.pipeline import configure, prepare
 from trackpolicy.policy import load_policy
 
 TASKS = (
@@ -61,11 +61,11 @@ def main():
             file.write_text(json.dumps(work()))
         return json.loads(file.read_text())
 
-    def minutes(name, choice):
+    def cost(name, choice):
         words = ["task=metaworld", choice, f"store={options.out}/{name}/store", "logger=csv"]
         prepare(configure(*words, "tracker=none"))
         words += [f"recipe={options.recipe}", f"run_dir={options.out}/{name}/run"]
-        return timed(train, *words, "preprocess.previews=0", "eval.episodes=0")
+        return trackpolicy("train", *words, "preprocess.previews=0", "eval.episodes=0")
 
     def success(name, task):
         policy, starts = load_policy(options.out / name / "run/policy"), options.episodes
@@ -80,12 +80,13 @@ def main():
             name, choice = task, f"task.env.name={task}"
             if column == "one":
                 name, choice = "one", "reader._target_=benchmarks.instructions.TenTasks"
-            costs[name] = kept(name, partial(minutes, name, choice))
+            costs[name] = kept(name, partial(cost, name, choice))
             scored = f"{name} {task} {options.episodes} {options.first_seed}"
             rates.append(kept(scored, partial(success, name, task)))
         cells = [f"{rate:.1%}" for rate in (*rates, np.mean(rates))]
-        columns[column] = [*cells, f"{sum(costs.values()):.1f}"]
-    rows = zip([*TASKS, "Mean", "CPU-minutes"], *columns.values(), strict=True)
+        minutes, memory = zip(*costs.values(), strict=True)
+        columns[column] = [*cells, f"{sum(minutes):.1f}", f"{max(memory):.1f}"]
+    rows = zip([*TASKS, "Mean", "CPU-minutes", "GB"], *columns.values(), strict=True)
     print(table(["Task", *(f"Policies: {name}" for name in columns)], [*map(list, rows)]))
 
 

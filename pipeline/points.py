@@ -75,10 +75,13 @@ def learn_points(config: PointsConfig) -> str:
         samples = (sample(ids, clicks or []) for ids in _training_tasks(config, store))
         tasks = [[_episode(store, each) for each in ids] for ids in samples]
         episodes = [episode for own in tasks for episode in own]
+        is_by_instruction = not clicks and len(tasks) > 1
         clicks = clicks or choose_clicks(tasks, _cameras(config, store))
         models = learn_models(finder, clicks, episodes, partial(_episode, store))
         require_found(models, episodes, finder.device, store.path)
-        write_json(path.with_suffix(".json"), {"frames": [each._asdict() for each in clicks]})
+        told = {each.id: each.instruction or "" for each in episodes if is_by_instruction}
+        chosen = {"frames": [each._asdict() for each in clicks], "chosen_for": told}
+        write_json(path.with_suffix(".json"), chosen)
         save_models(path, models)
     log.info("Points: %s", path.with_suffix(".json"))
     for entry in config.data_source.stores[1:]:
@@ -107,15 +110,12 @@ def point_owners(config: PointsConfig, name: str) -> Owners:
     first = config.data_source.stores[0]
     if config.points != "auto":
         return {}
-    store, aliases = EpisodeStore(first.store), {stored: a for a, stored in first.aliases.items()}
-    if len(_training_tasks(config, store)) == 1:  # they were chosen from all episodes together
-        return {}
-    frames = json.loads(models_path(store.path, name).with_suffix(".json").read_bytes())["frames"]
-    records = store.index.records
+    chosen = json.loads(models_path(first.store, name).with_suffix(".json").read_bytes())
+    aliases = {stored: alias for alias, stored in first.aliases.items()}
     return {
-        (aliases.get(frame["camera"], frame["camera"]), point): words_of(record.instruction or "")
-        for frame in frames
-        if (record := records.get(frame["episode"]))
+        (aliases.get(frame["camera"], frame["camera"]), point): words_of(instruction)
+        for frame in chosen["frames"]
+        if (instruction := chosen.get("chosen_for", {}).get(frame["episode"])) is not None
         for point in frame["points"]
     }
 

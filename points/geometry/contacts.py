@@ -63,10 +63,9 @@ class Demonstration:
         # One that starts closed has only opened by then, and nothing moves before it closes again.
         points = {*range(self.xy.shape[1])} - {*self.foreign}
         movers = [p for p in points if self.is_carried(p, step, len(change) - 1)]
-        for switch in (
-            s for s in self.switches if self.travel[s] > self.travel[step] + _SETTLED_CM
-        ):
-            if 2 * sum(self.is_carried(p, step, switch) for p in movers) < len(movers):
+        for switch in filter(self._has_reversed, self.switches):
+            is_later = self.travel[switch] > self.travel[step] + _SETTLED_CM
+            if is_later and 2 * sum(self.is_carried(p, step, switch) for p in movers) < len(movers):
                 step = switch
         return step if self.travel[step] < 0.7 * self.travel[-1] else 0
 
@@ -120,6 +119,11 @@ class Demonstration:
         """The step from which a point that has moved stays where it ends."""
         away = np.linalg.norm(self.xy[:, point] - self.xy[-1, point], axis=1)
         return int(np.flatnonzero(away > _RESTS * self.widths[point]).max(initial=-1)) + 1
+
+    def _has_reversed(self, step: int) -> bool:
+        """Whether the gripper has gone one way and then the other, unlike one that is just slow."""
+        grip = self.grip[: step + 1]
+        return bool((np.ptp(grip, axis=0) - abs(grip[-1] - grip[0])).max() > _SWITCHED / 2)
 
     def _span(self, point: int, steps: np.ndarray) -> float:
         return float(np.ptp(self.xy[steps, point], axis=0).max())

@@ -59,6 +59,15 @@ def test_a_gripper_that_starts_closed_grasps_when_it_closes_again():
     assert find_contacts([closed])[0].object == [FIRST]
 
 
+def test_a_gripper_that_closes_slowly_grasps_once():
+    demo, _ = stacking(0, stages=1)
+    steps = np.arange(len(demo.grip))[:, None]
+    xy = np.where(steps[..., None] < 35, demo.xy[:1], demo.xy[-1:])
+    slow = replace(demo, grip=np.minimum(steps / 32, 1), xy=xy)
+
+    assert (slow.grasp, slow.switches) == (29, [32])
+
+
 def test_it_does_one_stage_after_the_other(replay):
     world = Blocks(NEW).run(replay, 250, until=lambda: False)
 
