@@ -102,6 +102,8 @@ def _complete(
     if (devices := config.preprocess.devices) is not None and devices < 1:
         raise InputError(f"preprocess.devices={devices} is not a number of ranks. Use 1 or more.")
     plan = None if current_ranks().launcher else preparation.plan()
+    # Counting GPUs imports PyTorch, which a lone job that only copies can do without.
+    uses_gpu &= bool(preparation.tracker or (plan and len(plan.jobs) > 1))
     if plan and plan.jobs and (ranks := _ranks_to_start(devices, uses_gpu)):
         failed = launch(partial(_run_rank, config, remake, plan), ranks)
     else:

@@ -169,6 +169,22 @@ def test_auto_chooses_what_is_carried_and_where_it_is_put(tmp_path):
         assert xy[xy[:, 1].argsort()] == pytest.approx(handling(seed)[1], abs=2)
 
 
+@pytest.mark.parametrize(("at_first", "owners"), [(6, {"left", "right"}), (4, set())])
+def test_a_chosen_point_keeps_to_its_instruction_only_if_it_was_chosen_for_it(
+    tmp_path, monkeypatch, at_first, owners
+):
+    episodes = [replace(handling(n)[0], instruction=("left", "right")[n % 2]) for n in range(6)]
+    monkeypatch.setattr(pipeline_points, "require_found", lambda *_: None)  # patches lose the bowl
+    cfg = configure(*QUICK, f"store={tmp_path}", "points=auto", "data.split.val_ratio=0")
+    config = read(pipeline_points.PointsConfig, cfg)
+    ingest(episodes[:at_first], tmp_path)
+    name = pipeline_points.learn_points(config)
+
+    ingest(episodes, tmp_path)
+
+    assert {word for (word,) in pipeline_points.point_owners(config, name).values()} == owners
+
+
 def test_auto_says_when_it_finds_nothing(tmp_path):
     store = ingest([carrying(0)[0]] * 3, tmp_path / "store").path
     with pytest.raises(InputError, match="points=auto found nothing"):

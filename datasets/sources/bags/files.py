@@ -30,6 +30,7 @@ class Bag:
         for file in path.iterdir() if path.is_dir() else [path]:
             fetched(file)
         self.path, self.is_cut_off = path if path.is_dir() else check_file(path), False
+        self._is_checked = False  # each camera reads the file again, and checksums take long
 
     def messages(self, topic: str | None = None) -> Iterator[Message]:
         """Those of one `topic`, or all. Afterwards `is_cut_off` says if the file ends too soon."""
@@ -41,6 +42,7 @@ class Bag:
                 yield from (each for each in read() if topic in (None, each.topic))
             except EOFError:
                 self.is_cut_off = True
+        self._is_checked = True
 
     def _mcap(self) -> Iterator[Message]:
         from mcap import records
@@ -50,7 +52,7 @@ class Bag:
         with _Whole(io.FileIO(self.path)) as file:
             for outer in StreamReader(file, emit_chunks=True).records:
                 is_chunk = isinstance(outer, records.Chunk)
-                for record in breakup_chunk(outer, validate_crc=True) if is_chunk else [outer]:  # type: ignore[arg-type]
+                for record in breakup_chunk(outer, not self._is_checked) if is_chunk else [outer]:  # type: ignore[arg-type]
                     if isinstance(record, records.Schema):
                         schemas[record.id] = record
                     elif isinstance(record, records.Channel):

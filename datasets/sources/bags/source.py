@@ -47,6 +47,7 @@ class BagSource(FileSource):
         self._step_rate = None if step_rate is None else as_rate(step_rate, "step_rate")
         super().__init__(path, ignore, step_rate=self._step_rate)
         self._root = path.parent if _is_ros2_folder(path) else self._root
+        self._surveyed: dict[tuple[Path, str], tuple[Bag, dict[str, Topic]]] = {}
 
     def episodes(self) -> list[EpisodeRef]:
         bags: dict[Path, list[Path]] = {}
@@ -57,11 +58,7 @@ class BagSource(FileSource):
         return [EpisodeRef(names[bag], file_stamp(*files)) for bag, files in bags.items()]
 
     def load(self, episode_id: str) -> SourceEpisode:
-        bag, topics = Bag(guards.path_within(self._root, episode_id)), dict[str, Topic]()
-        for each in bag.messages():
-            if not (_OF_ROS.search(each.topic) or self._is_unwanted(each.topic)):
-                with _about(bag, each.topic):
-                    topics.setdefault(each.topic, Topic(each.kind)).add(each)
+        bag, topics = self._survey(guards.path_within(self._root, episode_id))
         # A topic with one message is a fact about the recording, and no stream.
         shown = {
             n: _first(bag, n) for n, t in topics.items() if t.has_pictures and len(t.times) > 1
@@ -91,6 +88,19 @@ class BagSource(FileSource):
             episode.metadata["cut_off"] = True
             self._warnings.warn(f"{bag.path} was cut off. Its first {seconds[-1]:.1f} s are read.")
         return episode
+
+    def _survey(self, path: Path) -> tuple[Bag, dict[str, Topic]]:
+        """The last one is kept, since a new store tries an episode before it reads it for good."""
+        bag, topics = Bag(path), dict[str, Topic]()
+        key = path, file_stamp(*sorted(path.iterdir()) if path.is_dir() else [path])
+        if (known := self._surveyed.get(key)) is not None:
+            return known
+        for each in bag.messages():
+            if not (_OF_ROS.search(each.topic) or self._is_unwanted(each.topic)):
+                with _about(bag, each.topic):
+                    topics.setdefault(each.topic, Topic(each.kind)).add(each)
+        self._surveyed = {key: (bag, topics)}
+        return bag, topics
 
     def _is_unwanted(self, topic: str) -> bool:
         return self._is_ignored(topic) or self._is_ignored(f"/{topic}")
