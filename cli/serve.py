@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from trackpolicy.cli.policy_arguments import open_policy, policy_parser
 from trackpolicy.common.errors import InputError
 from trackpolicy.common.ranks import usable_gpus
+from trackpolicy.datasets.spec.fields import INSTRUCTION
 
 if TYPE_CHECKING:
     from trackpolicy.policy import Policy
@@ -53,10 +54,11 @@ def main(argv: list[str]) -> int:
             )
         if policy.n_obs_steps > 1 or policy.follows_points:
             print(
-                "This policy has a memory. To use it, a client gives a session_id for each episode "
-                "and sends the steps between two plans, as ControlLoop does."
+                "This policy remembers earlier steps, which ControlLoop takes care of. A client of "
+                "your own must give a session_id for each episode, and send every step."
             )
-        print("Inputs:", ", ".join(f"{key} {tuple(shape)}" for key, shape in inputs.items()))
+        kinds = {key: tuple(shape) for key, shape in inputs.items()} | {INSTRUCTION: "(text)"}
+        print("Inputs:", ", ".join(f"{key} {kinds[key]}" for key in inputs))
         print(f"Serving on ws://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
         serving.join()
     return 0

@@ -121,8 +121,11 @@ def group_colors(groups: Iterable[str]) -> dict[str, Color]:
 
 def draw_text(image: np.ndarray, text: str, origin: tuple[int, int], color: Color = WHITE) -> None:
     """Write outlined `text` on `image`, with its baseline starting at `origin` (x, y)."""
-    for ink, thickness in ((BLACK, 3), (color, 1)):
-        cv2.putText(image, _ascii(text), origin, _FONT, _FONT_SCALE, ink, thickness, cv2.LINE_AA)
+    text, (x, y) = _ascii(text), origin
+    # Thicker strokes would be no outline, since OpenCV 5 sets them in a wider font.
+    outline = [((x + dx, y + dy), BLACK) for dx in (-1, 0, 1) for dy in (-1, 0, 1)]
+    for place, ink in (*outline, (origin, color)):
+        cv2.putText(image, text, place, _FONT, _FONT_SCALE, ink, 1, cv2.LINE_AA)
 
 
 def text_width(text: str) -> int:

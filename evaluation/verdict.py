@@ -73,6 +73,7 @@ def open_loop_lines(figures: Json) -> Iterator[str]:
     if waypoints := figures.get("waypoints"):
         misses = (f"the {name} {median(errors):.1f} cm" for name, errors in waypoints.items())
         yield f"Planned from the first frames, {' and '.join(misses)} from the recorded path"
+        yield "The verdict rests on that and not on the action error, as replay has its own route"
     if jump := figures.get("largest_jump"):
         yield "Largest jump in {dimension}: {policy:.3g}; recorded, {recorded:.3g}".format(**jump)
     for text in dict.fromkeys(each["instruction"] for each in figures.get("reach", ())):

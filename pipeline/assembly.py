@@ -181,7 +181,7 @@ def _has_instructions(source: DataSource, network: str) -> bool:
             "read them with. To ignore them, give policy.language=null."
         )
     log.info(
-        f"The policy reads the instruction, as the demonstrations have {len(texts):,}. To ignore "
-        "them, give policy.language=null."
+        f"The demonstrations have {len(texts):,} different instructions, so the policy reads them. "
+        "To ignore them, give policy.language=null."
     )
     return True

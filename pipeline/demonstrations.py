@@ -136,5 +136,5 @@ class Recorded:
                     symmetries=sides.tolist(),
                 )
         if not best.control.wrist:
-            log.info("The object's heading varies, but the hand is not seen to turn with it")
+            log.info("The hand will not turn with the object, as it is not clearly seen to do so")
         return best

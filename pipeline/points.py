@@ -71,7 +71,7 @@ def learn_points(config: PointsConfig) -> str:
     store, finder = EpisodeStore(config.data_source.store), config.build_finder()
     name, clicks = _identify(config, store, finder)
     if not (path := models_path(store.path, name)).exists():
-        log.info("Learning how the points look")
+        log.info("Learning how the points look, which can take a few minutes")
         samples = (sample(ids, clicks or []) for ids in _training_tasks(config, store))
         tasks = [[_episode(store, each) for each in ids] for ids in samples]
         episodes = [episode for own in tasks for episode in own]

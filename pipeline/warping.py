@@ -94,9 +94,13 @@ def _describe(warping: Warping, data: TrainingData) -> None:
             text
         )
         anchors = marks.marks[own].any(0).numpy()
-        moved, goal = (some(sorted({*names[each]})) or "no point" for each in anchors)
+        moved, goal = (
+            f"the {role} is {named}" if named else f"no point marks the {role}"
+            for role, each in zip(("object", "goal"), anchors, strict=True)
+            for named in [some(sorted({*names[each]}))]
+        )
         turns = f"; the hand turns with it, alike every {360 // sides} degrees" if sides else ""
-        log.info(f"Warping{task}: the object is {moved}{turns}; the goal is {goal}")
+        log.info(f"Warping{task}: {moved}{turns}; {goal}")
     box = warping.workspace.round(3).tolist()
     log.info(f"Warped paths stay within data.synthesis.workspace={box}")
     if arm := warping.control.arm:

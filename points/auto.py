@@ -61,9 +61,8 @@ class Scene(NamedTuple):
 
 def choose_clicks(tasks: Sequence[Sequence[Recording]], cameras: Sequence[str]) -> list[Clicks]:
     """Each task has its own episodes, and gets its own points."""
-    clicks = []
+    clicks, names = [], (f"point_{number}" for number in count())
     for camera in cameras:
-        names = (f"point_{number}" for number in count())
         for episodes in tasks:
             own = [episode for episode in episodes if camera in episode.cameras]
             chosen: dict[str, dict[str, list[float] | None]] = {}

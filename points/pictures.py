@@ -13,16 +13,20 @@ from trackpolicy.points.points import Points
 _SHEET_EPISODES = 12  # for each camera
 _SHEET_PIXELS = 1800  # across
 _TILE_PIXELS = 256  # down
+_LINE_PIXELS = 13
 
 
 def draw_points(frame: np.ndarray, points: Points, row: int, height: int) -> np.ndarray:
-    """The `row` of some points (R, N), on its frame. A lost point is named as lost."""
+    """The `row` of some points (R, N), numbered on its frame and named in a corner."""
     canvas = Canvas(frame, height)
     for number, (name, (xy, _, visible)) in enumerate(points.items()):
-        colour = PALETTE[number % len(PALETTE)]
+        colour, line = PALETTE[number % len(PALETTE)], len(points.names) - 1 - number
         canvas.tracks(xy[row, None, None], visible[row, None, None], colour)
-        x, y = resize_points(xy[row], frame.shape[:2], canvas.image.shape[:2]).astype(int)
-        draw_text(canvas.image, name + " (lost)" * (not visible[row]), (x + 6, y - 4), colour)
+        if visible[row]:
+            x, y = resize_points(xy[row], frame.shape[:2], canvas.image.shape[:2]).astype(int)
+            draw_text(canvas.image, str(number), (x + 5, y - 4), colour)
+        label = f"{number} {name}" + " (lost)" * (not visible[row])
+        draw_text(canvas.image, label, (6, height - 6 - _LINE_PIXELS * line), colour)
     return canvas.image
 
 

@@ -172,7 +172,7 @@ def _decided(given: ActionSpace, inputs: Fields, surveys: list[Survey]) -> Actio
         elif spans[number] < STILL:
             kind = "constant"
         elif number in first.grippers:
-            kind = "absolute, as grippers"
+            kind = "absolute, since they drive a gripper"
         elif column and column[0] not in lacking and all(f.get(number) == column for f in follows):
             kind, relative[number] = f"relative to {column[0]}", column
         elif number in first.velocities:

@@ -81,7 +81,7 @@ def find_anchors(
     rests, lasts = np.array([d.rest for d in demos]), np.array([d.hand[-1] for d in demos])
     marks, misfits = np.zeros((2, len(cameras)), bool), np.zeros((len(demos), 2, len(cameras)))
     marks[0, contacts[0].object] = True
-    aways = np.zeros(len(cameras))
+    aways = np.zeros((2, len(cameras)))  # from the contact, and from the release
     for point, camera in enumerate(cameras):
         shows, own = np.isfinite(rests[:, point, 0]), rests[:, point]
         if point in contacts[0].idle or not shows.any():
@@ -90,9 +90,10 @@ def find_anchors(
         marks[1, point] = not marks[0, point] and any(_marks(own[shows], e, camera) for e in ends)
         gaps = _gaps(own[:, None], keys, camera)
         misfits[..., point] = np.square(gaps - np.nanmedian(gaps, axis=0)).sum(axis=2)
-        aways[point] = np.linalg.norm(np.nanmedian(gaps[:, 1], axis=0))
+        aways[:, point] = np.linalg.norm(np.nanmedian(gaps, axis=0), axis=1)
     if len(demos) < _FEWEST:  # only its nearness tells the goal from what lies beside it
-        marks[1] &= aways < aways[marks[1]].min(initial=np.inf) + _BESIDE_CM
+        marks[1] &= aways[1] <= aways[0]
+        marks[1] &= aways[1] < aways[1, marks[1]].min(initial=np.inf) + _BESIDE_CM
     misfits = np.nan_to_num(misfits, nan=_NEAR_CM**2)
     # A point that fits far worse than another of its anchor is often mistaken, or is no part of it.
     typical = np.where(marks, np.quantile(misfits, 0.7, axis=0), np.inf)

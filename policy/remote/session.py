@@ -107,8 +107,8 @@ class Session:
         """(1, T, ...) of each input."""
         if missing := [key for key in self._keys.values() if key not in given]:
             raise InputError(
-                f"The observation lacks {missing}; it has {[*given]}. Rename a key with "
-                "`trackpolicy serve --rename YOURS=THE_POLICYS`."
+                f"The observation lacks {missing}; it has {[*given]}. Add what is missing. If it "
+                "has another name, give `trackpolicy serve --rename YOURS=THE_POLICYS`."
             )
         steps = {}
         for key, shape in self._policy.inputs.items():

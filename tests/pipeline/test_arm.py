@@ -46,7 +46,7 @@ def test_each_dimension_gets_the_form_that_suits_it(tmp_path, capsys, named):
     assert (actions["absolute"], actions["state_columns"]) == ([2, 3, 4], [2, 0, 4])
     assert actions["rotations"]["angles"] == [[5, -np.pi, 2 * np.pi]]
     said = "".join(capsys.readouterr())
-    assert f"absolute, as grippers: {'gripper' if named else 3}" in said
+    assert f"absolute, since they drive a gripper: {'gripper' if named else 3}" in said
     assert "10 steps predicted and 4 executed" in said
 
 

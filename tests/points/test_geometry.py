@@ -87,6 +87,13 @@ def test_the_object_the_goal_and_the_robot_are_told_apart(count):
     assert tables_of(demos)[1].marks[0].nonzero().tolist() == [[0, OBJECT], [1, GOAL]]
 
 
+def test_what_lies_beside_the_object_is_not_taken_for_a_goal_that_has_no_point():
+    demo, (thing, _) = demonstration(0, start=(0, 0, 0), goal=(12, 4, 0))
+    demo.xy[:, GOAL] = CAMERA.project(thing + np.array([3, 1, 0]))
+
+    assert tables_of([demo])[1].marks[0].nonzero().tolist() == [[0, OBJECT]]
+
+
 def test_a_warped_hand_meets_the_object_and_the_goal_where_their_points_show_them():
     demos, places = zip(*map(demonstration, range(4)), strict=True)
     (routes, marks), numbers = tables_of(demos), np.arange(200) % 4

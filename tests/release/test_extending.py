@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 
-from support.commands import ROOT, TRAIN_PY, run
+from support.commands import ROOT, TRACKPOLICY, run
 from support.spots import carrying, clicked
 from support.stores import ingest
 from trackpolicy.datasets.errors import InputError
@@ -47,9 +47,9 @@ def test_a_reader_a_tracker_a_head_and_a_network_from_outside_make_a_policy(tmp_
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     recorded = write_takes(tmp_path / "PATH", 3)
     setting, *command = shlex.split(blocks("sh")[0].replace("\\\n", ""))
-    assert command[:2] == ["python", "train.py"]
+    assert command[:2] == ["trackpolicy", "train"]
 
-    run([*TRAIN_PY, *command[2:], *SHORT], cwd=tmp_path, env=dict([setting.split("=")]))
+    run([*TRACKPOLICY, *command[1:], *SHORT], cwd=tmp_path, env=dict([setting.split("=")]))
 
     store = EpisodeStore(next(tmp_path.glob("outputs/stores/*")))
     assert [episode.id for episode in store] == ["take_0", "take_1", "take_2"]

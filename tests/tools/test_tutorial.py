@@ -20,7 +20,8 @@ PAGE = (ROOT / "docs/tutorial.md").read_text("utf-8")
 def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     commands = [shlex.split(block)[1:] for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)]
-    record, check, annotate, train, evaluate, serve, loop, correct, retrain, compare = commands
+    record, check, annotate, train, evaluate, serve, loop = commands[:7]
+    correct, retrain, evaluate_again, compare = commands[7:]
 
     run([sys.executable, ROOT / record[0], *record[1:]])
     assert main(check) == 0
@@ -72,5 +73,7 @@ def test_the_tutorial_leads_from_recordings_to_a_robot(browser, tmp_path, monkey
     assert main([*retrain, "finder.steps=100"]) == 0
     said = capsys.readouterr().out
     assert re.search(r"steps of a person in [45] rollouts", said) and "Learning how" not in said
+    assert main([*evaluate_again, "eval.episodes=2", "eval.videos=0"]) == 0
+    capsys.readouterr()
     assert main(compare) == 0
     assert "corrections=rollouts" in capsys.readouterr().out
