@@ -11,7 +11,7 @@ from typing import Any
 import cv2
 
 from trackpolicy.configs.schema import EvalConfig
-from trackpolicy.datasets.loading.training_data import rate_of, stride_of
+from trackpolicy.datasets.loading.rates import rate_of, stride_of
 from trackpolicy.datasets.spec.fields import ACTION
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.evaluation.open_loop import evaluate_open_loop

@@ -17,6 +17,7 @@ from trackpolicy.datasets.loading.inputs import (
     vectors_of,
 )
 from trackpolicy.datasets.loading.memory import require_memory
+from trackpolicy.datasets.loading.rates import policy_rate, stride_of
 from trackpolicy.datasets.loading.settings import DataSettings
 from trackpolicy.datasets.loading.splits import Split
 from trackpolicy.datasets.loading.statistics import (
@@ -38,7 +39,6 @@ from trackpolicy.datasets.windows.future_tracks import FutureTracks
 
 log = logging.getLogger(__name__)
 
-_RATE_TOLERANCE = 0.02
 _SAMPLED = 8  # episodes from which the default inputs are judged
 
 
@@ -215,7 +215,7 @@ class TrainingData:
             n_obs_steps=settings.n_obs_steps,
             horizon=settings.horizon,
             n_latency_steps=settings.n_latency_steps,
-            fps=self._rate(),
+            fps=policy_rate((item.store for item in self.mix), settings.fps, settings.stride),
             actions=ActionSpace(),
             normalization=settings.normalization,
             augmentation=settings.augmentation,
@@ -294,18 +294,6 @@ class TrainingData:
         withheld = set(split.action_free)
         return [episode for episode in split.train if episode not in withheld]
 
-    def _rate(self) -> float | None:
-        """Steps a second, as the policy sees them."""
-        if self.settings.fps:
-            return self.settings.fps / self.settings.stride
-        rates = [rate for item in self.mix if (rate := rate_of(item.store))]
-        if rates and not _close(min(rates), max(rates)):
-            raise InputError(
-                f"The stores run at {', '.join(f'{rate:g}' for rate in rates)} steps a second. "
-                "Set data.fps to a rate that divides them all."
-            )
-        return rates[0] / self.settings.stride if rates else None
-
     def _windows(
         self,
         item: WeightedStore,
@@ -377,35 +365,8 @@ def _thinning(windows: WindowDataset) -> str:
     return "data.fps or data.stride" if windows.stride > 1 else ""
 
 
-def stride_of(store: EpisodeStore, fps: float | None, stride: int) -> int:
-    """Stored steps to one of the policy's, after thinning to `fps`."""
-    if not fps:
-        return stride
-    rate = rate_of(store)
-    if rate is None or not _close(round(rate / fps) * fps, rate):
-        raise InputError(
-            f"data.fps={fps:g} does not divide the rate of {store.path} ({rate}). "
-            "Choose one that does, or ingest with mapping.fps if the source states none."
-        )
-    return round(rate / fps) * stride
-
-
 def _merged(schemas: list[Schema], keys: list[str]) -> Schema:
     """Each of `keys` as the first schema that has it describes it."""
     cameras = {k: c for s in reversed(schemas) for k, c in s.cameras.items() if k in keys}
     arrays = {k: a for s in reversed(schemas) for k, a in s.arrays.items() if k in keys}
     return Schema(cameras, arrays, timestamps=False, known_tracks=[])
-
-
-def rate_of(store: EpisodeStore) -> float | None:
-    rates = sorted({record.fps for record in store.records if record.fps})
-    if rates and rates[-1] > 1.25 * rates[0]:  # measured rates wander a little
-        raise InputError(
-            f"The episodes of {store.path} run at {rates[0]:g} to {rates[-1]:g} steps a second. "
-            "Ingest each rate into a store of its own, and join them with data.mix and data.fps."
-        )
-    return rates[len(rates) // 2] if rates else None
-
-
-def _close(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=_RATE_TOLERANCE)

@@ -5,7 +5,7 @@ import logging
 from omegaconf import DictConfig
 
 from trackpolicy.common.errors import InputError
-from trackpolicy.datasets.loading.training_data import rate_of
+from trackpolicy.datasets.loading.rates import rate_of
 from trackpolicy.datasets.store import EpisodeStore
 from trackpolicy.pipeline.config.sections import is_overridden
 
