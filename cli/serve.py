@@ -57,8 +57,8 @@ def main(argv: list[str]) -> int:
                 "This policy remembers earlier steps, which ControlLoop takes care of. A client of "
                 "your own must give a session_id for each episode, and send every step."
             )
-        kinds = {key: tuple(shape) for key, shape in inputs.items()} | {INSTRUCTION: "(text)"}
-        print("Inputs:", ", ".join(f"{key} {kinds[key]}" for key in inputs))
+        shapes = (f"{k} {'(text)' if k == INSTRUCTION else tuple(s)}" for k, s in inputs.items())
+        print("Inputs:", ", ".join(shapes))
         print(f"Serving on ws://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
         serving.join()
     return 0

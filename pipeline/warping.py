@@ -93,12 +93,8 @@ def _describe(warping: Warping, data: TrainingData) -> None:
         task = f" stage {stage + 1}" * bool(routes.stages[own[0]] > 1) + f" for {text!r}" * bool(
             text
         )
-        anchors = marks.marks[own].any(0).numpy()
-        moved, goal = (
-            f"the {role} is {named}" if named else f"no point marks the {role}"
-            for role, each in zip(("object", "goal"), anchors, strict=True)
-            for named in [some(sorted({*names[each]}))]
-        )
+        of_object, of_goal = marks.marks[own].any(0).numpy()
+        moved, goal = _anchor("object", names[of_object]), _anchor("goal", names[of_goal])
         turns = f"; the hand turns with it, alike every {360 // sides} degrees" if sides else ""
         log.info(f"Warping{task}: {moved}{turns}; {goal}")
     box = warping.workspace.round(3).tolist()
@@ -107,6 +103,10 @@ def _describe(warping: Warping, data: TrainingData) -> None:
         warps = warping.draw(np.arange(_TRIED) % len(demos), np.random.default_rng(0))
         beyond = int((routes.shortfalls(arm, warps) >= REACHED_CM).sum())
         log.info(f"Of {_TRIED} warped paths, {beyond} are beyond the arm's reach, and so left out")
+
+
+def _anchor(role: str, names: np.ndarray) -> str:
+    return f"the {role} is {some(sorted({*names}))}" if len(names) else f"no point marks the {role}"
 
 
 def report_warps(warping: Warping, data: TrainingData, file: Path) -> None:

@@ -148,7 +148,7 @@ def known_keys() -> list[str]:
 def group_choices() -> dict[str, list[str]]:
     groups = (each for each in files(CONFIGS).iterdir() if each.is_dir() and each.name[0] != "_")
     return {
-        group.name: sorted(f.name[:-5] for f in group.iterdir() if f.name.endswith(".yaml"))
+        group.name: sorted(Path(f.name).stem for f in group.iterdir() if f.name.endswith(".yaml"))
         for group in groups
     }
 

@@ -50,7 +50,8 @@ def command(name, *more):
 
 def actions(name):
     """What a run's export does through an episode of its store."""
-    policy, episode = load_policy(f"{name}/policy"), EpisodeStore(RUNS[name][0][6:])[1]
+    store = dict(word.split("=") for word in RUNS[name])["store"]
+    policy, episode = load_policy(f"{name}/policy"), EpisodeStore(store)[1]
     seen = {key: episode.array(key) for key in episode.keys}
     seen |= {"top": episode.frames("top"), "instruction": [episode.instruction] * len(episode)}
     steps = ({key: seen[key][n : n + 1] for key in policy.inputs} for n in range(len(episode)))

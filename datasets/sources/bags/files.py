@@ -51,8 +51,10 @@ class Bag:
         schemas, channels = dict[int, Any](), dict[int, tuple[str, str, bytes, str]]()
         with _Whole(io.FileIO(self.path)) as file:
             for outer in StreamReader(file, emit_chunks=True).records:
-                is_chunk = isinstance(outer, records.Chunk)
-                for record in breakup_chunk(outer, not self._is_checked) if is_chunk else [outer]:  # type: ignore[arg-type]
+                inner = [outer]
+                if isinstance(outer, records.Chunk):
+                    inner = breakup_chunk(outer, validate_crc=not self._is_checked)
+                for record in inner:
                     if isinstance(record, records.Schema):
                         schemas[record.id] = record
                     elif isinstance(record, records.Channel):
