@@ -19,7 +19,7 @@ from trackpolicy.common.files import as_path
 from trackpolicy.common.process import environment, log_to_terminal
 from trackpolicy.common.ranks import current_ranks
 from trackpolicy.datasets.marker import is_store
-from trackpolicy.pipeline.config.compose import CONFIGS, complete, explained, spelled_out
+from trackpolicy.pipeline.config.compose import CONFIGS, complete, configure, explained, spelled_out
 from trackpolicy.pipeline.preparation import EpisodesFailed, Prepared
 from trackpolicy.pipeline.stages import Run
 
@@ -55,6 +55,22 @@ def _options_last(argv: list[str]) -> list[str]:
 
 
 def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
+    """Hydra's application composes the config twice, so only its own options start it."""
+    if any(word.startswith("-") or "hydra" in word for word in argv):
+        return _run_application(stage, verb, argv)
+    try:
+        return _exit_code(stage(configure(*argv)))
+    except EpisodesFailed as error:
+        if current_ranks().is_first:
+            print(f"error: {error}", file=sys.stderr)
+        return EPISODES_FAILED
+
+
+def _exit_code(result: object) -> int:
+    return EPISODES_FAILED if isinstance(result, Prepared) and result.failed else 0
+
+
+def _run_application(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> int:
     codes, errors = [], []
     is_sweep = bool({"-m", "--multirun"} & {*argv})
 
@@ -69,8 +85,7 @@ def _run(stage: Callable[[DictConfig], object], verb: str, argv: list[str]) -> i
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise  # the launcher must see it, since the job may run on another machine
             errors.append(error)  # Hydra would add its own report
-        failed = message or (isinstance(result, Prepared) and result.failed)
-        codes.append(EPISODES_FAILED if failed else 0)
+        codes.append(EPISODES_FAILED if message else _exit_code(result))
         if current_ranks().is_first and is_sweep:
             run_dir = result.run_dir if isinstance(result, Run) and result.metrics else None
             sweep.leave_note(

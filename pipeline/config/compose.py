@@ -72,7 +72,6 @@ def configure(*overrides: str, config_dir: str | PathLike[str] | None = None) ->
     with explained(), _own_hydra():
         cfg = hydra.compose("config", words, return_hydra_config=True)
         HydraConfig.instance().set_config(cfg)
-        cfg = cfg.copy()
         with open_dict(cfg):
             del cfg["hydra"]
         return complete(cfg)
