@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -24,6 +25,7 @@ os.environ.update(
 )
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess compiles the package anew
 collect_garbage_rarely()
+os.fsync = lambda _: None  # no test cuts the power, and waiting for the disk would take a minute
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -36,6 +38,10 @@ def real_data():
     if not folder:
         pytest.skip("set TRACKPOLICY_TEST_DATA to the folder of real data sets")
     return Path(folder).resolve()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage goes through all that was imported
 
 
 def pytest_runtest_setup(item):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import fixtures
-from support.commands import command
+from support.commands import stage
 from support.runs import checkpoint
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
@@ -37,7 +37,7 @@ def test_a_store_holds_the_same_values(released, store):
 
 
 def test_a_store_can_be_extended(released):
-    assert command(["preprocess", *fixtures.DEMO, "store=store", "reader.episodes=3"]) == 0
+    assert stage("preprocess", *fixtures.DEMO, "store=store", "reader.episodes=3") == 0
 
     found = fixtures.store_values("store")
     assert len(EpisodeStore("store")) == 3

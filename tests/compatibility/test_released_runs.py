@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support import fixtures_runs
-from support.commands import command
+from support.commands import stage
 from support.runs import checkpoint
 from support.unfinished import weights
 from trackpolicy.pipeline import configure, evaluate
@@ -28,7 +28,7 @@ def stored():
 
 
 def resume(name, *words):
-    return command(["train", *RUNS[name], "preprocess.previews=0", f"run_dir={name}", *words])
+    return stage("train", *RUNS[name], "preprocess.previews=0", f"run_dir={name}", *words)
 
 
 @pytest.mark.parametrize("name", RUNS)

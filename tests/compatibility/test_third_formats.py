@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import fixtures_3
-from support.commands import command
+from support.commands import stage
 from support.unfinished import weights
 
 
@@ -22,13 +22,13 @@ def test_a_policy_acts_as_it_did_and_so_does_a_new_export_of_its_checkpoint(name
     np.testing.assert_allclose(fixtures_3.actions(name), expected[name], atol=0.05)
 
     shutil.rmtree(f"{name}/policy")
-    assert command(fixtures_3.command(name)) == 0
+    assert stage(*fixtures_3.command(name)) == 0
 
     np.testing.assert_allclose(fixtures_3.actions(name), expected[name], atol=0.05)
 
 
 @pytest.mark.parametrize("name", fixtures_3.NETWORKS)
 def test_a_network_trains_on_as_it_would_have(name, expected):
-    assert command(fixtures_3.command(name, fixtures_3.LONGER)) == 0
+    assert stage(*fixtures_3.command(name, fixtures_3.LONGER)) == 0
 
     np.testing.assert_allclose(weights(Path(name)), expected[f"{name} weights"], atol=2e-4)

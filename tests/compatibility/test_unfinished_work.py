@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support import cotracker, unfinished
-from support.commands import command
+from support.commands import stage
 from support.fixtures import DEMO
 from support.runs import checkpoint
 from trackpolicy.datasets.store import EpisodeStore
@@ -40,7 +40,7 @@ def work_done(store):
 def test_a_run_resumes_and_ends_where_the_release_would_have(store, name, capsys):
     before, runs = committed(store), set(Path("outputs/runs").iterdir())
 
-    assert command(["train", *unfinished.RUNS[name]]) == 0
+    assert stage("train", *unfinished.RUNS[name]) == 0
 
     assert f"from step {unfinished.STOPPED_AT}\n" in capsys.readouterr().out
     assert committed(store) == before and set(Path("outputs/runs").iterdir()) == runs
@@ -62,7 +62,7 @@ def test_only_new_episodes_are_read_and_tracked(store, kind, monkeypatch):
         adopt_checkpoint(store, kind)
     before, work = committed(store), work_done(store)
 
-    assert command(["preprocess", *words, "reader.episodes=3"]) == 0
+    assert stage("preprocess", *words, "reader.episodes=3") == 0
 
     assert (work_done(store) - work).tolist() == [1, 1]
     assert before.items() < committed(store).items()
@@ -73,7 +73,7 @@ def test_only_new_episodes_are_read_and_tracked(store, kind, monkeypatch):
 def test_a_new_track_set_reads_no_episode_again(store):
     before, work = committed(store), work_done(store)
 
-    assert command(["preprocess", *DEMO, "tracker.window=9", "tracks.name=narrow"]) == 0
+    assert stage("preprocess", *DEMO, "tracker.window=9", "tracks.name=narrow") == 0
 
     assert (work_done(store) - work).tolist() == [0, 2]
     assert before.items() < committed(store).items()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support.commands import TRACKPOLICY, start, wait_until
+from support.forking import Forked
 from support.npz import QUICK, fit, ingested, save, save_some
 from support.plain import ANY_ROBOT
 from support.runs import checkpoint
@@ -126,7 +127,7 @@ def test_nan_in_a_held_out_episode_is_named_at_the_start(data, capsys):
 
 def test_a_second_run_is_refused_and_a_dead_one_blocks_nobody(capsys):
     places = ["source=data", "store=store", "run_dir=run"]
-    first = start([*TRACKPOLICY, "train", *QUICK, *places, "trainer.max_steps=1000000"])
+    first = Forked([*TRACKPOLICY, "train", *QUICK, *places, "trainer.max_steps=1000000"])
     try:
         wait_until(Path("run/config.yaml").exists, first)
         fit(code=2)

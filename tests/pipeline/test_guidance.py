@@ -3,7 +3,7 @@ import re
 import cv2
 import pytest
 
-from support.commands import command, overrides
+from support.commands import overrides, stage
 from support.policies import fit
 from support.runs import checkpoint
 from trackpolicy.policy.networks.track_predictor import TrackPredictor
@@ -14,7 +14,7 @@ def predictor(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guidance")
     for name, tracker in (("tracked", "klt"), ("bare", "none")):
         words = overrides("reader.episodes=3", "preprocess.previews=0", store=folder / name)
-        assert command(["preprocess", *words, f"tracker={tracker}"]) == 0
+        assert stage("preprocess", *words, f"tracker={tracker}") == 0
     words = ("policy=track_predictor", "optimizer.lr=0.3", "trainer.max_steps=5")  # which ruins it
     return fit(folder / "tracked", folder / "predictor", *words)
 

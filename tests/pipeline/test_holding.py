@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from support.commands import command, overrides, train, write_replay_buffer
+from support.commands import overrides, stage, train, write_replay_buffer
 from trackpolicy.cli import main
 from trackpolicy.common.errors import InputError
 from trackpolicy.datasets.store.lock import StoreLock
@@ -29,7 +29,7 @@ def is_held(store):
 def test_a_run_holds_the_store_that_it_makes_and_those_of_its_mix(tmp_path, monkeypatch, ranks):
     source = write_replay_buffer(tmp_path / "data.zarr", [6, 6])
     stores, held, prepare = [tmp_path / "store", tmp_path / "other"], [], stages.prepare_store
-    assert command(["preprocess", *overrides("tracker=none", source=source, store=stores[1])]) == 0
+    assert stage("preprocess", *overrides("tracker=none", source=source, store=stores[1])) == 0
 
     def look(*_):
         held.append([*map(is_held, stores)])
@@ -47,7 +47,7 @@ def test_a_run_holds_the_store_that_it_makes_and_those_of_its_mix(tmp_path, monk
 def test_eval_holds_the_runs_stores(tmp_path, monkeypatch):
     source, run = write_replay_buffer(tmp_path / "data.zarr", [6, 6]), tmp_path / "run"
     store, held = tmp_path / "store", []
-    assert command(["preprocess", *overrides("tracker=none", source=source, store=store)]) == 0
+    assert stage("preprocess", *overrides("tracker=none", source=source, store=store)) == 0
     other = shutil.copytree(store, tmp_path / "other")
     words = (f"data.mix=[{{store:'{other}'}}]", "trainer.max_steps=1", "eval.episodes=0")
     assert train(*words, store=store, run_dir=run) == 0

@@ -10,7 +10,8 @@ import pytest
 import torch
 from lightning.pytorch.plugins import MixedPrecision
 
-from support.commands import ROOT, TRACKPOLICY, finish, free_port, run, start
+from support.commands import ROOT, TRACKPOLICY, finish, free_port, run
+from support.forking import Forked
 from support.npz import QUICK, fit, ingested, save_some
 from support.runs import checkpoint, wandb_records
 from trackpolicy.pipeline import trainer
@@ -35,7 +36,7 @@ def srun(command):
     """As `srun -n 2` starts them, with no --ntasks-per-node."""
     step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "2", "SLURM_NODELIST": "127.0.0.1"}
     step |= {"SLURM_NODEID": "0", "MASTER_PORT": str(free_port() - 1)}
-    return [start(command, env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in "01"]
+    return [Forked(command, env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in "01"]
 
 
 def test_srun_trains_a_backbone_that_keeps_unused_blocks():
@@ -58,7 +59,7 @@ def test_srun_trains_a_backbone_that_keeps_unused_blocks():
 def test_no_rank_waits_for_ever(ranks, word, message):
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     shared["TRACKPOLICY_RANK_TIMEOUT"] = "3"
-    started = [start([sys.executable, "-c", MEET, word], env=shared | {"RANK": n}) for n in ranks]
+    started = [Forked([sys.executable, "-c", MEET, word], env=shared | {"RANK": n}) for n in ranks]
     assert message in finish(started[0], 1)
     for other in started[1:]:
         other.communicate()
@@ -70,7 +71,7 @@ def test_ranks_meet_again_though_their_agents_count_restarts_differently():
     shared["TORCHELASTIC_USE_AGENT_STORE"] = "True"
     for attempt, counts in (("first", "00"), ("second", "10")):
         places = [{"RANK": str(r), "TORCHELASTIC_RESTART_COUNT": c} for r, c in enumerate(counts)]
-        ranks = [start([sys.executable, "-c", MEET, attempt], env=shared | own) for own in places]
+        ranks = [Forked([sys.executable, "-c", MEET, attempt], env=shared | own) for own in places]
         assert [finish(rank).split()[-1] for rank in ranks] == [attempt] * 2, port
 
 
@@ -80,7 +81,7 @@ def test_a_submitit_job_whose_episodes_fail_ends_as_a_local_one_does(data):
 
     # In this process, submitit's import would close the streams that other loggers hold.
     command = [*TRACKPOLICY, "preprocess", "-m", "source=data", "store=s", "tracker=none"]
-    assert "1 episodes failed" in finish(start([*command, *launcher]), 3)
+    assert "1 episodes failed" in finish(Forked([*command, *launcher]), 3)
     assert "4 episodes" in "".join(file.read_text() for file in Path("jobs").rglob("*.out"))
 
 

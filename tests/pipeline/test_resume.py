@@ -10,19 +10,16 @@ from support import slow_head
 from support.commands import (
     ROOT,
     TINY,
-    TORCHRUN,
-    TRACKPOLICY,
     TRAIN_PY,
     finish,
     free_port,
     overrides,
-    run,
     stage,
-    start,
     train,
     wait_until,
     write_replay_buffer,
 )
+from support.forking import FORKING_TORCHRUN, Forked, forking_torchrun
 from support.runs import checkpoint, metric, same_weights
 
 LONG = ("trainer.max_steps=70", "checkpoint.every_n_steps=7", "trainer.val_check_interval=20")
@@ -42,10 +39,12 @@ def job(store, run_dir, *more):
     )
 
 
-def stop_once_saved(command, run_dir, number):
+def stop_once_saved(words, run_dir, number):
     """Signal the command's own process, as a scheduler would, and wait for all that it started."""
-    process = start(command, env=slow_head.SLOW)
-    wait_until((run_dir / "last.ckpt").exists, process)
+    last = run_dir / "last.ckpt"
+    before = last.exists() and last.stat().st_mtime_ns
+    process = Forked([*TRAIN_PY, *words], slow_head.SLOW)
+    wait_until(lambda: last.exists() and last.stat().st_mtime_ns != before, process)
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
     output = finish(process, -number if number == signal.SIGKILL else 130)
@@ -54,10 +53,18 @@ def stop_once_saved(command, run_dir, number):
     return output
 
 
-def test_one_rank_after_a_kill_and_with_other_workers(store, tmp_path, capsys):
+def terminate_and_kill(words, run_dir):
+    """SIGTERM saves the step reached. The run then resumes, and is killed."""
+    output = stop_once_saved([*words, "data.workers=1"], run_dir, signal.SIGTERM)
+    assert f"at step {checkpoint(run_dir)['global_step']}\n" in output
+    assert "Traceback" not in output and not (run_dir / "policy").exists()
+    assert stop_once_saved(words, run_dir, signal.SIGKILL).count("Resuming") == 1
+
+
+def test_one_rank_after_sigterm_and_a_kill_and_with_other_workers(store, tmp_path, capsys):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert stage("train", *job(store, whole)) == 0
-    stop_once_saved([*TRAIN_PY, *job(store, broken)], broken, signal.SIGKILL)
+    terminate_and_kill(job(store, broken), broken)
 
     assert stage("train", *job(store, broken, "data.workers=2")) == 0
 
@@ -65,30 +72,26 @@ def test_one_rank_after_a_kill_and_with_other_workers(store, tmp_path, capsys):
     assert metric(whole, "val/loss") == metric(broken, "val/loss")
 
 
-def test_two_ranks_after_a_kill_and_through_every_launcher(store, tmp_path):
+def test_two_ranks_after_sigterm_and_a_kill_and_through_every_launcher(store, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    two = ("trainer.devices=2", "data.batch_size=2")
-    cluster = [*TORCHRUN, "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    two, train_py = ("trainer.devices=2", "data.batch_size=2"), ROOT / "train.py"
+    cluster = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     nodes = [
-        start([*cluster, f"--node-rank={node}", ROOT / "train.py", *job(store, whole, *two)])
-        for node in range(2)
+        Forked(
+            [*FORKING_TORCHRUN, *cluster, f"--node-rank={n}", train_py, *job(store, whole, *two)]
+        )
+        for n in range(2)
     ]
     for node in nodes:
         finish(node)
 
-    stop_once_saved([*TRAIN_PY, *job(store, broken, *two)], broken, signal.SIGKILL)
-    output = run([*TRACKPOLICY, "train", *job(store, broken, *two, "data.workers=1")])
+    terminate_and_kill(job(store, broken, *two), broken)
+    output = finish(
+        Forked([*forking_torchrun(2), train_py, *job(store, broken, *two, "data.workers=1")])
+    )
 
     assert output.count("Resuming") == 1 and same_weights(whole, broken)
     assert checkpoint(whole)["global_step"] == 70 and (whole / "policy/config.json").exists()
-
-
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_sigterm_saves_the_step_reached(store, tmp_path, ranks):
-    command = [*TRAIN_PY, *job(store, tmp_path, f"trainer.devices={ranks}", "data.workers=1")]
-    output = stop_once_saved(command, tmp_path, signal.SIGTERM)
-    assert f"at step {checkpoint(tmp_path)['global_step']}\n" in output
-    assert "Traceback" not in output and not (tmp_path / "policy").exists()
 
 
 @pytest.mark.parametrize("accumulate", [1, 3])

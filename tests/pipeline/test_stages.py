@@ -9,7 +9,8 @@ import hydra
 import pytest
 from omegaconf import OmegaConf
 
-from support.commands import TINY, overrides, run, torchrun, write_replay_buffer
+from support.commands import TINY, finish, overrides, write_replay_buffer
+from support.forking import Forked, forking_torchrun
 from support.runs import checkpoint, same_weights
 from trackpolicy.cli import main
 from trackpolicy.datasets.store import EpisodeStore
@@ -78,9 +79,9 @@ def test_a_config_can_be_changed_and_trained_in_a_thread(source):
 def test_a_script_runs_twice_on_two_ranks(folder, source, launcher):
     (folder / "script.py").write_text(TWICE)
     words = overrides(*QUICK, "trainer.devices=2", "preprocess.devices=2", source=source)
-    command = [sys.executable] if launcher == "own" else torchrun(2)
+    command = [sys.executable] if launcher == "own" else forking_torchrun(2)
 
-    output = run([*command, "script.py", *words], cwd=folder)
+    output = finish(Forked([*command, folder / "script.py", *words]))
 
     assert output.count("optimizer.lr was 0.001, now 0.5") == (1 if launcher == "own" else 2)
     fixed = checkpoint(folder / "run1")["trackpolicy"]["settings"]

@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.commands import command, overrides, run
+from support.commands import overrides, run, stage
 from support.policies import RESNET, VIT, fit, write_text_encoder
 from support.runs import checkpoint, metric
 from support.stores import ingest
@@ -58,7 +58,7 @@ for folder in sys.argv[1:]:
 def demo(tmp_path_factory):
     store = tmp_path_factory.mktemp("demo")
     words = overrides("experiment=demo_language", "reader.episodes=4", store=store)
-    assert command(["preprocess", *words, "preprocess.previews=0"]) == 0
+    assert stage("preprocess", *words, "preprocess.previews=0") == 0
     return store
 
 

@@ -16,17 +16,15 @@ from support import slow_tracker
 from support.commands import (
     ROOT,
     TINY,
-    TORCHRUN,
     finish,
     free_port,
     overrides,
     run,
-    start,
     torchrun,
     wait_until,
     write_replay_buffer,
 )
-from support.forking import fork
+from support.forking import FORKING_TORCHRUN, PREPROCESS_PY, Forked, forking_torchrun
 from support.runs import wandb_history, wandb_records
 from support.stores import contents
 from trackpolicy.cli import main
@@ -68,7 +66,7 @@ def result(store):
 
 
 def test_three_ranks_share_the_work(source, expected, tmp_path):
-    output = run([*torchrun(3), *MODULE, *job(source, tmp_path)])
+    output = finish(Forked([*forking_torchrun(3), PREPROCESS_PY, *job(source, tmp_path)]))
 
     by_rank = json.loads((tmp_path / "reports/manifest.json").read_text())["counts_by_rank"]
     assert result(tmp_path) == expected
@@ -79,7 +77,15 @@ def test_three_ranks_share_the_work(source, expected, tmp_path):
 def test_two_nodes_share_the_work(source, expected, tmp_path):
     cluster = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     nodes = [
-        start([*TORCHRUN, *cluster, f"--node-rank={node}", *MODULE, *job(source, tmp_path)])
+        Forked(
+            [
+                *FORKING_TORCHRUN,
+                *cluster,
+                f"--node-rank={node}",
+                PREPROCESS_PY,
+                *job(source, tmp_path),
+            ]
+        )
         for node in range(2)
     ]
     for node in nodes:
@@ -91,7 +97,7 @@ def test_ranks_that_srun_would_start_share_the_work(source, expected, tmp_path):
     step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NODELIST": "127.0.0.1"}
     step["MASTER_PORT"] = str(free_port() - 1)  # the preparation takes the next
     ranks = [
-        start([*ALONE, *job(source, tmp_path)], env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n})
+        Forked([*ALONE, *job(source, tmp_path)], env=step | {"SLURM_PROCID": n, "SLURM_LOCALID": n})
         for n in "01"
     ]
     assert ["72 episodes" in finish(rank) for rank in ranks] == [True, False]
@@ -102,7 +108,7 @@ def test_train_py_prepares_on_the_ranks_that_it_finds_itself_among(source, expec
     store, run_dir = tmp_path / "store", tmp_path / "run"
     training = (*TINY, "trainer.max_steps=2", "logger=csv", f"run_dir={run_dir}")
 
-    run([*torchrun(2), ROOT / "train.py", *job(source, store, *training)])
+    finish(Forked([*forking_torchrun(2), ROOT / "train.py", *job(source, store, *training)]))
 
     assert len(json.loads((store / "reports/manifest.json").read_text())["counts_by_rank"]) == 2
     assert result(store) == expected and (run_dir / "policy/model.safetensors").exists()
@@ -121,28 +127,28 @@ def test_the_manifest_and_a_preview_go_to_wandb_on_request(tmp_path):
 
 @pytest.mark.parametrize("shards", [("0/2", "1/2"), ("null", "null")])
 def test_independent_jobs_fill_one_store_at_once(source, expected, tmp_path, shards):
-    for process in [fork(["preprocess", *job(source, tmp_path, f"shard={s}")]) for s in shards]:
-        process.join(300)
-        assert process.exitcode == 0
+    for process in [Forked([*ALONE, *job(source, tmp_path, f"shard={s}")]) for s in shards]:
+        finish(process)
     assert result(tmp_path) == expected
 
 
 def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_path):
-    rng, command = random.Random(0), ["preprocess", *job(source, tmp_path, slow_tracker.OVERRIDE)]
+    rng, command = random.Random(0), [*ALONE, *job(source, tmp_path, slow_tracker.OVERRIDE)]
     for size in rng.sample([1] * 15 + [2] * 3 + [3] * 2, 20):
         before, deadline = staged(tmp_path), time.monotonic() + 300
         launch = {"WORLD_SIZE": size, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-        ranks = [fork(command, RANK=rank, LOCAL_RANK=rank, **launch) for rank in range(size)]
+        ranks = [
+            Forked(command, launch | {"RANK": rank, "LOCAL_RANK": rank}) for rank in range(size)
+        ]
         # Until there is work in progress, and finished work to lose.
         while not (staged(tmp_path) - before and len(EpisodeStore(tmp_path))):
-            assert all(rank.is_alive() for rank in ranks) and time.monotonic() < deadline
+            assert all(rank.poll() is None for rank in ranks) and time.monotonic() < deadline
             time.sleep(0.005)
         time.sleep(rng.uniform(0, 0.03))
         for rank in reversed(ranks):  # rank 0 last, or the others may notice and exit first
             rank.kill()
         for rank in ranks:
-            rank.join()
-            assert rank.exitcode == -signal.SIGKILL
+            finish(rank, -signal.SIGKILL)
         for episode in EpisodeStore(tmp_path):
             episode.verify()
 
@@ -152,7 +158,7 @@ def test_twenty_kills_with_changing_ranks_change_nothing(source, expected, tmp_p
 
 
 def test_ctrl_c_has_its_own_code_and_leaves_a_valid_store(source, expected, tmp_path):
-    process = start([*ALONE, *job(source, tmp_path, slow_tracker.OVERRIDE)])
+    process = Forked([*ALONE, *job(source, tmp_path, slow_tracker.OVERRIDE)])
     wait_until(lambda: sum("+klt/" in name for name in staged(tmp_path)) > 4, process)
     time.sleep(0.1)
     process.send_signal(signal.SIGINT)
@@ -181,7 +187,7 @@ def test_bad_input_under_torchrun_is_a_message_and_not_our_traceback(tmp_path):
 def test_failures_are_reported_only_after_every_rank_has_finished(tmp_path):
     source = write_replay_buffer(tmp_path / "data.zarr", [4] * 12, nan_at=1)
 
-    output = run([*ALONE, *job(source, tmp_path / "store", "preprocess.devices=2")], code=3)
+    output = finish(Forked([*ALONE, *job(source, tmp_path / "store", "preprocess.devices=2")]), 3)
 
     assert "NaN or infinite at step 1" in output and "Traceback" not in output
     assert [episode.track_sets for episode in EpisodeStore(tmp_path / "store")] == [["klt"]] * 11

@@ -11,10 +11,7 @@ import numpy as np
 import zarr
 
 from support.frames import painted_frames
-from trackpolicy import pipeline
 from trackpolicy.cli import main
-from trackpolicy.cli.console import EPISODES_FAILED, guarded
-from trackpolicy.pipeline.preparation import EpisodesFailed
 
 ROOT = Path(__file__).parents[2]
 TRACKPOLICY = [str(Path(sys.executable).with_name("trackpolicy"))]
@@ -36,30 +33,13 @@ def overrides(*words, **values):
 
 
 def stage(verb, *words):
-    """A stage with the messages and exit code of its command, which composes the config twice."""
-
-    def call():
-        function = {"train": pipeline.train, "preprocess": pipeline.prepare}[verb]
-        try:
-            result = function(pipeline.configure(*map(str, words)))
-        except EpisodesFailed as error:
-            print(f"error: {error}", file=sys.stderr)
-            return EPISODES_FAILED
-        return EPISODES_FAILED if getattr(result, "failed", 0) else 0
-
-    return guarded(call)
-
-
-def command(argv):
-    """`main`, by way of `stage` where the words are plain overrides."""
-    verb, *words = map(str, argv)
-    is_plain = all("=" in word and not word.startswith(("-", "hydra")) for word in words)
-    return stage(verb, *words) if is_plain and verb in ("train", "preprocess") else main(argv)
+    """A command in this process. Returns the exit code."""
+    return main([verb, *map(str, words)])
 
 
 def train(*words, after=(), **values):
     """A tiny run in this process. Returns the exit code."""
-    return command(["train", *TINY, *overrides(*words, **{"logger": "csv"} | values), *after])
+    return stage("train", *TINY, *overrides(*words, **{"logger": "csv"} | values), *after)
 
 
 def start(argv, **options):

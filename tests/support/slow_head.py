@@ -13,5 +13,5 @@ _steps = itertools.count()
 
 class SlowHead(FlowHead):
     def loss(self, *arguments):
-        time.sleep(0.25 if "SLOW_HEAD" in os.environ and next(_steps) > 30 else 0)
+        time.sleep(0.25 if "SLOW_HEAD" in os.environ and next(_steps) > 15 else 0)
         return super().loss(*arguments)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.commands import command, overrides, train, write_replay_buffer
+from support.commands import overrides, stage, train, write_replay_buffer
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,7 @@ def store(source, tmp_path_factory):
     path = tmp_path_factory.mktemp("store")
     mapping = ("mapping.size=[32,40]", "mapping.flip=vertical", "mapping.swap_channels=true")
     words = (*mapping, "mapping.fps=10", "queries=grid", "preprocess.previews=0")
-    assert command(["preprocess", *overrides(*words, source=source, store=path)]) == 0
+    assert stage("preprocess", *overrides(*words, source=source, store=path)) == 0
     return path
 
 

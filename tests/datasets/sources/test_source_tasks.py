@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.buffers import write_buffer
-from support.commands import command
+from support.commands import stage
 from support.frames import read_indices
 from support.hdf5 import counter, frames, jpegs, write_aloha, write_libero, write_robomimic
 from trackpolicy.datasets.sources import open_source
@@ -13,7 +13,7 @@ from trackpolicy.datasets.store import EpisodeStore
 
 def ingest(task, source, store, *overrides):
     words = [f"task={task}", f"source={source}", f"store={store}", "tracker=none"]
-    return command(["preprocess", *words, *overrides])
+    return stage("preprocess", *words, *overrides)
 
 
 def test_robomimic(tmp_path):
