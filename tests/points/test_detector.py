@@ -133,6 +133,30 @@ def test_twins_keep_their_names_and_a_thing_marked_as_no_point_is_not_taken_for_
     assert not find((darker, 18 + 22j)).visible.any()
 
 
+def test_what_resembles_an_absent_object_is_not_learned_as_it():
+    def episode(*things):
+        return [
+            drawn([(colour, z + t * move + RING) for colour, z, move in things]) for t in range(8)
+        ]
+
+    red, darker = COLOURS["cup"], (145, 35, 35)
+    episodes = [
+        episode((red, 12 + 20j, 3)),
+        *(episode((darker, z, 0)) for z in (45 + 45j, 20 + 40j)),
+    ]
+    clicks = [(episodes[0][0], Points.clicked({"cup": (12, 20)}))]
+    finder = DetectorFinder(steps=150)
+
+    learned = finder.learn(["cup"], clicks, episodes)
+
+    def find(*things):
+        return finder.follow(["cup"], learned, None)(episode(*things)[0])["cup"]
+
+    assert not find((darker, 33 + 15j, 0)).visible
+    both = find((darker, 14 + 22j, 0), (red, 48 + 40j, 0))
+    assert both.visible and both.xy == pytest.approx((48, 40), abs=0.3)
+
+
 @pytest.mark.parametrize(("radius", "size"), [(6, (454, 806)), (32, (186, 330))])
 def test_a_large_frame_is_shrunk_only_as_far_as_its_smallest_point_allows(radius, size):
     frame = cv2.circle(np.full((720, 1280, 3), 180, np.uint8), (900, 300), radius, (200, 0, 0), -1)

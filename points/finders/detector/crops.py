@@ -16,6 +16,7 @@ _CENTRE, _ABSENT = complex(SIDE - 1, SIDE - 1) / 2, complex(np.nan, np.nan)
 _GRID = np.arange(SIDE) + 1j * np.arange(SIDE)[:, None]
 # Shares of the crops: an object where it is, taken from there, and pasted. The rest are background.
 _REAL, _REPLACED, _PASTED = np.cumsum([0.27, 0.13, 0.4])
+_IMPOSTORS = 0.6  # the share of the background that shows a point's impostors, if it has any
 _PLACED_PX = 10  # how far from a crop's centre its point may lie
 _CUTOUT = 22  # pixels from a point to the edge of what is pasted
 _SAME_COLOUR = 30  # levels by which the rest of an object may differ from its point
@@ -55,6 +56,7 @@ class Crops:
             [label for label in self.labels if label.known[point] and not label.shows(point)]
             for point in range(self._count)
         ]
+        self._lacking = [[x for x in self.labels if x.lacks(n)] for n in range(self._count)]
         firsts = [*enumerate(own[0][0] for own in self._examples)]
         self._alike = np.array(
             [[a.looks_like(i, b.frame, b.places[j]) for j, b in firsts] for i, a in firsts]
@@ -76,6 +78,9 @@ class Crops:
             label = self._any(self._absences[point])
         at = _CENTRE + complex(*rng.uniform(-_PLACED_PX, _PLACED_PX, 2))
         looked_at = label.places[point] if kind < _REPLACED else self._elsewhere(label)
+        if kind > _PASTED and self._lacking[point] and rng.random() < _IMPOSTORS:
+            label = self._any(self._lacking[point])
+            looked_at = label.impostors.get(point, self._elsewhere(label))
         turn = cmath.exp(complex(rng.uniform(-0.35, 0.35), rng.normal(0, 0.25)))
         twins = np.full(self._count, _ABSENT)
         for own, places in label.twins.items():
@@ -98,7 +103,8 @@ class Crops:
                 self._paste(crop, point, at)
                 crop.places[point], crop.known[point] = at, True
                 crop.taken[0] = crop.twins[self._alike[point]] = at
-            elif rng.random() < 0.5:  # so that a pasted edge, or a shape alone, proves nothing
+            elif not label.lacks(point) and rng.random() < 0.5:  # a decoy would cover an impostor
+                # So that a pasted edge, or a shape alone, proves nothing.
                 self._paste(crop, point, at, decoy=True)
         if rng.random() < 0.25:
             self._occlude(crop, label, point)

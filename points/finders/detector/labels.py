@@ -11,6 +11,7 @@ from trackpolicy.points.blobs import find_blobs
 _APART_PX = 8.0  # from a point, where another thing may begin
 _THINGS = 24  # of a clicked frame
 _TWIN_LEVELS = 12.0
+_SHADE, _SHADE_LEVELS = 0.25, 30.0  # a colour may change by this share, or by so many levels
 
 
 @dataclass
@@ -24,9 +25,15 @@ class Label:
     rivals: list[complex] = field(default_factory=list)  # which might be taken for a point
     # By point, places that may be taken for it: its look-alikes, and where it lies covered.
     twins: dict[int, list[complex]] = field(default_factory=dict)
+    # By point that the frame lacks, the place of what is most readily taken for it.
+    impostors: dict[int, complex] = field(default_factory=dict)
 
     def shows(self, point: int) -> bool:
         return bool(np.isfinite(self.places[point]))
+
+    def lacks(self, point: int) -> bool:
+        """Whether the point is known not to show, and not merely because it is covered."""
+        return bool(self.known[point]) and not self.shows(point) and point not in self.twins
 
     def add_things(self) -> None:
         """Whatever stands out at the size of one of the points."""
@@ -45,6 +52,13 @@ class Label:
     def looks_like(self, point: int, frame: np.ndarray, place: complex) -> bool:
         own = _rings(self.frame, self.places[point], self.radii[point])
         return bool(np.abs(own - _rings(frame, place, self.radii[point])).max() < _TWIN_LEVELS)
+
+    def has_colour(self, point: int, frame: np.ndarray, place: complex) -> bool:
+        """Whether `frame` has the point's colour at `place`, once both are lit alike."""
+        own = _rings(self.frame, self.places[point], self.radii[point])[0, 0]
+        light = np.divide(*(np.add(cv2.mean(each)[:3], 1) for each in (self.frame, frame)))
+        other = light * _rings(frame, place, self.radii[point])[0, 0]
+        return bool(np.abs(own - other).max() < max(_SHADE * own.max(), _SHADE_LEVELS))
 
 
 def _rings(frame: np.ndarray, at: complex, radius: float) -> np.ndarray:
