@@ -9,7 +9,6 @@ import os
 import runpy
 import sys
 import tempfile
-from pathlib import Path
 
 from support.commands import ENVIRONMENT, ROOT, TORCHRUN, free_port
 
@@ -35,11 +34,9 @@ class Forked:
 
     def __init__(self, argv, env=None):
         words = [str(word) for word in argv[argv[0] == sys.executable :]]
-        descriptor, name = tempfile.mkstemp()
-        os.close(descriptor)
-        self._output = Path(name)
+        self._output = tempfile.NamedTemporaryFile("r")  # noqa: SIM115 (it lasts as long as this)
         environment = os.environ | ENVIRONMENT | {k: str(v) for k, v in (env or {}).items()}
-        self._process = _CONTEXT.Process(target=_run, args=(words, environment, self._output))
+        self._process = _CONTEXT.Process(target=_run, args=(words, environment, self._output.name))
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
 
@@ -55,7 +52,7 @@ class Forked:
 
     def communicate(self, timeout=None):
         self._process.join(timeout)
-        return self._output.read_text(), None
+        return self._output.read(), None
 
 
 def _run(words, environment, output):
