@@ -12,14 +12,13 @@ from support.commands import (
     TINY,
     TRAIN_PY,
     finish,
-    free_port,
     overrides,
     stage,
     train,
     wait_until,
     write_replay_buffer,
 )
-from support.forking import FORKING_TORCHRUN, Forked, forking_torchrun
+from support.forking import Forked, forking_torchrun, run_on_two_nodes
 from support.runs import checkpoint, metric, same_weights
 
 LONG = ("trainer.max_steps=70", "checkpoint.every_n_steps=7", "trainer.val_check_interval=20")
@@ -75,15 +74,7 @@ def test_one_rank_after_sigterm_and_a_kill_and_with_other_workers(store, tmp_pat
 def test_two_ranks_after_sigterm_and_a_kill_and_through_every_launcher(store, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     two, train_py = ("trainer.devices=2", "data.batch_size=2"), ROOT / "train.py"
-    cluster = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    nodes = [
-        Forked(
-            [*FORKING_TORCHRUN, *cluster, f"--node-rank={n}", train_py, *job(store, whole, *two)]
-        )
-        for n in range(2)
-    ]
-    for node in nodes:
-        finish(node)
+    run_on_two_nodes(train_py, *job(store, whole, *two))
 
     terminate_and_kill(job(store, broken, *two), broken)
     output = finish(

@@ -24,7 +24,7 @@ from support.commands import (
     wait_until,
     write_replay_buffer,
 )
-from support.forking import FORKING_TORCHRUN, PREPROCESS_PY, Forked, forking_torchrun
+from support.forking import PREPROCESS_PY, Forked, forking_torchrun, run_on_two_nodes
 from support.runs import wandb_history, wandb_records
 from support.stores import contents
 from trackpolicy.cli import main
@@ -75,21 +75,7 @@ def test_three_ranks_share_the_work(source, expected, tmp_path):
 
 
 def test_two_nodes_share_the_work(source, expected, tmp_path):
-    cluster = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    nodes = [
-        Forked(
-            [
-                *FORKING_TORCHRUN,
-                *cluster,
-                f"--node-rank={node}",
-                PREPROCESS_PY,
-                *job(source, tmp_path),
-            ]
-        )
-        for node in range(2)
-    ]
-    for node in nodes:
-        finish(node)
+    run_on_two_nodes(PREPROCESS_PY, *job(source, tmp_path))
     assert result(tmp_path) == expected
 
 

@@ -1,7 +1,7 @@
 """Commands in processes of their own, forked from one server that has done the slow imports.
 
 That saves up to ten seconds a process. Use `commands.start` where the start itself matters: for
-what is imported, for an installation, and once for each launcher.
+what is imported, for an installation, and for ranks that must be new interpreters.
 """
 
 import multiprocessing
@@ -10,10 +10,10 @@ import runpy
 import sys
 import tempfile
 
-from support.commands import ENVIRONMENT, ROOT, TORCHRUN, free_port
+from support.commands import ENVIRONMENT, ROOT, TORCHRUN, finish, free_port, torchrun
 
 PREPROCESS_PY = ROOT / "preprocess/__main__.py"
-FORKING_TORCHRUN = [*TORCHRUN, "--start-method=fork", "--run-path"]
+_FORK_RANKS = ["--start-method=fork", "--run-path"]
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -26,7 +26,15 @@ _CONTEXT.set_forkserver_preload(
 
 def forking_torchrun(ranks):
     """The real torchrun, which forks its ranks in turn. It runs a file, and not a module."""
-    return [*FORKING_TORCHRUN, f"--nproc-per-node={ranks}", f"--master-port={free_port()}"]
+    return [*torchrun(ranks), *_FORK_RANKS]
+
+
+def run_on_two_nodes(*words):
+    """A file and its arguments, under a forking torchrun for each node."""
+    cluster = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    nodes = [Forked([*TORCHRUN, *cluster, f"--node-rank={n}", *_FORK_RANKS, *words]) for n in "01"]
+    for node in nodes:
+        finish(node)
 
 
 class Forked:
